@@ -1,0 +1,1 @@
+"""Rollout workers and their environments. Internal: use the `volley` package."""

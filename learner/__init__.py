@@ -1,0 +1,1 @@
+"""Networks, the update rule and the learner. Internal: use the `volley` package."""

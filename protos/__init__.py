@@ -1,0 +1,1 @@
+"""What crosses a process boundary. Internal: use the `volley` package."""

@@ -1,0 +1,1 @@
+"""Sharded replay and its flow control. Internal: use the `volley` package."""

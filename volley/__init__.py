@@ -1,0 +1,68 @@
+"""Volley: distributed actor-learner training for continuous control.
+
+Names load on first use, so that `import volley` brings in neither torch nor Ray.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from volley.shadowing import refuse_shadowing
+
+__version__ = "0.1.0"
+
+refuse_shadowing()
+
+if TYPE_CHECKING:
+    from protos.errors import InputError, RunError, VolleyError
+    from protos.policy import Policy
+    from volley.evaluation import evaluate
+    from volley.reports.plots import plot
+    from volley.store.policies import load_policy
+    from volley.store.records import Status
+    from volley.store.run import Run, load_run
+    from volley.training import resume, train
+    from volley.weights.client import WeightsClient
+
+__all__ = [
+    "InputError",
+    "Policy",
+    "Run",
+    "RunError",
+    "Status",
+    "VolleyError",
+    "WeightsClient",
+    "evaluate",
+    "load_policy",
+    "load_run",
+    "plot",
+    "resume",
+    "train",
+]
+
+_HOMES = {
+    "InputError": "protos.errors",
+    "Policy": "protos.policy",
+    "Run": "volley.store.run",
+    "RunError": "protos.errors",
+    "Status": "volley.store.records",
+    "VolleyError": "protos.errors",
+    "WeightsClient": "volley.weights.client",
+    "evaluate": "volley.evaluation",
+    "load_policy": "volley.store.policies",
+    "load_run": "volley.store.run",
+    "plot": "volley.reports.plots",
+    "resume": "volley.training",
+    "train": "volley.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "unityagents":
+        return import_module("volley.unityagents")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'volley' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

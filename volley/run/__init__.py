@@ -1,0 +1,1 @@
+"""A live run: the coordinator and the objects that it calls."""

@@ -1,0 +1,1 @@
+"""The weight hub, with its gRPC service and client."""
