@@ -1,0 +1,31 @@
+"""The errors that users see. Each message says what was wrong, what was found and what to do."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class VolleyError(Exception):
+    """A failure with a message for the user. The command line shows it with no traceback."""
+
+    exit_status = 1
+
+
+class InputError(VolleyError, ValueError):
+    """Something that the user gave cannot be used."""
+
+    exit_status = 2
+
+
+class EnvError(VolleyError):
+    """An environment or its player crashed, hung or broke its protocol."""
+
+
+class RunError(VolleyError):
+    """A run could not go on."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence to append that offers the nearest known name, or nothing if none is near."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = get_close_matches(name.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""Code that `make protos` generates from the .proto files one folder up."""
