@@ -1,0 +1,1 @@
+"""One environment interface, and an adapter for each kind of environment."""

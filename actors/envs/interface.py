@@ -1,0 +1,106 @@
+"""The one interface behind which every environment stands.
+
+A step is a batch of rows keyed by agent, so agents may act at different ticks, and come and go.
+Agents are numbered from 0, and agent `a` belongs to scene `a // spec.scene_size`. An adapter reuses the
+number of an agent that has left, so numbers stay small. Episodes restart by themselves.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protos.arrays import Floats, Ints
+from protos.spec import EnvSpec
+
+
+class End(IntEnum):
+    """How an episode ended."""
+
+    TERMINATED = 1
+    """Nothing follows, so the last state's value is 0."""
+    TRUNCATED = 2
+    """It was stopped early, and its final observation is known."""
+    CUT = 3
+    """It was stopped early, and its final observation was never sent."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ends:
+    """The agents whose episodes have just ended, in rising order."""
+
+    agents: Ints
+    observations: Floats
+    """[rows, obs]. Where the final one is unknown, the agent's last: never one of the next episode."""
+    rewards: Floats
+    kinds: Ints
+    """An `End` for each row."""
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """The agents that now want an action, in rising order: maybe none. `ends` comes first in time.
+
+    An agent in both has started a new episode. Callers keep these arrays, so adapters never write to them
+    again.
+    """
+
+    agents: Ints
+    observations: Floats
+    """[rows, obs]"""
+    rewards: Floats
+    """What each agent earned since its previous row: 0 on an episode's first."""
+    ends: Ends | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What differs between two copies of one environment."""
+
+    seed: int
+    """In [0, 2**31)."""
+    watch: bool = False
+    """Play at real speed, in the environment's own window."""
+    record: bool = False
+    """`render` will be called."""
+    log_file: Path | None = None
+    """Where a player writes its log. Without one it goes to a scratch folder."""
+
+
+class Environment(ABC):
+    """Opening one raises InputError if it cannot be used; a later breakdown raises EnvError."""
+
+    spec: EnvSpec
+
+    @abstractmethod
+    def reset(self) -> Step:
+        """Abandons all episodes and starts new ones. The step has no `ends`."""
+
+    @abstractmethod
+    def step(self, actions: Floats) -> Step:
+        """Takes [rows, act] in [-1, 1], a row for each agent of the last step, and does not change them."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Frees everything. Safe to call twice, and from another thread."""
+
+    def render(self) -> NDArray[np.uint8] | None:
+        """The first scene as [height, width, 3], or None if this environment cannot draw."""
+        return None
+
+    def take_statistics(self) -> dict[str, float]:
+        """What the environment has reported about itself since the last call."""
+        return {}
+
+    def player_pids(self) -> tuple[int, ...]:
+        return ()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

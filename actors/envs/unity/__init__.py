@@ -1,0 +1,1 @@
+"""Unity players: the launcher, the three wire protocols and the adapter."""
