@@ -1,0 +1,130 @@
+"""What a run records. Field names are column names and JSON keys, so they never change."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+State = Literal["running", "solved", "finished", "stopped", "failed"]
+Role = Literal["worker", "evaluator", "shard", "learner", "hub", "player"]
+
+
+@dataclass(frozen=True)
+class EpisodeRecord:
+    """A row of `episodes/`: one training episode of one scene."""
+
+    episode: int
+    """Its place in the order of finishing, from 1."""
+    score: float
+    returns: tuple[float, ...]
+    """Each agent's."""
+    length: int
+    duration_seconds: float
+    noise_scale: float
+    policy_version: int
+    worker: int
+    transitions: int
+    """The run's count when it was scored."""
+    seconds: float
+    """The run's age when it finished."""
+    mean_score: float
+    """Of the score window, this episode included. The window may not be full yet."""
+
+
+@dataclass(frozen=True)
+class EvaluationRecord:
+    """A row of `evaluations/`. The counts are the run's when the policy was taken."""
+
+    episodes: int
+    transitions: int
+    updates: int
+    seconds: float
+    policy_version: int
+    mean_score: float
+    std_score: float
+    scores: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class MetricsRecord:
+    """A row of `metrics/`."""
+
+    episodes: int
+    transitions: int
+    updates: int
+    seconds: float
+    transitions_per_second: float
+    updates_per_second: float
+    samples_per_insert: float | None
+    replay_size: int
+    critic_loss: float | None
+    actor_loss: float | None
+    policy_lag: float | None
+    """Versions by which the policy that made the newest transitions is behind the learner's."""
+    workers: int
+    statistics: dict[str, float]
+    """What the environment reported, such as Unity's statistics side channel."""
+
+
+@dataclass(frozen=True)
+class Counts:
+    """How far a run has come."""
+
+    episodes: int = 0
+    transitions: int = 0
+    updates: int = 0
+    seconds: float = 0.0
+    mean_score: float | None = None
+
+
+@dataclass(frozen=True)
+class Summary(Counts):
+    """`summary.json`."""
+
+    state: State = "running"
+    reason: str = ""
+    solved_at: Counts | None = None
+    target: float | None = None
+    window: int = 100
+    best_evaluation: float | None = None
+    """The noise-free mean score of `best.safetensors`."""
+    run_id: str = ""
+    format_version: int = 1
+
+
+@dataclass(frozen=True)
+class Process:
+    role: Role
+    node: str
+    pid: int
+
+
+@dataclass(frozen=True)
+class Status(Summary):
+    """`status.json`, and what a callback of `volley.train` is given."""
+
+    endpoint: str | None = None
+    control_endpoint: str | None = None
+    weights_version: int = 0
+    workers: int = 0
+    """Those that are running."""
+    workers_wanted: int = 0
+    replay_size: int = 0
+    transitions_per_second: float = 0.0
+    updates_per_second: float = 0.0
+    samples_per_insert: float | None = None
+    bottleneck: Literal["starting", "workers", "learner", "replay"] = "starting"
+    more_workers_help: bool = False
+    restarts: int = 0
+    dropped_transitions: int = 0
+    """Those that were not finite."""
+    policy_lag: float | None = None
+    critic_loss: float | None = None
+    actor_loss: float | None = None
+    last_score: float | None = None
+    std_score: float | None = None
+    best_score: float | None = None
+    """The highest score in the window."""
+    lowest_agent_mean: float | None = None
+    highest_agent_mean: float | None = None
+    """Over the window, where scenes have several agents."""
+    last_evaluation: float | None = None
+    processes: tuple[Process, ...] = field(default=())
