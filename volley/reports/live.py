@@ -1,0 +1,128 @@
+"""The live display on a terminal."""
+
+import logging
+import math
+import sys
+from contextlib import ExitStack, suppress
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from volley.reports import wording
+from volley.reports.reporter import Reporter
+from volley.reports.wording import number
+from volley.store.records import Status
+
+_BARS = "▁▂▃▄▅▆▇█"
+_TREND_POINTS = 48
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit the program, and with it the run."""
+        self.quiet = True
+
+
+class LiveDisplay(Reporter):
+    """A few lines that are redrawn at each status. Anything else that is printed scrolls above them."""
+
+    def __init__(self) -> None:
+        self._live: Live | None = None
+        self._undo = ExitStack()
+        self._trend = _Trend()
+
+    def on_status(self, status: Status) -> None:
+        if status.mean_score is not None:
+            self._trend.add(status.mean_score)
+        # A terminal that has been closed is no reason to lose a run.
+        with suppress(OSError):
+            live = self._live or self._start()
+            trend = "" if live.console.options.ascii_only else self._trend.bars()
+            live.update(render(status, trend), refresh=True)
+
+    def on_end(self, status: Status) -> None:
+        with suppress(OSError), self._undo:
+            self.on_status(status)
+
+    def _start(self) -> Live:
+        terminal = sys.stderr
+        console = _Console(
+            file=terminal,
+            force_terminal=True,
+            force_jupyter=False,
+            markup=False,
+            emoji=False,
+            highlight=False,
+        )
+        # Standard output goes through the display only if it shares the screen: a pipe must get its own.
+        shared = sys.stdout is not None and sys.stdout.isatty()
+        self._live = Live(console=console, auto_refresh=False, redirect_stdout=shared)
+        self._undo.enter_context(self._live)
+        # Rich hides the cursor, which a killed run could not bring back.
+        console.show_cursor(True)
+        # Rich replaces sys.stderr, but a handler made earlier holds the stream itself.
+        for handler in (*logging.getLogger("volley").handlers, *logging.getLogger().handlers):
+            if isinstance(handler, logging.StreamHandler) and handler.stream is terminal:
+                handler.setStream(sys.stderr)
+                self._undo.callback(handler.setStream, terminal)
+        return self._live
+
+
+def render(status: Status, trend: str = "") -> RenderableType:
+    run = [wording.clock(status.seconds), wording.count(status.episodes, "episode")]
+    run += [wording.count(status.workers, "worker"), *wording.troubles(status)]
+    if status.solved_at:
+        run.append(f"solved at episode {status.solved_at.episodes:,}")
+    mean = Text(number(status.mean_score), style="bold green" if status.solved_at else "bold cyan")
+    target = "" if status.target is None else f"   target {number(status.target)}"
+    scores = [f"last {number(status.last_score)}", f"best {number(status.best_score)}"]
+    if agents := wording.agent_range(status):
+        scores.append(f"agents {agents}")
+    ratio = (
+        "" if status.samples_per_insert is None else f"   {status.samples_per_insert:.1f} samples per insert"
+    )
+    rows: dict[str, Text | str] = {
+        status.state.capitalize(): "   ".join(run),
+        "Mean score": Text.assemble(
+            mean, f"   sd {number(status.std_score)}   {wording.window(status)} episodes{target}"
+        ),
+        "": Text(trend, style="cyan"),
+        "Scores": "   ".join(scores),
+        "Evaluation": f"last {number(status.last_evaluation)}   best {number(status.best_evaluation)}",
+        "Transitions": f"{status.transitions:,}   {status.transitions_per_second:,.0f}/s",
+        "Updates": f"{status.updates:,}   {status.updates_per_second:,.0f}/s",
+        "Replay": f"{status.replay_size:,}{ratio}",
+        "Losses": f"critic {number(status.critic_loss)}   actor {number(status.actor_loss)}",
+        "Bottleneck": wording.bottleneck(status),
+    }
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in rows.items():
+        if value:
+            grid.add_row(label, value)
+    return grid
+
+
+class _Trend:
+    """The whole run's mean score in a fixed number of points, by dropping every other one when full."""
+
+    def __init__(self) -> None:
+        self._points: list[float] = []
+        self._stride = 1
+        self._seen = 0
+
+    def add(self, value: float) -> None:
+        if self._seen % self._stride == 0 and math.isfinite(value):
+            self._points.append(value)
+        self._seen += 1
+        if len(self._points) > _TREND_POINTS:
+            self._points = self._points[::2]
+            self._stride *= 2
+
+    def bars(self) -> str:
+        low, high = min(self._points, default=0.0), max(self._points, default=0.0)
+        top = len(_BARS) - 1
+        return "".join(_BARS[round(top * (point - low) / (high - low or 1))] for point in self._points)

@@ -1,0 +1,67 @@
+"""Progress on standard error."""
+
+import math
+import os
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from volley.reports import wording
+from volley.reports.reporter import Reporter
+from volley.reports.settings import ReportSettings
+from volley.reports.wording import closing_summary
+from volley.store.records import EpisodeRecord, EvaluationRecord, Status
+
+__all__ = ["EpisodeLines", "StatusLines", "closing_summary", "progress_reporter"]
+
+# Statuses come about a second apart, so one that is a little early must count as on time.
+_EARLY_SECONDS = 0.25
+
+
+def progress_reporter(report: ReportSettings) -> Reporter:
+    if report.progress == "quiet" or sys.stderr is None:
+        return Reporter()
+    if report.progress == "episodes":
+        return EpisodeLines()
+    terminal = sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+    if report.progress == "live" or (report.progress == "auto" and terminal):
+        from volley.reports.live import LiveDisplay
+
+        return LiveDisplay()
+    return StatusLines(report.interval_seconds)
+
+
+class StatusLines(Reporter):
+    """A timestamped line at each interval, and one at the end."""
+
+    def __init__(self, interval_seconds: float) -> None:
+        self._interval_seconds = interval_seconds
+        self._printed_at = -math.inf
+
+    def on_status(self, status: Status) -> None:
+        if status.seconds - self._printed_at >= self._interval_seconds - _EARLY_SECONDS:
+            self._printed_at = status.seconds
+            _write([wording.status_line(status)])
+
+    def on_end(self, status: Status) -> None:
+        if status.seconds != self._printed_at:
+            _write([wording.status_line(status)])
+
+
+class EpisodeLines(Reporter):
+    """A timestamped line for each episode and evaluation."""
+
+    def on_episodes(self, episodes: Sequence[EpisodeRecord], status: Status) -> None:
+        _write(map(wording.episode_line, episodes))
+
+    def on_evaluation(self, evaluation: EvaluationRecord) -> None:
+        _write([wording.evaluation_line(evaluation)])
+
+
+def _write(lines: Iterable[str]) -> None:
+    stamp = time.strftime("%Y-%m-%d %H:%M:%S")
+    # A closed pipe or terminal is no reason to lose a run.
+    with suppress(OSError):
+        sys.stderr.write("".join(f"{stamp} {line}\n" for line in lines))
+        sys.stderr.flush()

@@ -1,0 +1,135 @@
+"""A run's figures in words, the same in every display."""
+
+import math
+from pathlib import Path
+
+from volley.store.records import Counts, EpisodeRecord, EvaluationRecord, Status, Summary
+
+
+def number(value: float | None) -> str:
+    """About four significant digits, which suits scores of 0.05 and of -1,500 alike."""
+    if value is None:
+        return "-"
+    size = abs(value)
+    if not math.isfinite(value) or size >= 1e9 or 0 < size < 1e-3:
+        return f"{value:.2e}"
+    return f"{value:,.{0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 1 or not size else 3}f}"
+
+
+def clock(seconds: float) -> str:
+    minutes, seconds = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 600 else clock(seconds)
+
+
+def count(amount: int, thing: str) -> str:
+    return f"{amount:,} {thing}{'' if amount == 1 else 's'}"
+
+
+def window(status: Summary) -> str:
+    """Says when the window is not full, because its mean cannot solve the run until then."""
+    if status.episodes < status.window:
+        return f"{status.episodes:,} of {status.window:,}"
+    return f"last {status.window:,}"
+
+
+def bottleneck(status: Status) -> str:
+    if status.bottleneck == "starting":
+        return "starting"
+    return f"{status.bottleneck} (more workers would {'' if status.more_workers_help else 'not '}help)"
+
+
+def agent_range(status: Status) -> str | None:
+    if status.lowest_agent_mean is None:
+        return None
+    return f"{number(status.lowest_agent_mean)} to {number(status.highest_agent_mean)}"
+
+
+def troubles(status: Status) -> list[str]:
+    counts = {"restart": status.restarts, "dropped transition": status.dropped_transitions}
+    return [count(amount, thing) for thing, amount in counts.items() if amount]
+
+
+def status_line(status: Status) -> str:
+    parts = [f"elapsed {clock(status.seconds)}", f"episodes {status.episodes:,}"]
+    if status.mean_score is not None:
+        parts += [
+            f"score {number(status.last_score)}",
+            f"mean {number(status.mean_score)} sd {number(status.std_score)} "
+            f"best {number(status.best_score)} ({window(status)})",
+        ]
+    if agents := agent_range(status):
+        parts.append(f"agents {agents}")
+    if status.last_evaluation is not None:
+        parts.append(f"evaluation {number(status.last_evaluation)}")
+    parts += [
+        f"transitions {status.transitions:,} ({status.transitions_per_second:,.0f}/s)",
+        f"updates {status.updates:,} ({status.updates_per_second:,.0f}/s)",
+        f"replay {status.replay_size:,}",
+    ]
+    if status.critic_loss is not None:
+        parts.append(f"loss critic {number(status.critic_loss)} actor {number(status.actor_loss)}")
+    return " | ".join([*parts, f"bottleneck {status.bottleneck}", *troubles(status)])
+
+
+def episode_line(episode: EpisodeRecord) -> str:
+    parts = [
+        f"episode {episode.episode:,}",
+        f"score {number(episode.score)}",
+        f"mean {number(episode.mean_score)}",
+    ]
+    if len(episode.returns) > 1:
+        parts.append(f"agents {number(min(episode.returns))} to {number(max(episode.returns))}")
+    parts += [
+        f"steps {episode.length:,}",
+        f"took {duration(episode.duration_seconds)}",
+        f"noise {number(episode.noise_scale)}",
+        f"transitions {episode.transitions:,}",
+        f"elapsed {clock(episode.seconds)}",
+    ]
+    return " | ".join(parts)
+
+
+def evaluation_line(evaluation: EvaluationRecord) -> str:
+    return (
+        f"evaluation of version {evaluation.policy_version}: mean {number(evaluation.mean_score)} "
+        f"sd {number(evaluation.std_score)} over {count(len(evaluation.scores), 'episode')} without noise"
+    )
+
+
+def closing_summary(summary: Summary, folder: Path) -> str:
+    """Whether the run was solved and when, how it ended, and where its results are."""
+    lines = []
+    if summary.solved_at:
+        lines.append(f"Solved after {_progress(summary.solved_at)}.")
+        lines.append(
+            f"The mean score of {count(summary.window, 'episode')} reached "
+            f"{number(summary.solved_at.mean_score)}; the target was {number(summary.target)}."
+        )
+    elif summary.target is not None:
+        lines.append(
+            f"Not solved: the target is a mean score of {number(summary.target)} "
+            f"over {count(summary.window, 'episode')}."
+        )
+    trained_on = summary.solved_at is None or summary.episodes > summary.solved_at.episodes
+    if trained_on or summary.state != "solved":
+        verb = {"stopped": "Stopped", "failed": "Failed", "running": "Running"}.get(summary.state, "Finished")
+        lines.append(f"{verb} after {_progress(summary)}.")
+        if summary.reason:
+            lines.append(f"Reason: {summary.reason}")
+        if summary.mean_score is not None:
+            scored = count(min(summary.window, summary.episodes), "episode")
+            lines.append(f"Mean score of the last {scored}: {number(summary.mean_score)}")
+    if summary.best_evaluation is not None:
+        lines.append(f"Best evaluation, without noise: {number(summary.best_evaluation)}")
+    return "\n".join([*lines, f"Run folder: {folder}"])
+
+
+def _progress(counts: Counts) -> str:
+    return (
+        f"{count(counts.episodes, 'episode')} in {duration(counts.seconds)} "
+        f"({count(counts.transitions, 'transition')}, {count(counts.updates, 'update')})"
+    )
