@@ -1,0 +1,192 @@
+"""Settings from presets, files and flags, and how they combine into one config."""
+
+import re
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from protos.errors import InputError, suggestion
+from volley.config import names
+from volley.config.document import Table, Word, parse, read_document
+from volley.config.kinds import Kind, Misfit
+from volley.config.names import Setting
+from volley.config.schema import Config
+
+FORMAT_VERSION = 1
+
+_NO_VALUE = (Word(""), Word("~"), Word("null"), Word("none"), Word("None"))
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 80
+
+
+@dataclass(frozen=True)
+class Assignment:
+    setting: Setting
+    entry: str | None
+    """Mappings are assigned entry by entry, so that layers merge."""
+    value: Any
+    origin: str
+
+    @property
+    def key(self) -> str:
+        return self.setting.name if self.entry is None else f"{self.setting.name}.{self.entry}"
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Settings from one source, each with the place where it was given."""
+
+    assignments: tuple[Assignment, ...] = ()
+
+    def keys(self) -> set[str]:
+        """Dotted names. An entry of a mapping counts as the mapping: `env.kwargs`."""
+        return {assignment.setting.name for assignment in self.assignments}
+
+
+def file_layer(path: Path) -> Layer:
+    document = read_document(path.expanduser())
+    if document is None:
+        return Layer()
+    if not isinstance(document, Table):
+        raise InputError(
+            f"{path} must hold lines of `name: value`, with a space after the colon, but holds "
+            f"{_brief.repr(document)}. `volley config ENV` prints a file to start from."
+        )
+    for key in (Word("format_version"), "format_version"):
+        if key in document:
+            _check_version(document.pop(key), f"{path}, line {document.lines[key]}")
+    return _each_once(_members(document, "", str(path)))
+
+
+def assignments_layer(items: Sequence[str]) -> Layer:
+    """From `--set KEY=VALUE`, where the last of a repeated key wins."""
+    assignments: list[Assignment] = []
+    for item in items:
+        origin = f"--set {item}"
+        key, equals, text = (part.strip() for part in item.partition("="))
+        if not equals:
+            raise InputError(f"{origin}: there is no `=`. Write KEY=VALUE, as in learner.gamma=0.95.")
+        # Anything else is taken as typed, so that `#`, `: ` and `[::1]:50051` need no quoting.
+        structured = text[:1] + text[-1:] in ("[]", "{}", '""', "''")
+        assignments += _assign(key, parse(text, origin) if structured else Word(text), origin)
+    return Layer(tuple(assignments))
+
+
+def values_layer(values: Mapping[str, Any], origin: str) -> Layer:
+    """From Python values, under dotted keys, bare field names, or a section's name with a mapping."""
+    return _each_once(_members(values, "", origin))
+
+
+def resolve(layers: Sequence[Layer]) -> Config:
+    """The defaults, overridden by each layer in turn."""
+    winners = {assignment.key: assignment for layer in layers for assignment in layer.assignments}
+    values: dict[str, dict[str, Any]] = {section: {} for section in names.sections()}
+    for assignment in winners.values():
+        section, field = values[assignment.setting.section], assignment.setting.field
+        if assignment.entry is None:
+            section[field] = assignment.value
+        else:
+            section.setdefault(field, {})[assignment.entry] = assignment.value
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors(), winners)) from None
+
+
+def _members(values: Mapping[Any, Any], prefix: str, source: str) -> Iterator[Assignment]:
+    for key, value in values.items():
+        origin = f"{source}, line {values.lines[key]}" if isinstance(values, Table) else source
+        yield from _assign(f"{prefix}{key}", value, origin, source)
+
+
+def _assign(key: str, value: Any, origin: str, source: str | None = None) -> Iterator[Assignment]:
+    """`origin` is where the key is. `source` is the same without its line, for the keys below it."""
+    source = source or origin
+    name = names.canonical(key)
+    empty = value is None or (isinstance(value, Word) and value in _NO_VALUE)
+    if name in names.sections():
+        if isinstance(value, Mapping):
+            yield from _members(value, f"{name}.", source)
+            return
+        if empty and source != origin:
+            return
+        if not names.with_field(name):
+            fields = ", ".join(names.sections()[name].model_fields)
+            raise InputError(
+                f"{origin}: {name} is a section, so it cannot be {_show(value)}. Set one of its settings, "
+                f"as {name}.NAME or as `NAME: value` indented below it: {fields}."
+            )
+    if isinstance(value, Mapping) and value and "." not in key and not names.with_field(name):
+        known = ", ".join(names.sections())
+        advice = suggestion(key, names.sections()) or f" The sections are: {known}."
+        raise InputError(f"{origin}: there is no section {key!r}.{advice}")
+
+    setting, entry = names.find(key, origin)
+    if entry is None and setting.kind.entry and (empty or isinstance(value, Mapping)):
+        yield from _members({} if empty else value, f"{setting.name}.", source)
+        return
+    kind = setting.kind.entry if entry is not None and setting.kind.entry else setting.kind
+    given = Assignment(setting, entry, value, origin)
+    try:
+        yield replace(given, value=kind.read(value))
+    except Misfit as misfit:
+        raise InputError(f"{origin}: {given.key} cannot be {_show(value)}. It takes {misfit}.") from None
+
+
+def _each_once(assignments: Iterator[Assignment]) -> Layer:
+    seen: dict[str, Assignment] = {}
+    for assignment in assignments:
+        first = seen.setdefault(assignment.key, assignment)
+        if first is not assignment:
+            where = "" if first.origin == assignment.origin else f", first in {first.origin}"
+            raise InputError(f"{assignment.origin}: {assignment.key} is given twice{where}. Keep one.")
+    return Layer(tuple(seen.values()))
+
+
+def _check_version(value: Any, origin: str) -> None:
+    try:
+        version = Kind.of(int).read(value)
+    except Misfit:
+        version = 0
+    if version < 1:
+        raise InputError(f"{origin}: format_version cannot be {_show(value)}. Write {FORMAT_VERSION}.")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{origin}: format_version is {version}, and this Volley reads up to {FORMAT_VERSION}. "
+            "Upgrade Volley."
+        )
+
+
+def _explain(errors: list[ErrorDetails], winners: dict[str, Assignment]) -> str:
+    """A line for each value that the schema refused."""
+    lines: dict[str, str] = {}
+    for error in errors:
+        place = [str(part) for part in error["loc"]]
+        reason = error["msg"].removeprefix("Value error, ").rstrip(".")
+        given = winners.get(".".join(place[:3])) or winners.get(".".join(place[:2]))
+        if given:
+            reason = re.sub(r"^(Input|Value|String|Tuple) should", "It must", reason)
+            reason = reason.removesuffix(" after validation").replace(" after validation,", ",")
+            line = f"{given.origin}: {given.key} cannot be {_show(given.value)}. {reason}."
+            lines.setdefault(given.key, line)
+            continue
+        # A rule over several settings: point at those that its message mentions.
+        mentioned = [
+            f"{one.key} is {_show(one.value)} from {one.origin}"
+            for one in winners.values()
+            if place[:1] in ([], [one.setting.section]) and re.search(rf"\b{one.setting.field}\b", reason)
+        ]
+        prefix = f"{'.'.join(place)}: " if place else ""
+        lines[reason] = f"{prefix}{reason}." + (f" Here {'; '.join(mentioned)}." if mentioned else "")
+    return "\n".join(lines.values())
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, Word) and not value.text:
+        return "empty"
+    return _brief.repr(list(value) if isinstance(value, tuple) else value)

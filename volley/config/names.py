@@ -1,0 +1,80 @@
+"""Finding the setting that a name means."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
+from typing import cast
+
+from protos.errors import InputError, suggestion
+from protos.settings import Settings
+from volley.config.kinds import Kind
+from volley.config.schema import Config
+
+
+@dataclass(frozen=True)
+class Setting:
+    section: str
+    field: str
+    kind: Kind
+
+    @property
+    def name(self) -> str:
+        return f"{self.section}.{self.field}"
+
+
+@cache
+def sections() -> dict[str, type[Settings]]:
+    return {name: cast(type[Settings], field.annotation) for name, field in Config.model_fields.items()}
+
+
+@cache
+def settings() -> dict[str, Setting]:
+    """Every setting by its dotted name."""
+    found = (
+        Setting(section, name, Kind.of(field.annotation))
+        for section, model in sections().items()
+        for name, field in model.model_fields.items()
+    )
+    return {setting.name: setting for setting in found}
+
+
+def canonical(name: str) -> str:
+    return name.strip().lower().replace("-", "_")
+
+
+def with_field(field: str) -> list[Setting]:
+    return [setting for setting in settings().values() if setting.field == field]
+
+
+def find(key: str, origin: str) -> tuple[Setting, str | None]:
+    """The setting that a dotted or bare key names, and the entry of it if the key goes on."""
+    first, dot, rest = key.partition(".")
+    section = canonical(first) if dot and canonical(first) in sections() else None
+    field, dot, entry = (rest if section else key).partition(".")
+    matches = [setting for setting in with_field(canonical(field)) if section in (None, setting.section)]
+    if dot:
+        matches = [setting for setting in matches if setting.kind.entry]
+    if len(matches) > 1:
+        choices = " or ".join(setting.name for setting in matches)
+        raise InputError(f"{origin}: several sections have a setting {key!r}. Write {choices}.")
+    if not matches:
+        raise InputError(f"{origin}: there is no setting {key[:100]!r}.{_advice(key[:100], section)}")
+    return matches[0], entry if dot else None
+
+
+def _advice(key: str, section: str | None) -> str:
+    field = canonical(key.rpartition(".")[2])
+    if elsewhere := with_field(field):
+        return f" Did you mean {' or '.join(repr(setting.name) for setting in elsewhere)}?"
+    if field in sections():
+        return f" {field!r} is a section: write it at the top level, without indentation."
+    # Whole dotted names would all look alike through their section, so fields are compared alone.
+    nearby = {setting.field: setting.name for setting in settings().values() if setting.section == section}
+    anywhere = {setting.field: setting.name for setting in settings().values()} | nearby
+    if "." not in key:
+        anywhere |= {name: name for name in sections()}
+    if nearest := get_close_matches(field, anywhere, n=1):
+        return f" Did you mean {anywhere[nearest[0]]!r}?"
+    if section:
+        return f" The section {section} has: {', '.join(nearby)}."
+    return suggestion(key.partition(".")[0], sections()) or " `volley config ENV` lists every setting."
