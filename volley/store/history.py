@@ -1,0 +1,177 @@
+"""A run's history: episodes, evaluations and metrics, each a folder of Parquet parts.
+
+A Parquet file is unreadable until its footer is written, so nothing is appended in place. The newest part
+is replaced whole as it grows, and is then sealed. A part is named for the index of its first row.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+from typing import get_type_hints
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from protos.errors import InputError
+from volley.files import write_atomically
+from volley.reports.reporter import Reporter
+from volley.store.folder import RunFolder
+from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status
+
+FORMAT_VERSION = 1
+
+# A part is sealed once it has both the rows and the age: slow runs rewrite little, and fast ones make at
+# most 4,320 files a day. The size limit bounds memory at any rate.
+PART_ROWS = 4096
+PART_SECONDS = 20.0
+PART_BYTES = 32 << 20
+
+_COLUMN_TYPES = {
+    int: pa.int64(),
+    float: pa.float64(),
+    float | None: pa.float64(),
+    tuple[float, ...]: pa.list_(pa.field("element", pa.float64())),
+    dict[str, float]: pa.map_(pa.string(), pa.float64()),
+}
+
+log = logging.getLogger("volley")
+
+
+@dataclass(frozen=True)
+class HistoryMark:
+    """The rows that each data set had at one moment."""
+
+    episodes: int = 0
+    evaluations: int = 0
+    metrics: int = 0
+
+
+class History(Reporter):
+    """Writes what it has been told at each status. Rows beyond `keep` are removed first: all, if None."""
+
+    def __init__(self, folder: RunFolder, keep: HistoryMark | None = None) -> None:
+        keep = keep or HistoryMark()
+        self._episodes = _DataSet(folder.episodes, EpisodeRecord, keep.episodes)
+        self._evaluations = _DataSet(folder.evaluations, EvaluationRecord, keep.evaluations)
+        self._metrics = _DataSet(folder.metrics, MetricsRecord, keep.metrics)
+        self._data_sets = (self._episodes, self._evaluations, self._metrics)
+
+    def on_episodes(self, episodes: Sequence[EpisodeRecord], status: Status) -> None:
+        self._episodes.add(episodes)
+
+    def on_evaluation(self, evaluation: EvaluationRecord) -> None:
+        self._evaluations.add([evaluation])
+
+    def on_metrics(self, metrics: MetricsRecord) -> None:
+        self._metrics.add([metrics])
+
+    def on_status(self, status: Status) -> None:
+        for data_set in self._data_sets:
+            data_set.write(durable=False)
+
+    def on_end(self, status: Status) -> None:
+        self.flush()
+
+    def flush(self) -> HistoryMark:
+        """Puts every row on disk. After an OSError the files are whole, and the rows wait for a next try."""
+        for data_set in self._data_sets:
+            data_set.write(durable=True)
+        return HistoryMark(*(data_set.rows for data_set in self._data_sets))
+
+
+def schema_of(record: type) -> pa.Schema:
+    columns = [(name, _COLUMN_TYPES[kind]) for name, kind in get_type_hints(record).items()]
+    return pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
+
+
+def to_table(records: Sequence[object], schema: pa.Schema) -> pa.Table:
+    columns = [pa.array(list(map(attrgetter(field.name), records)), field.type) for field in schema]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def parts(directory: Path) -> dict[int, Path]:
+    """A data set's files in order, by the index of their first row."""
+    found = ((path.stem.removeprefix("part-"), path) for path in directory.glob("part-*.parquet"))
+    return dict(sorted((int(first), path) for first, path in found if first.isdecimal()))
+
+
+def read_part(path: Path) -> pa.Table | None:
+    """None, with a warning, for a damaged part."""
+    # One read, so that the footer and the pages are of the same version of the file.
+    data = path.read_bytes()
+    try:
+        table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+    except (pa.ArrowException, OSError):
+        log.warning("%s is damaged, so its rows are left out of the history.", path)
+        return None
+    version = (table.schema.metadata or {}).get(b"format_version", b"1").decode()
+    if version != str(FORMAT_VERSION):
+        raise InputError(
+            f"{path} has format version {version}, and this Volley reads {FORMAT_VERSION}. Upgrade Volley."
+        )
+    return table
+
+
+class _DataSet:
+    def __init__(self, directory: Path, record: type, keep: int) -> None:
+        self._directory = directory
+        self._schema = schema_of(record)
+        self._first = 0
+        self._open = self._schema.empty_table()
+        self._opened_at = time.monotonic()
+        self._waiting: list[object] = []
+        self._written = self._durable = False
+        directory.mkdir(parents=True, exist_ok=True)
+        self._trim(keep)
+        # Even an empty part gives readers the columns.
+        self.write(durable=False)
+
+    @property
+    def rows(self) -> int:
+        return self._first + len(self._open) + len(self._waiting)
+
+    def add(self, records: Sequence[object]) -> None:
+        self._waiting += records
+
+    def write(self, *, durable: bool) -> None:
+        if self._waiting:
+            added = to_table(self._waiting, self._schema)
+            self._open = pa.concat_tables([self._open, added]).combine_chunks()
+            self._waiting = []
+            self._written = self._durable = False
+        if self._durable if durable else self._written:
+            return
+        old = time.monotonic() - self._opened_at >= PART_SECONDS
+        seal = (len(self._open) >= PART_ROWS and old) or self._open.nbytes >= PART_BYTES
+        self._replace_open_part(durable=durable or seal)
+        self._written, self._durable = True, durable or seal
+        if seal:
+            self._first += len(self._open)
+            self._open = self._schema.empty_table()
+            self._opened_at = time.monotonic()
+
+    def _replace_open_part(self, *, durable: bool) -> None:
+        sink = pa.BufferOutputStream()
+        pq.write_table(self._open, sink, use_dictionary=False)
+        path, data = self._directory / f"part-{self._first:012d}.parquet", sink.getvalue().to_pybytes()
+        # Windows refuses to replace a file while a reader has it open.
+        for _ in range(40 if os.name == "nt" else 0):
+            with suppress(PermissionError):
+                return write_atomically(path, data, durable=durable)
+            time.sleep(0.05)
+        return write_atomically(path, data, durable=durable)
+
+    def _trim(self, keep: int) -> None:
+        """Works from the newest part back, so that a crash part-way leaves a history without gaps."""
+        for draft in self._directory.glob(".draft-*"):
+            draft.unlink()
+        for first, path in reversed(parts(self._directory).items()):
+            if first < max(keep, 1) and (table := read_part(path)) is not None:
+                self._first, self._open = first, table.slice(0, keep - first).cast(self._schema)
+                return
+            path.unlink()
