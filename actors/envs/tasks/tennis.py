@@ -1,0 +1,40 @@
+"""Tennis: two rackets keep a ball in play."""
+
+import numpy as np
+
+from actors.envs.interface import Ends, Step
+from actors.envs.tasks import tennis_physics as physics
+from actors.envs.tasks.task import Task
+from protos.arrays import Floats, Ints
+from protos.spec import EnvSpec
+
+
+class Tennis(Task):
+    def __init__(self, spec: EnvSpec, episode_steps: int, seed: int) -> None:
+        super().__init__(spec, episode_steps, seed)
+        self._balls = np.zeros(spec.scenes, physics.BALL)
+        self._rackets = np.zeros(spec.agents, physics.BODY)
+        self.reset()
+
+    def reset(self) -> Step:
+        self._observations = np.empty(self._observation_shape, np.float32)
+        self._serve(self._agents)
+        return Step(self._agents, self._observations, np.zeros(len(self._agents), np.float32))
+
+    def step(self, actions: Floats) -> Step:
+        actions, previous = self._checked(actions), self._observations
+        self._observations = observations = np.empty_like(previous)
+        rewards, kinds = np.empty(len(actions), np.float32), np.empty_like(self._agents)
+        if not physics.play(
+            self._balls, self._rackets, actions, self._episode_steps, previous, observations, rewards, kinds
+        ):
+            return Step(self._agents, observations, rewards)
+        (ended,) = kinds.nonzero()
+        ends = Ends(ended, observations.take(ended, axis=0), rewards[ended], kinds[ended])
+        rewards[ended] = 0
+        self._serve(ended)
+        return Step(self._agents, observations, rewards, ends)
+
+    def _serve(self, agents: Ints) -> None:
+        draws = self._random.random((len(agents), 2))
+        physics.serve(self._balls, self._rackets, agents, draws, self._observations)
