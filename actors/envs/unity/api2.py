@@ -1,0 +1,218 @@
+"""API-2, of ML-Agents 0.2: JSON and bare words on a socket."""
+
+import contextlib
+import json
+import socket
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from actors.envs.unity.link import (
+    Actions,
+    Behaviour,
+    Camera,
+    Extras,
+    Frame,
+    Link,
+    LinkError,
+    Rows,
+    SilenceError,
+    VersionError,
+    vector_sensors,
+)
+from protos.arrays import Floats
+
+_MAX_MESSAGE_BYTES = 256 << 20
+_MAX_HANDSHAKE_BYTES = 1 << 20
+_MALFORMED = (ValueError, LookupError, TypeError, OverflowError, RecursionError)
+_CONTINUOUS = 1
+
+
+class Api2Link(Link):
+    protocol = "API-2"
+    lists_everyone = True
+
+    def __init__(self, connection: socket.socket, timeout_seconds: float) -> None:
+        self._stream = _Stream(connection, timeout_seconds)
+        self._counts: dict[str, int] = {}
+        self._mid_exchange = False
+        hello = self._stream.read_object()
+        if (version := hello.get("apiNumber", "API-1")) != self.protocol:
+            raise VersionError(version)
+        try:
+            external = hello["externalBrainNames"] or ()
+            brains = dict(zip(hello["brainNames"], hello["brainParameters"], strict=True))
+            self.academy = str(hello["AcademyName"])
+            self.parameters = dict(hello["resetParameters"] or {})
+            self.behaviours = {name: _behaviour(name, brains[name], name in external) for name in brains}
+            self._memory_sizes = {name: int(brains[name]["memorySize"]) for name in external}
+        except _MALFORMED as error:
+            raise LinkError(f"sent a malformed handshake ({error!r})") from None
+
+    def reset(self, fast: bool, parameters: Mapping[str, float]) -> Frame:
+        self._begin(b"RESET")
+        self._stream.expect(b"CONFIG_REQUEST")
+        self._stream.send(json.dumps({"train_model": fast, "parameters": dict(parameters)}).encode())
+        return Frame({name: rows.as_first() for name, rows in self._read_frame().rows.items()})
+
+    def step(self, actions: Mapping[str, Actions]) -> Frame:
+        self._begin(b"STEP")
+        # Encoded while the player wakes up.
+        message = self._encode(actions)
+        self._stream.expect(b"STEPPING")
+        self._stream.send(message)
+        return self._read_frame()
+
+    def close(self) -> None:
+        with contextlib.suppress(LinkError):
+            self._stream.send(b"EXIT")
+        self._stream.close()
+
+    def _begin(self, command: bytes) -> None:
+        if self._mid_exchange:
+            raise LinkError("was interrupted in the middle of a step, and cannot go on. Open it again")
+        self._mid_exchange = True
+        self._stream.send(command)
+
+    def _encode(self, actions: Mapping[str, Actions]) -> bytes:
+        values, memories, estimates = [], [], []
+        for name, memory_size in self._memory_sizes.items():
+            key, count, given = json.dumps(name), self._counts.get(name, 0), actions.get(name)
+            size = self.behaviours[name].action_size
+            values.append(f"{key}:[{_numbers(given.values if given else None, count * size)}]")
+            memories.append(f"{key}:[{_numbers(given.memories if given else None, count * memory_size)}]")
+            estimates.append(f"{key}:[{_numbers(None, count)}]")
+        parts = map(",".join, (values, memories, estimates))
+        return '{{"action":{{{}}},"memory":{{{}}},"value":{{{}}}}}'.format(*parts).encode()
+
+    def _read_frame(self) -> Frame:
+        try:
+            rows = dict(self._read_rows() for _ in self.behaviours)
+        except _MALFORMED as error:
+            raise LinkError(f"sent a malformed state ({error!r})") from None
+        global_done = self._stream.expect(b"True", b"False") == b"True"
+        self._counts = {name: len(rows[name].ids) for name in rows}
+        self._mid_exchange = False
+        return Frame(rows, global_done)
+
+    def _read_rows(self) -> tuple[str, Rows]:
+        state = json.loads(self._stream.read_framed())
+        behaviour = self.behaviours[state["brain_name"]]
+        ids = list(map(int, state["agents"]))
+        count = len(ids)
+        # The player writes non-finite numbers as strings, which both conversions read.
+        observations = np.array(state["states"], np.float32).reshape(count, behaviour.observation_size)
+        rewards, done = list(map(float, state["rewards"])), list(map(bool, state["dones"]))
+        if not count == len(rewards) == len(done):
+            raise ValueError(f"{count} agents with {len(rewards)} rewards and {len(done)} done flags")
+        by_camera = [[self._stream.read_framed() for _ in ids] for _ in behaviour.cameras]
+
+        def extras() -> Extras:
+            return Extras(
+                images=list(zip(*by_camera, strict=True)),
+                memories=_split(state["memories"], count),
+                previous_actions=_split(state["actions"], count),
+            )
+
+        return behaviour.name, Rows(ids, observations, rewards, done, [False] * count, extras)
+
+
+def _behaviour(name: str, brain: dict[str, Any], external: bool) -> Behaviour:
+    states, actions = int(brain["stateSize"]), int(brain["actionSize"])
+    continuous_states = brain["stateSpaceType"] == _CONTINUOUS
+    continuous_actions = brain["actionSpaceType"] == _CONTINUOUS
+    return Behaviour(
+        name,
+        sensors=vector_sensors(states if continuous_states else 1),
+        continuous_actions=actions if continuous_actions else 0,
+        discrete_branches=() if continuous_actions else (actions,),
+        cameras=tuple(
+            Camera(c["height"], c["width"], c["blackAndWhite"]) for c in brain["cameraResolutions"]
+        ),
+        discrete_states=0 if continuous_states else states,
+        external=external,
+        action_descriptions=tuple(brain.get("actionDescriptions") or ()),
+    )
+
+
+def _numbers(values: Floats | None, count: int) -> str:
+    """Nine digits keep a float32 exact. Brevity matters: the player takes the message in one small read."""
+    if values is None:
+        return ("0," * count)[:-1]
+    text = ("%.9g," * values.size)[:-1] % tuple(values.ravel().tolist())
+    return text.replace("nan", "NaN").replace("inf", "Infinity")
+
+
+def _split(flat: list[float], rows: int) -> list[list[float]]:
+    return np.array(flat, np.float64).reshape(rows, -1).tolist() if flat and rows else []
+
+
+class _Stream:
+    """Reads the three kinds of message, however TCP has split or joined them."""
+
+    def __init__(self, connection: socket.socket, timeout_seconds: float) -> None:
+        connection.settimeout(timeout_seconds)
+        self._socket = connection
+        self._timeout_seconds = timeout_seconds
+        self._buffer = bytearray()
+
+    def send(self, message: bytes) -> None:
+        try:
+            self._socket.sendall(message)
+        except OSError as error:
+            raise self._broken(error) from None
+
+    def expect(self, *words: bytes) -> bytes:
+        while True:
+            for word in words:
+                if self._buffer.startswith(word):
+                    del self._buffer[: len(word)]
+                    return word
+            if self._buffer and not any(word.startswith(self._buffer) for word in words):
+                raise LinkError(f"sent {bytes(self._buffer[:40])!r} in place of {words[0].decode()}")
+            self._fill()
+
+    def read_framed(self) -> bytearray:
+        """Reads a message that starts with its length, and acknowledges it."""
+        while len(self._buffer) < 4:
+            self._fill()
+        end = 4 + int.from_bytes(self._buffer[:4], "little")
+        if end > _MAX_MESSAGE_BYTES:
+            raise LinkError(f"sent {bytes(self._buffer[:40])!r} in place of a state")
+        while len(self._buffer) < end:
+            self._fill()
+        self.send(b"RECEIVED")
+        message = self._buffer[4:end]
+        del self._buffer[:end]
+        return message
+
+    def read_object(self) -> dict[str, Any]:
+        """Reads a JSON object with no length before it: it is complete once it parses."""
+        while len(self._buffer) < _MAX_HANDSHAKE_BYTES:
+            self._fill()
+            if not self._buffer.startswith(b"{"):
+                break
+            with contextlib.suppress(ValueError, RecursionError):
+                found = json.loads(self._buffer.decode())
+                self._buffer.clear()
+                return found
+        raise LinkError(f"opened with {bytes(self._buffer[:40])!r}, which is no ML-Agents handshake")
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+
+    def _fill(self) -> None:
+        try:
+            received = self._socket.recv(1 << 16)
+        except OSError as error:
+            raise self._broken(error) from None
+        if not received:
+            raise LinkError("closed the connection")
+        self._buffer += received
+
+    def _broken(self, error: OSError) -> LinkError:
+        timed_out = isinstance(error, TimeoutError)
+        return SilenceError(self._timeout_seconds) if timed_out else LinkError("closed the connection")

@@ -1,0 +1,163 @@
+"""Finds a Unity build from a path as people type it."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from actors.envs.unity.programs import obstacle
+from protos.errors import InputError, suggestion
+
+_SUFFIXES = (".x86_64", ".x86", ".app", ".exe")
+_RUNTIME = re.compile(
+    r"(UnityPlayer|GameAssembly|baselib|WinPixEventRuntime)\.(so|dll)|lib.*\.so(\.\d+)*"
+    r"|UnityCrashHandler\d*\.exe|Mono(BleedingEdge)?|D3D12"
+)
+"""What Unity puts beside the executable and its data folder."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """A build that this machine can run. All paths are absolute."""
+
+    executable: Path
+    root: Path
+    files: tuple[Path, ...]
+    """The files and folders directly under `root` that belong to the build."""
+
+
+def looks_like_build(text: str) -> bool:
+    """Whether the text means a build, be it missing or unusable, and not an id or a callable."""
+    if not text.strip():
+        return False
+    try:
+        path = _as_path(text)
+        if _namesakes(path) or _builds_under(path):
+            return True
+    except OSError:
+        return False
+    if re.search(r":[A-Za-z_][\w.]*$", text):
+        return False
+    # One slash is not enough: Gymnasium ids such as ALE/Pong-v5 have it too.
+    return bool(
+        re.search(r"^[./~]|\\|/$|/.*/", text)
+        or path.suffix.lower() in _SUFFIXES
+        or ("/" in text and path.parent.is_dir() and not re.search(r"-v\d+$", text))
+    )
+
+
+def find_build(text: str) -> Build:
+    """Takes the executable with or without its suffix, a macOS bundle, or the folder that holds either."""
+    path = _as_path(text)
+    try:
+        candidates = _namesakes(path) or _only_build_under(path)
+        obstacles = [obstacle(_program(candidate)) for candidate in candidates]
+    except OSError as error:
+        raise InputError(f"Cannot look for a Unity build at {path}: {error.strerror}.") from None
+    if all(obstacles):
+        raise InputError(obstacles[0])
+    program = _program(candidates[obstacles.index(None)]).resolve()
+    if not os.access(program, os.X_OK):
+        raise InputError(
+            f"{program} is not executable; unzipping often drops that permission. "
+            f"Run: chmod +x {shlex.quote(str(program))}"
+        )
+    return _describe(program)
+
+
+def carries_grpc(executable: Path) -> bool:
+    """Whether the build holds gRPC's library. One that hides it may still speak gRPC."""
+    bundle = _bundle_of(executable)
+    data = bundle / "Contents" / "Resources" / "Data" if bundle else _data_folder(executable)
+    plugins = bundle / "Contents" / "PlugIns" if bundle else data / "Plugins"
+    return (data / "Managed" / "Grpc.Core.dll").exists() or any(plugins.rglob("*grpc_csharp_ext*"))
+
+
+def _as_path(text: str) -> Path:
+    # Dragging a file into a terminal or copying its path adds spaces or quotes.
+    typed = text if os.path.lexists(text) else text.strip().strip("'\"")
+    return Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 (Path.expanduser raises on "~odd")
+
+
+def _stem(path: Path) -> str:
+    return path.stem if path.suffix.lower() in _SUFFIXES else path.name
+
+
+def _data_folder(executable: Path) -> Path:
+    return executable.with_name(f"{_stem(executable)}_Data")
+
+
+def _bundle_of(program: Path) -> Path | None:
+    inside = program.parent.parts[-2:] == ("Contents", "MacOS")
+    return program.parents[2] if inside else None
+
+
+def _is_bundle(path: Path) -> bool:
+    return (path / "Contents" / "MacOS").is_dir()
+
+
+def _namesakes(path: Path) -> list[Path]:
+    """The path itself, then the same build under each suffix."""
+    if not path.name:
+        return []
+    stems = dict.fromkeys((_stem(path), path.name.removesuffix("_Data")))
+    paths = [path, *(path.parent / (stem + suffix) for stem in stems for suffix in _SUFFIXES)]
+    return [found for found in dict.fromkeys(paths) if found.is_file() or _is_bundle(found)]
+
+
+def _builds_under(folder: Path) -> list[Path]:
+    """Looks one level further down if need be, because unzipping often adds a folder."""
+    entries = _entries(folder)
+    return [entry for entry in entries if _is_build(entry)] or [
+        inner for entry in entries for inner in _entries(entry) if _is_build(inner)
+    ]
+
+
+def _entries(folder: Path) -> list[Path]:
+    if not (folder.is_dir() and os.access(folder, os.R_OK | os.X_OK)):
+        return []
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+
+
+def _is_build(path: Path) -> bool:
+    if path.suffix.lower() == ".app":
+        return _is_bundle(path)
+    return path.is_file() and (path.suffix in (".x86_64", ".x86") or _data_folder(path).is_dir())
+
+
+def _only_build_under(folder: Path) -> list[Path]:
+    found = _builds_under(folder)
+    if not found and folder.is_dir():
+        raise InputError(
+            f"The folder {folder} holds no Unity build: nothing there ends in {', '.join(_SUFFIXES)} "
+            "beside its data. Give the build's executable, or the folder that holds it."
+        )
+    if not found:
+        nearest = suggestion(folder.name, (entry.name for entry in _entries(folder.parent)))
+        raise InputError(
+            f"There is no Unity build at {folder}, with or without {', '.join(_SUFFIXES)}. "
+            f"Check the path.{nearest}"
+        )
+    usable = [build for build in found if obstacle(_program(build)) is None]
+    names = {build.with_name(_stem(build)) for build in usable}
+    if len(names) > 1:
+        listed = ", ".join(str(name.relative_to(folder)) for name in sorted(names))
+        raise InputError(f"The folder {folder} holds several Unity builds: {listed}. Give the path of one.")
+    return sorted(usable or found, key=lambda build: build.suffix != ".x86_64")
+
+
+def _program(build: Path) -> Path:
+    """The file to run. A renamed bundle keeps its program's old name."""
+    if not _is_bundle(build):
+        return build
+    named = build / "Contents" / "MacOS" / build.stem
+    return named if named.exists() else next(iter(_entries(named.parent)), named)
+
+
+def _describe(program: Path) -> Build:
+    if bundle := _bundle_of(program):
+        return Build(program, bundle.parent, (bundle,))
+    data = _data_folder(program)
+    beside = [path for path in _entries(program.parent) if path == data or _RUNTIME.fullmatch(path.name)]
+    return Build(program, program.parent, (program, *beside))

@@ -1,0 +1,33 @@
+"""A tiny process that ends a player once its owner is gone, however the owner died.
+
+Run as `python -I -S guard.py OWNER_PID SCRATCH_FOLDER`, with the player's pid as a line on standard input.
+The owner holds that pipe open for as long as it lives. Linux's parent-death signal would not do: it fires
+when the launching thread ends, and other systems lack it.
+"""
+
+import os
+import select
+import sys
+
+
+def main(owner: int, scratch: str) -> None:
+    line = sys.stdin.buffer.readline()
+    if sys.platform == "win32":
+        sys.stdin.buffer.read()
+    else:
+        # A fork of the owner would keep the pipe open, so the parent is watched too.
+        while os.getppid() == owner and not select.select([sys.stdin], [], [], 1.0)[0]:
+            pass
+
+    # Imported only now, because every worker pays for this process's memory while it waits.
+    import contextlib
+    import shutil
+
+    if line:
+        with contextlib.suppress(OSError):
+            (os.kill if sys.platform == "win32" else os.killpg)(int(line), 9)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,126 @@
+"""A player's process: its private folder, its log, and its end."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from protos.errors import InputError
+
+_GUARD = Path(__file__).with_name("guard.py")
+_TAIL_LINES = 15
+_TAIL_BYTES = 4096
+
+
+class Player:
+    """A running build. It dies with this process, whichever thread started it."""
+
+    def __init__(self, executable: Path, arguments: Sequence[str], log_file: Path | None) -> None:
+        self._lock = threading.Lock()
+        self._stopped = False
+        self._scratch = Path(tempfile.mkdtemp(prefix="volley-player-"))
+        self._output_file = self._scratch / "output.log"
+        self._log_is_kept = log_file is not None
+        self.name = executable.name
+        self.log_file = log_file.absolute() if log_file else self._scratch / "player.log"
+        # Both get sessions of their own, so that Ctrl-C reaches only the owner, who then closes in order.
+        self._guard = subprocess.Popen(
+            [sys.executable, "-I", "-S", _GUARD, str(os.getpid()), self._scratch],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+        try:
+            self._process = self._start(executable.absolute(), arguments)
+        except (OSError, ValueError) as error:
+            self._dismiss_guard()
+            raise InputError(
+                f"Cannot start the Unity player {executable}: {error}. Check that it is an executable build "
+                "for this system; a 32-bit build needs the system's 32-bit libraries."
+            ) from None
+        assert self._guard.stdin is not None
+        self._guard.stdin.write(b"%d\n" % self.pid)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def fate(self, wait_seconds: float = 0.0) -> str | None:
+        """How the process ended, as a clause, or None while it runs."""
+        try:
+            status = self._process.wait(wait_seconds)
+        except subprocess.TimeoutExpired:
+            return None
+        if status >= 0:
+            return f"exited with status {status}"
+        return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+
+    def log_tail(self) -> str:
+        """A paragraph with the last lines of the log, and of anything printed before the log opened."""
+        lines = [*_last_lines(self.log_file), *_last_lines(self._output_file)][-_TAIL_LINES:]
+        if not lines:
+            return "Its log is empty."
+        where = f" ({self.log_file})" if self._log_is_kept else ""
+        return "\n    ".join([f"The end of its log{where}:", *lines])
+
+    def stop(self, grace_seconds: float = 0.0) -> None:
+        """Gives the player time to quit by itself, then ends it and whatever it started."""
+        with self._lock:
+            if self._stopped:
+                return
+            self.fate(grace_seconds)
+            if sys.platform != "win32":
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self.pid, signal.SIGKILL)
+            self._process.kill()
+            self._process.wait()
+            self._dismiss_guard()
+            self._stopped = True
+
+    def _start(self, executable: Path, arguments: Sequence[str]) -> subprocess.Popen[bytes]:
+        self.log_file.parent.mkdir(parents=True, exist_ok=True)
+        # An earlier player's lines must not pass for this one's.
+        self.log_file.write_bytes(b"")
+        with self._output_file.open("wb") as output:
+            return subprocess.Popen(
+                [executable, "-logFile", self.log_file, *arguments],
+                cwd=self._scratch,
+                env=_variables(self._scratch),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def _dismiss_guard(self) -> None:
+        self._guard.kill()
+        self._guard.communicate()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _variables(home: Path) -> dict[str, str]:
+    """Players write under HOME, and their gRPC would send even a loopback connection through a proxy."""
+    variables = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    variables.pop("XDG_CONFIG_HOME", None)
+    if "HOME" in variables:
+        # X11 looks under HOME for the key that lets a window open.
+        variables.setdefault("XAUTHORITY", str(Path(variables["HOME"], ".Xauthority")))
+    return variables | {"HOME": str(home)}
+
+
+def _last_lines(path: Path) -> list[str]:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            text = file.read(_TAIL_BYTES).decode(errors="replace")
+    except OSError:
+        return []
+    return [line.rstrip() for line in text.splitlines() if line.strip()]

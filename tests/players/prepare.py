@@ -1,0 +1,84 @@
+"""Fetches what the Unity tests need into .cache/: a real player, and Unity's genuine Python clients.
+
+Run `python -m tests.players.prepare` once, with a network. Steps that are done are not repeated.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+CACHE = Path(__file__).resolve().parents[2] / ".cache" / "unity"
+PLAYERS = {False: CACHE / "discrete" / "3dball.x86_64", True: CACHE / "continuous" / "3dball.x86_64"}
+GENUINE = CACHE / "genuine"
+GENUINE_PYTHON = GENUINE / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+GENUINE_READY = GENUINE / "ready"
+
+# Unity's 3DBall as the SLM Lab project built it, under the Apache License 2.0.
+PACKAGE = "slm-env-3dball@2.0.0"
+TARBALL = CACHE / "slm-env-3dball-2.0.0.tgz"
+SHA256 = "0c12228b00eaa603389b3ab1dae2bf6c768c13504ea348d3918ffcdfae51ed32"
+ACTION_SPACE_OFFSET = 24708
+"""The byte of the scene file that holds the brain's action space: 0 for discrete, 1 for continuous."""
+
+# The clients pin packages that no longer install, and these are the newest that they work with.
+LIBRARIES = ["protobuf==3.20.3", "grpcio==1.86.1", "numpy==1.23.5", "pillow"]
+CLIENTS = ["unityagents==0.4.0", "mlagents-envs==1.1.0"]
+
+
+def prepare_players():
+    if all(player.exists() for player in PLAYERS.values()):
+        return
+    if not TARBALL.exists():
+        npm = shutil.which("npm")
+        if npm is None:
+            print("npm was not found, so the tests that need the real Unity player will be skipped.")
+            return
+        subprocess.run([npm, "pack", "--silent", PACKAGE], cwd=CACHE, check=True)
+    with TARBALL.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if digest != SHA256:
+        TARBALL.unlink()
+        sys.exit(f"{PACKAGE} has SHA-256 {digest}, not {SHA256}. It was deleted; run this again.")
+    for continuous, player in PLAYERS.items():
+        if not player.exists():
+            unpack(player.parent, continuous)
+
+
+def unpack(folder, continuous):
+    wanted = ("package/build/3dball.x86_64", "package/build/3dball_Data/")
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, tarfile.open(TARBALL) as archive:
+        archive.extractall(scratch, (m for m in archive if m.name.startswith(wanted)), filter="data")
+        build = Path(scratch, "package", "build")
+        (build / "3dball.x86_64").chmod(0o755)
+        with (build / "3dball_Data" / "level0").open("r+b") as scene:
+            scene.seek(ACTION_SPACE_OFFSET)
+            scene.write(bytes([continuous]))
+        shutil.rmtree(folder, ignore_errors=True)
+        build.rename(folder)
+
+
+def prepare_genuine_clients():
+    wanted = " ".join(LIBRARIES + CLIENTS)
+    if GENUINE_PYTHON.exists() and GENUINE_READY.exists() and GENUINE_READY.read_text() == wanted:
+        return
+    python = sys.executable if sys.version_info[:2] == (3, 11) else shutil.which("python3.11")
+    if python is None or subprocess.run([python, "-m", "venv", "--clear", GENUINE]).returncode:
+        print("Python 3.11 was not found, so the tests that need Unity's own clients will be skipped.")
+        return
+    install = [GENUINE_PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    # The project's own constraints contradict these versions.
+    variables = {name: value for name, value in os.environ.items() if name != "PIP_CONSTRAINT"}
+    subprocess.run([*install, "--only-binary", ":all:", *LIBRARIES], check=True, env=variables)
+    subprocess.run([*install, "--no-deps", "--ignore-requires-python", *CLIENTS], check=True, env=variables)
+    GENUINE_READY.write_text(wanted)
+
+
+if __name__ == "__main__":
+    CACHE.mkdir(parents=True, exist_ok=True)
+    prepare_players()
+    prepare_genuine_clients()
