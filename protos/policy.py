@@ -23,7 +23,8 @@ class Layer:
     weight: Floats
     """[outputs, inputs]"""
     bias: Floats
-    activation: Activation
+    activation: Activation | Literal["linear"]
+    """Only a critic has a linear layer."""
     negative_slope: float = 0.0
     layer_norm: bool = False
 
@@ -33,6 +34,8 @@ class Layer:
         if self.layer_norm:
             x -= x.mean(axis=-1, keepdims=True)
             x /= np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + LAYER_NORM_EPSILON)
+        if self.activation == "linear":
+            return x
         if self.activation == "tanh":
             return np.tanh(x, out=x)
         if self.activation == "relu":

@@ -1,0 +1,70 @@
+"""Runs a role's loop on a thread, so that its process can answer control calls meanwhile."""
+
+import logging
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from protos.errors import InputError, RunError, VolleyError
+
+
+@dataclass(frozen=True)
+class Vitals:
+    """How a role's loop is doing."""
+
+    started: bool = True
+    """It has finished setting up."""
+    stalled_seconds: float = 0.0
+    """Since the loop last came round. It does so while it waits for other roles, so waiting is no stall."""
+    failure: VolleyError | None = None
+    notices: tuple[str, ...] = ()
+
+    @property
+    def fatal(self) -> bool:
+        """Whether a replacement would only fail in the same way."""
+        return isinstance(self.failure, InputError | RunError)
+
+
+class Loop(logging.Handler):
+    """Calls `set_up` once, then `step` until stopped. Collects the process's warnings for the coordinator."""
+
+    def __init__(self, set_up: Callable[[], object], step: Callable[[], object]) -> None:
+        super().__init__(logging.WARNING)
+        self._set_up, self._step = set_up, step
+        self._started = False
+        self._beat = time.monotonic()
+        self._failure: VolleyError | None = None
+        self._notices: deque[str] = deque(maxlen=20)
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="volley-loop", daemon=True)
+
+    def start(self) -> None:
+        logging.getLogger("volley").addHandler(self)
+        self._thread.start()
+
+    def stop(self, timeout_seconds: float) -> None:
+        self._stopping.set()
+        self._thread.join(timeout_seconds)
+        logging.getLogger("volley").removeHandler(self)
+
+    def vitals(self) -> Vitals:
+        notices = tuple(self._notices.popleft() for _ in range(len(self._notices)))
+        return Vitals(self._started, time.monotonic() - self._beat, self._failure, notices)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._notices.append(record.getMessage())
+
+    def _run(self) -> None:
+        try:
+            self._set_up()
+            self._beat, self._started = time.monotonic(), True
+            while not self._stopping.is_set():
+                self._step()
+                self._beat = time.monotonic()
+        except VolleyError as error:
+            self._failure = error
+        except BaseException:  # A user's environment may even call sys.exit.
+            self._failure = VolleyError(traceback.format_exc(limit=-4).strip())
