@@ -1,0 +1,40 @@
+"""What the coordinator and the learner tell each other. This module does not load torch."""
+
+from dataclasses import dataclass
+
+from learner.settings import LearnerSettings
+from protos.roles import Flow
+from protos.spec import EnvSpec
+from protos.transitions import RowLayout
+
+
+@dataclass(frozen=True)
+class LearnerTask:
+    settings: LearnerSettings
+    spec: EnvSpec
+    layout: RowLayout
+    seed: int
+    run_id: str = ""
+    prioritised: bool = False
+    versions: range = range(1, 2**31)
+    """The policy versions reserved for it so far."""
+    updates: int = 0
+    """The run's count, which goes on from here whatever `state` says."""
+    state: bytes | None = None
+    """A checkpoint's learner state, to go on from."""
+    policy: bytes | None = None
+    """Without `state`: a policy to start from."""
+    critics: bytes | None = None
+    """With `policy`: another run's learner state, for its critics."""
+    fine_tune: bool = False
+    """The run began with --init."""
+
+
+@dataclass(frozen=True)
+class LearnerReport:
+    updates: int
+    version: int
+    flow: Flow
+    device: str
+    critic_loss: float | None
+    actor_loss: float | None

@@ -1,0 +1,46 @@
+"""The learner as a Ray actor. Torch loads only in the actor's own process."""
+
+from typing import TYPE_CHECKING
+
+from learner.messages import LearnerReport, LearnerTask
+from protos.loop import Loop, Vitals
+from protos.roles import BatchSource, PolicySink
+
+if TYPE_CHECKING:
+    from learner.learner import Learner
+
+
+class LearnerActor:
+    def __init__(self, task: LearnerTask, replay: BatchSource, hub: PolicySink) -> None:
+        self._task, self._replay, self._hub = task, replay, hub
+        self._learner: Learner | None = None
+        self._loop = Loop(self._set_up, self._step)
+        self._loop.start()
+
+    def poll(self, last_version: int) -> tuple[Vitals, LearnerReport | None]:
+        if self._learner is None:
+            return self._loop.vitals(), None
+        self._learner.last_version = last_version
+        return self._loop.vitals(), self._learner.report()
+
+    def use_replay(self, replay: BatchSource) -> None:
+        self._replay = replay
+
+    def use_hub(self, hub: PolicySink) -> None:
+        self._hub = hub
+
+    def state(self) -> bytes | None:
+        return self._learner.state() if self._learner else None
+
+    def stop(self) -> None:
+        self._loop.stop(timeout_seconds=5 if self._learner else 0)
+
+    def _set_up(self) -> None:
+        from learner.learner import Learner
+
+        self._learner = Learner(self._task, self._replay, self._hub)
+
+    def _step(self) -> None:
+        assert self._learner is not None
+        self._learner.replay, self._learner.hub = self._replay, self._hub
+        self._learner.step()

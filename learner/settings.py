@@ -1,0 +1,87 @@
+"""The learner's settings. This module does not load torch."""
+
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from protos.settings import Settings
+
+ALGORITHMS: dict[str, dict[str, Any]] = {
+    "ddpg": {"twin_critics": False, "target_noise": 0.0, "policy_delay": 1, "atoms": 1},
+    "td3": {"twin_critics": True, "target_noise": 0.2, "policy_delay": 2, "atoms": 1},
+    "d4pg": {"twin_critics": False, "target_noise": 0.0, "policy_delay": 1, "atoms": 51},
+}
+
+
+class LearnerSettings(Settings):
+    """The update rule."""
+
+    algo: Literal["ddpg", "td3", "d4pg"] = "td3"
+    """Sets those of twin_critics, target_noise, policy_delay and atoms that are unset."""
+    agents: Literal["shared", "independent", "maddpg"] = "shared"
+    """One policy for all agents; an actor network and a critic each; or that, with critics that see the
+    whole scene."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Auto takes a GPU where there is one."""
+    actor_hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
+    """The actor network's hidden layers. A policy given to --init brings its own."""
+    critic_hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
+    """The critic's hidden layers."""
+    actor_lr: PositiveFloat = 1e-3
+    """Adam's learning rate for the actor network."""
+    critic_lr: PositiveFloat = 1e-3
+    """Adam's learning rate for the critic."""
+    batch_size: PositiveInt = 256
+    """Transitions in one update."""
+    gamma: float = Field(0.99, ge=0, le=1)
+    """The discount per step, γ."""
+    tau: float = Field(0.01, gt=0, le=1)
+    """How far the targets move towards the networks at each update of the actor network, τ."""
+    n_step: int = Field(3, ge=1, le=100)
+    """Steps of reward that a transition spans."""
+    actor_weight_decay: NonNegativeFloat = 0.0
+    """The L2 penalty on the actor network, as in torch's Adam."""
+    critic_weight_decay: NonNegativeFloat = 0.0
+    """The L2 penalty on the critic."""
+    actor_max_grad_norm: PositiveFloat | None = None
+    """Clip the actor networks' gradient to this norm."""
+    critic_max_grad_norm: PositiveFloat | None = None
+    """Clip the critics' gradient to this norm."""
+    reward_scale: PositiveFloat = 1.0
+    """Multiplies rewards for learning. Scores are never scaled."""
+    twin_critics: bool | None = None
+    """Train two critics, and bootstrap from the lower."""
+    target_noise: NonNegativeFloat | None = None
+    """The deviation of the noise that smooths target actions."""
+    target_noise_clip: PositiveFloat = 0.5
+    """The limit of that noise."""
+    policy_delay: PositiveInt | None = None
+    """Updates of the critic for each one of the actor network."""
+    atoms: PositiveInt | None = None
+    """More than 1 makes the critic categorical. Its range follows the rewards seen."""
+    layer_norm: bool = False
+    """Apply LayerNorm before each hidden activation."""
+    normalise_observations: bool = True
+    """Standardise observations by their running mean and deviation."""
+    init_critic_updates: NonNegativeInt = 3000
+    """After --init, the updates in which only the critic learns."""
+    init_actor_lr_scale: PositiveFloat = 0.05
+    """After --init, multiplies actor_lr."""
+    batches_per_fetch: PositiveInt = 32
+    """Batches in one fetch from replay, and in one transfer to a GPU. Rounded up to whole policy delays."""
+    publish_seconds: PositiveFloat = 0.2
+    """The least time between two versions of the policy."""
+    threads: PositiveInt = 1
+    """Threads for updates on the CPU. More than 1 pays only for wide networks with cores to spare."""
+    cuda_graph: bool = True
+    """On a GPU, replay the updates as a CUDA graph."""
+
+    def switch(self, name: str) -> Any:
+        """The setting of that name, or the algorithm's value where it is unset."""
+        value = getattr(self, name)
+        return ALGORITHMS[self.algo].get(name) if value is None else value
+
+    @property
+    def fetch_batches(self) -> int:
+        delay = self.switch("policy_delay")
+        return -(-self.batches_per_fetch // delay) * delay

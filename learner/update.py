@@ -1,0 +1,198 @@
+"""The update rule: DDPG, with switches that make it TD3, D4PG or MADDPG.
+
+It reads and writes only tensors that it allocates once, and never looks at a value on the host, so a CUDA
+graph can replay it.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from learner.heads import CategoricalHead, ScalarHead
+from learner.mlp import MlpShape
+from learner.normaliser import Normaliser
+from learner.trainable import Trainable
+from protos.transitions import RowLayout
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that fixes the rule. `LearnerSettings` explains the fields; this class needs no pydantic."""
+
+    actor_hidden: tuple[int, ...] = (256, 256)
+    critic_hidden: tuple[int, ...] = (256, 256)
+    batch_size: int = 256
+    batches: int = 32
+    """In one call of `learn`: a multiple of the policy delay."""
+    agents: str = "shared"
+    twin_critics: bool = True
+    target_noise: float = 0.2
+    target_noise_clip: float = 0.5
+    policy_delay: int = 2
+    atoms: int = 1
+    tau: float = 0.005
+    reward_scale: float = 1.0
+    actor_lr: float = 1e-3
+    critic_lr: float = 1e-3
+    actor_weight_decay: float = 0.0
+    critic_weight_decay: float = 0.0
+    actor_max_grad_norm: float | None = None
+    critic_max_grad_norm: float | None = None
+    normalise_observations: bool = True
+    critic_layer_norm: bool = False
+    actor_layer_norm: bool = False
+    actor_negative_slope: float = 0.0
+    actor_sees_scene: bool = False
+    prioritised: bool = False
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Views of one batch, each [agents, batch, values]."""
+
+    observation: Tensor
+    action: Tensor
+    next_observation: Tensor
+    reward: Tensor
+    discount: Tensor
+
+
+class UpdateRule:
+    """Fill `rows` (and `weights`), call `learn`, then read `losses` (and `errors`)."""
+
+    def __init__(self, recipe: Recipe, layout: RowLayout, device: torch.device, seed: int) -> None:
+        self.recipe, self.layout, self.device = recipe, layout, device
+        agents, observations, actions = layout.agents, layout.observation_size, layout.action_size
+        self._twins = 2 if recipe.twin_critics else 1
+        torch.manual_seed(seed)
+        generator = torch.Generator().manual_seed(seed)
+        self.actor = Trainable(
+            MlpShape(
+                count=agents,
+                inputs=observations * (agents if recipe.actor_sees_scene else 1),
+                hidden=recipe.actor_hidden,
+                outputs=actions,
+                layer_norm=recipe.actor_layer_norm,
+                negative_slope=recipe.actor_negative_slope,
+            ),
+            device,
+            generator,
+            lr=recipe.actor_lr,
+            weight_decay=recipe.actor_weight_decay,
+            max_grad_norm=recipe.actor_max_grad_norm,
+        )
+        self.critic = Trainable(
+            MlpShape(
+                count=self._twins * agents,
+                inputs=(observations + actions) * (agents if recipe.agents == "maddpg" else 1),
+                hidden=recipe.critic_hidden,
+                outputs=recipe.atoms,
+                layer_norm=recipe.critic_layer_norm,
+            ),
+            device,
+            generator,
+            lr=recipe.critic_lr,
+            weight_decay=recipe.critic_weight_decay,
+            max_grad_norm=recipe.critic_max_grad_norm,
+        )
+        self._first_critics = self.critic.online.first(agents)
+        self.head = CategoricalHead(recipe.atoms, device) if recipe.atoms > 1 else ScalarHead()
+        self.normaliser = Normaliser(agents * observations, device)
+        self._own_action = torch.eye(agents, device=device).repeat_interleave(actions, 1).bool().unsqueeze(1)
+
+        shape = (recipe.batches, recipe.batch_size)
+        self.rows = torch.zeros(*shape, layout.width, device=device)
+        self.weights = torch.ones(shape, device=device)
+        self.errors = torch.zeros(shape, device=device)
+        self.losses = torch.zeros(2, device=device)
+        """The critic's and the actor network's, in the last update."""
+        self._columns = {name: self.rows.flatten(0, 1)[:, at] for name, at in layout.fields.items()}
+        self._batches = [
+            Batch(
+                **{
+                    k: rows[:, at].unflatten(1, (agents, -1)).transpose(0, 1)
+                    for k, at in layout.fields.items()
+                }
+            )
+            for rows in self.rows
+        ]
+
+    def learn(self, train_actor: bool = True) -> None:
+        """One update on each batch in `rows`, which it overwrites."""
+        recipe = self.recipe
+        self._prepare_rows()
+        for index, batch in enumerate(self._batches):
+            critic_loss = self._update_critic(batch, index)
+            if (index + 1) % recipe.policy_delay == 0:
+                self.critic.move_target(recipe.tau)
+                if train_actor:
+                    actor_loss = self._update_actor(batch)
+                    self.actor.move_target(recipe.tau)
+        self.losses[0] = critic_loss / (self._twins * self.layout.agents)
+        if train_actor:
+            self.losses[1] = actor_loss / self.layout.agents
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Views of the whole state, by the names that checkpoints use."""
+        networks = self.actor.tensors("actor") | self.critic.tensors("critic")
+        return networks | self.normaliser.tensors() | self.head.tensors()
+
+    def _prepare_rows(self) -> None:
+        columns = self._columns
+        if self.recipe.normalise_observations:
+            self.normaliser.observe(columns["observation"])
+            self.normaliser.apply_in_place(columns["observation"])
+            self.normaliser.apply_in_place(columns["next_observation"])
+        columns["reward"].mul_(self.recipe.reward_scale)
+        self.head.observe(columns["reward"], columns["discount"])
+
+    def _update_critic(self, batch: Batch, index: int) -> Tensor:
+        recipe = self.recipe
+        by_twin = (self._twins, self.layout.agents, recipe.batch_size, recipe.atoms)
+        with torch.inference_mode():
+            next_action = self.actor.target(self._actor_inputs(batch.next_observation)).tanh_()
+            if recipe.target_noise:
+                noise = torch.empty_like(next_action).normal_(0, recipe.target_noise)
+                next_action += noise.clamp_(-recipe.target_noise_clip, recipe.target_noise_clip)
+                next_action.clamp_(-1, 1)
+            next_outputs = self.critic.target(self._critic_inputs(batch.next_observation, next_action))
+        target = self.head.target(next_outputs.view(by_twin), batch.reward, batch.discount)
+
+        outputs = self.critic.online.learning(self._critic_inputs(batch.observation, batch.action)).view(
+            by_twin
+        )
+        losses = self.head.loss(outputs, target)
+        if recipe.prioritised:
+            losses = losses * self.weights[index, :, None]
+            self.errors[index] = self.head.error(outputs.detach(), target).abs_().mean((0, 1, 3))
+        loss = losses.sum() / recipe.batch_size
+        self.critic.minimise(loss)
+        return loss.detach()
+
+    def _update_actor(self, batch: Batch) -> Tensor:
+        observation = batch.observation
+        action = self.actor.online.learning(self._actor_inputs(observation)).tanh()
+        if self.recipe.agents == "maddpg":
+            # Each critic judges its own agent's new action, beside what the others really did.
+            action = torch.where(self._own_action, _whole_scene(action), _whole_scene(batch.action))
+            observation = _whole_scene(observation)
+        value = self.head.value(self._first_critics.through(torch.cat([observation, action], 2)))
+        loss = value.sum() / -self.recipe.batch_size
+        self.actor.minimise(loss)
+        return loss.detach()
+
+    def _actor_inputs(self, observation: Tensor) -> Tensor:
+        return _whole_scene(observation) if self.recipe.actor_sees_scene else observation
+
+    def _critic_inputs(self, observation: Tensor, action: Tensor) -> Tensor:
+        """[twins * agents, batch, inputs]"""
+        if self.recipe.agents == "maddpg":
+            observation, action = _whole_scene(observation), _whole_scene(action)
+        inputs = torch.cat([observation, action], 2)
+        return inputs.expand(self._twins, -1, -1, -1).flatten(0, 1)
+
+
+def _whole_scene(values: Tensor) -> Tensor:
+    """Gives every agent everyone's values: [agents, batch, n] to [agents, batch, agents * n]."""
+    return values.transpose(0, 1).flatten(1).expand(len(values), -1, -1)
