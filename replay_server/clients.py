@@ -1,0 +1,95 @@
+"""The two clients of the shard actors: one for workers and one for the learner.
+
+Neither repeats a call that fails. The coordinator replaces a lost shard, and hands out new clients.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayError, RayTaskError
+
+from protos.arrays import Floats
+from protos.roles import Flow, Sample
+from replay_server.sampler import Sampler
+from replay_server.settings import ReplaySettings
+from replay_server.shard import Reply
+
+CHUNKS_IN_FLIGHT = 2
+WAIT_SECONDS = 0.1
+HELD_PAUSE_SECONDS = 0.02
+
+
+class ReplayWriter:
+    """Sends chunks to the shards in turn."""
+
+    def __init__(self, shards: Sequence[Any], first: int = 0) -> None:
+        self._shards, self._turn = list(shards), first
+        self._in_flight: dict[ray.ObjectRef[Any], Any] = {}
+
+    def has_room(self, timeout_seconds: float) -> bool:
+        if len(self._in_flight) >= CHUNKS_IN_FLIGHT:
+            for answer in ray.wait(list(self._in_flight), timeout=timeout_seconds)[0]:
+                shard = self._in_flight.pop(answer)
+                try:
+                    ray.get(answer)
+                except RayActorError:
+                    self._shards = [other for other in self._shards if other is not shard]
+        if not self._shards:
+            time.sleep(timeout_seconds)
+        return bool(self._shards) and len(self._in_flight) < CHUNKS_IN_FLIGHT
+
+    def insert(self, rows: Floats) -> None:
+        self._turn += 1
+        shard = self._shards[self._turn % len(self._shards)]
+        self._in_flight[shard.insert.remote(rows)] = shard
+
+
+class ReplayReader:
+    """Keeps one fetch on its way while the learner works through the last."""
+
+    def __init__(self, shards: Sequence[Any], settings: ReplaySettings, fetch_rows: int, seed: int) -> None:
+        self._shards = shards
+        self._sampler = Sampler(settings, fetch_rows, seed)
+        self._pending: list[ray.ObjectRef[Reply]] = []
+        self._held = True
+        self._held_seconds = self._fetch_seconds = 0.0
+
+    @property
+    def flow(self) -> Flow:
+        limiter = self._sampler.limiter
+        counts = (limiter.size, limiter.warm, limiter.inserted, limiter.sampled)
+        return Flow(*counts, self._held_seconds, self._fetch_seconds)
+
+    def fetch(self, updates: int) -> Sample | None:
+        began, held, sample = time.monotonic(), self._held, None
+        if not self._pending:
+            self._request()
+        if not ray.wait(self._pending, num_returns=len(self._pending), timeout=WAIT_SECONDS)[1]:
+            sample = self._sampler.merge([_reply(answer) for answer in self._pending], updates)
+            if sample is None and not self._sampler.limiter.may_sample():
+                time.sleep(HELD_PAUSE_SECONDS)
+            self._request()
+        if held:
+            self._held_seconds += time.monotonic() - began
+        else:
+            self._fetch_seconds += time.monotonic() - began
+        return sample
+
+    def reprioritise(self, ticket: int, errors: Floats) -> None:
+        self._sampler.reprioritise(ticket, errors)
+
+    def _request(self) -> None:
+        requests = self._sampler.plan()
+        self._held = not any(request.rows for request in requests)
+        self._pending = [shard.serve.remote(r) for shard, r in zip(self._shards, requests, strict=True)]
+
+
+def _reply(answer: "ray.ObjectRef[Reply]") -> Reply | None:
+    try:
+        return ray.get(answer)
+    except RayTaskError:
+        raise
+    except RayError:
+        return None

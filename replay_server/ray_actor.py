@@ -1,0 +1,39 @@
+"""A shard as an asynchronous Ray actor."""
+
+import asyncio
+from collections import deque
+
+from protos.arrays import Floats
+from protos.loop import Vitals
+from replay_server.settings import ReplaySettings
+from replay_server.shard import Reply, Request, Shard, Slice
+
+
+class ShardActor:
+    def __init__(self, settings: ReplaySettings, width: int, seed: int) -> None:
+        self._shard = Shard(settings, width, seed)
+        self._credit = settings.warmup / settings.shards
+        self._held: deque[tuple[int, asyncio.Event]] = deque()
+
+    async def insert(self, rows: Floats) -> None:
+        """Stores the rows at once, and answers when the learner's credit covers them."""
+        self._shard.insert(rows)
+        if self._shard.ring.inserted > self._credit:
+            covered = asyncio.Event()
+            self._held.append((self._shard.ring.inserted, covered))
+            await covered.wait()
+
+    async def serve(self, request: Request) -> Reply:
+        self._credit = request.credit
+        while self._held and self._held[0][0] <= self._credit:
+            self._held.popleft()[1].set()
+        return self._shard.serve(request)
+
+    async def slice(self, first_id: int, most_rows: int) -> Slice:
+        return self._shard.slice(first_id, most_rows)
+
+    async def restore(self, part: Slice) -> None:
+        self._shard.insert(part.rows, part.priorities)
+
+    async def poll(self) -> tuple[Vitals, int]:
+        return Vitals(), len(self._shard.ring)

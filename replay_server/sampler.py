@@ -1,0 +1,87 @@
+"""The learner's side of replay, without the transport: what to ask each shard, and what to make of it."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from protos.arrays import Floats, Ints
+from protos.roles import Sample
+from replay_server.limiter import Limiter
+from replay_server.settings import ReplaySettings
+from replay_server.shard import Reply, Request
+
+
+class Sampler:
+    """Calls of `plan` and `merge` alternate."""
+
+    def __init__(self, settings: ReplaySettings, fetch_rows: int, seed: int) -> None:
+        self.limiter = Limiter(settings, fetch_rows)
+        self._settings, self._fetch_rows = settings, fetch_rows
+        self._random = np.random.default_rng(seed)
+        self._inserted = np.zeros(settings.shards, np.int64)
+        self._masses = np.zeros(settings.shards)
+        self._shares = np.zeros(settings.shards)
+        self._answering = settings.shards
+        self._feedback: list[list[tuple[Ints, Floats]]] = [[] for _ in range(settings.shards)]
+        self._origins: dict[int, tuple[Ints, Ints]] = {}
+        # A ticket from the sampler that this one replaces must not match: its shards may be gone.
+        self._ticket = secrets.randbits(62)
+
+    def plan(self) -> list[Request]:
+        """A request for each shard. They ask for no rows while the learner has to wait."""
+        counts = np.zeros_like(self._inserted)
+        if self.limiter.may_sample():
+            self._shares = self._masses / self._masses.sum()
+            counts = self._random.multinomial(self._fetch_rows, self._shares)
+            self.limiter.sampled += self._fetch_rows
+        credits = self._inserted + self.limiter.headroom() / max(self._answering, 1)
+        feedback, self._feedback = self._feedback, [[] for _ in self._feedback]
+        return [
+            Request(int(n), float(c), tuple(f)) for n, c, f in zip(counts, credits, feedback, strict=True)
+        ]
+
+    def merge(self, replies: Sequence[Reply | None], updates: int) -> Sample | None:
+        """Takes each shard's reply, or None for a lost shard."""
+        answered = {shard: reply for shard, reply in enumerate(replies) if reply is not None}
+        before = self._inserted.sum()
+        self._masses[:] = 0
+        for shard, reply in answered.items():
+            self._inserted[shard], self._masses[shard] = reply.inserted, reply.mass
+        self._answering = len(answered)
+        self.limiter.observe(sum(r.size for r in answered.values()), int(self._inserted.sum() - before))
+        parts = {shard: reply for shard, reply in answered.items() if len(reply.rows)}
+        if sum(len(reply.rows) for reply in parts.values()) < self._fetch_rows:
+            return None
+        # Shuffled, so that every batch draws on all shards.
+        order = self._random.permutation(self._fetch_rows) if len(parts) > 1 else slice(None)
+        rows = _joined([reply.rows for reply in parts.values()])[order]
+        if not self._settings.prioritised:
+            return Sample(rows)
+        shards = np.repeat(list(parts), [len(reply.rows) for reply in parts.values()])[order]
+        ids = _joined([reply.ids for reply in parts.values()])[order]
+        priorities = _joined([reply.priorities for reply in parts.values()])[order]
+        self._ticket += 1
+        self._origins[self._ticket] = shards, ids
+        # The chance with which each row was really drawn: its shard's share, times its share of the shard.
+        chances = self._shares[shards] * priorities / self._masses[shards]
+        return Sample(rows, self._importance_weights(chances, updates), self._ticket)
+
+    def reprioritise(self, ticket: int, errors: Floats) -> None:
+        """Queues a sample's TD errors for the next requests."""
+        if ticket in self._origins:
+            shards, ids = self._origins.pop(ticket)
+            for shard, feedback in enumerate(self._feedback):
+                feedback.append((ids[shards == shard], errors[shards == shard]))
+
+    def _importance_weights(self, chances: np.ndarray, updates: int) -> Floats:
+        """(N · P)^-β, scaled to a mean of 1 so that the learning rate means what it does without priorities."""
+        start = self._settings.importance_exponent
+        beta = start + (1 - start) * min(1, updates / self._settings.importance_updates)
+        weights = chances**-beta
+        return (weights / weights.mean()).astype(np.float32)
+
+
+def _joined(arrays: list[Any]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

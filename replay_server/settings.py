@@ -1,0 +1,49 @@
+"""Replay's settings."""
+
+from typing import Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from protos.settings import Settings
+
+
+class ReplaySettings(Settings):
+    """Replay and flow control."""
+
+    shards: PositiveInt = 1
+    """Processes that hold replay."""
+    capacity: PositiveInt = 1_000_000
+    """Transitions kept, over all shards."""
+    warmup: NonNegativeInt = 2000
+    """Transitions in replay before learning starts. A new run collects them with random actions."""
+    min_samples_per_insert: PositiveFloat | None = 64.0
+    """The floor: workers wait while the learner has sampled fewer transitions than this per new one."""
+    max_samples_per_insert: PositiveFloat | None = 512.0
+    """The ceiling: the learner waits rather than sample more than this."""
+    prioritised: bool = False
+    """Sample transitions by the size of their TD error."""
+    priority_exponent: float = Field(0.6, ge=0, le=1)
+    """α: 0 samples uniformly, 1 in proportion to the error."""
+    importance_exponent: float = Field(0.4, ge=0, le=1)
+    """β at the start: how far importance weights undo the bias of prioritised sampling."""
+    importance_updates: PositiveInt = 100_000
+    """Updates over which β rises to 1."""
+
+    @property
+    def shard_capacity(self) -> int:
+        return -(-self.capacity // self.shards)
+
+    @model_validator(mode="after")
+    def _cannot_block(self) -> Self:
+        floor, ceiling = self.min_samples_per_insert, self.max_samples_per_insert
+        if floor and ceiling and floor > ceiling:
+            raise ValueError(
+                f"replay.min_samples_per_insert ({floor:g}) is above replay.max_samples_per_insert "
+                f"({ceiling:g}), so workers and learner would wait for each other. Change or turn off one"
+            )
+        if self.warmup > self.capacity:
+            raise ValueError(
+                f"replay.warmup ({self.warmup:,}) is above replay.capacity ({self.capacity:,}), so learning "
+                "would never start. Lower the first or raise the second"
+            )
+        return self
