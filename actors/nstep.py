@@ -1,0 +1,112 @@
+"""Turns an environment's steps into n-step transitions.
+
+Steps are only noted as they come. A chunk is assembled all at once, with array operations, so the cost per step
+is the same small one for a single agent as for agents that come and go.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from actors.envs.interface import End, Ends, Step
+from protos.arrays import Floats, Ints
+from protos.errors import InputError
+from protos.transitions import RowLayout
+
+
+class _Visits(NamedTuple):
+    """A row for each time that a stream acted or ended. A stream is an agent, or a scene of them in step."""
+
+    streams: Ints
+    observations: Floats
+    actions: Floats
+    rewards: Floats
+    """Earned on the way here."""
+    ends: Ints
+    """Each agent's `End`, or 0 where the stream acted."""
+    versions: Ints
+
+
+class NStepAssembler:
+    def __init__(self, layout: RowLayout, n_step: int, gamma: float) -> None:
+        self._layout, self._n_step = layout, n_step
+        self._discounts = (gamma ** np.arange(n_step + 1)).astype(np.float32)
+        self._noted: list[_Visits] = []
+
+    def note(self, step: Step, actions: Floats, version: int) -> None:
+        """Takes a step, and the actions that answer it."""
+        if (ends := step.ends) is not None:
+            no_actions = np.zeros((len(ends.agents), self._layout.action_size), np.float32)
+            self._note(ends, no_actions, ends.kinds, version)
+        if len(step.agents):
+            self._note(step, actions, np.zeros(len(actions), np.int64), version)
+
+    def assemble(self) -> Floats:
+        """The transitions whose windows have closed. Open ones wait for the next call."""
+        if not self._noted:
+            return np.empty((0, self._layout.width), np.float32)
+        visits = _Visits(*map(np.concatenate, zip(*self._noted, strict=True)))
+        ended = visits.ends[:, 0] != 0
+        # Without its final observation a step cannot be bootstrapped from, so it is dropped.
+        unusable = (visits.ends == End.CUT).any(axis=1)
+        successors = _successors(visits.streams)
+
+        starts = np.flatnonzero(~ended)
+        lasts, lengths = starts, np.zeros(len(starts), np.int64)
+        returns = np.zeros((len(starts), self._layout.agents), np.float32)
+        growing, still_open = np.ones(len(starts), bool), np.zeros(len(starts), bool)
+        for discount in self._discounts[:-1]:
+            following = successors[lasts]
+            still_open |= growing & (following < 0)
+            growing &= (following >= 0) & ~unusable[following]
+            returns += np.where(growing[:, None], discount * visits.rewards[following], 0)
+            lasts = np.where(growing, following, lasts)
+            lengths += growing
+            growing &= ~ended[lasts]
+
+        waiting = starts[still_open]
+        self._noted = [_Visits(*(column[waiting] for column in visits))]
+        closed = ~still_open & (lengths > 0)
+        return self._rows(visits, starts[closed], lasts[closed], returns[closed], lengths[closed])
+
+    def _note(self, part: Step | Ends, actions: Floats, kinds: Ints, version: int) -> None:
+        size, streams = self._layout.agents, part.agents
+        if size > 1:
+            streams = part.agents[::size] // size
+            if len(part.agents) % size or (part.agents[size - 1 :: size] != streams * size + size - 1).any():
+                raise InputError(
+                    f"Independent and MADDPG agents must act and finish together, but only agents "
+                    f"{part.agents.tolist()} did, in scenes of {size}. If they finish on their own, add "
+                    "--set env.end_together=true. Otherwise use --agents shared."
+                )
+        shape = (len(streams), -1)
+        self._noted.append(
+            _Visits(
+                streams,
+                part.observations.reshape(shape),
+                actions.reshape(shape),
+                part.rewards.reshape(shape),
+                kinds.reshape(shape),
+                np.full(len(streams), version),
+            )
+        )
+
+    def _rows(self, visits: _Visits, starts: Ints, lasts: Ints, returns: Floats, lengths: Ints) -> Floats:
+        fields = self._layout.fields
+        rows = np.empty((len(starts), self._layout.width), np.float32)
+        rows[:, fields["observation"]] = visits.observations.take(starts, axis=0)
+        rows[:, fields["action"]] = visits.actions.take(starts, axis=0)
+        rows[:, fields["next_observation"]] = visits.observations.take(lasts, axis=0)
+        rows[:, fields["reward"]] = returns
+        rows[:, fields["discount"]] = self._discounts[lengths, None] * (visits.ends[lasts] != End.TERMINATED)
+        self._layout.versions(rows)[:] = visits.versions[starts]
+        return rows
+
+
+def _successors(streams: Ints) -> Ints:
+    """For each row, the next one of its stream, or -1."""
+    order = np.argsort(streams, kind="stable")
+    same = streams[order[1:]] == streams[order[:-1]]
+    successors = np.full(len(streams), -1)
+    successors[order[:-1][same]] = order[1:][same]
+    return successors

@@ -1,0 +1,122 @@
+"""The worker and the evaluator as Ray actors."""
+
+import queue
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+
+from threadpoolctl import threadpool_limits
+
+from actors.envs.interface import Environment
+from actors.exploration import Explorer
+from actors.rollout import Episode, Rollout
+from actors.settings import ExplorationSettings
+from actors.trial import Camera, play
+from actors.worker import WAIT_SECONDS, Directive, Worker, WorkerReport, WorkerTask
+from protos import policy_format
+from protos.loop import Loop, Vitals
+from protos.roles import PolicySource, TransitionSink
+from protos.spec import EnvSpec
+
+
+class _EnvHost:
+    """Opens an environment on the loop's thread, and closes it on `stop`."""
+
+    def __init__(self, open_env: Callable[[], Environment], step: Callable[[], object]) -> None:
+        self._open_env = open_env
+        self._env: Environment | None = None
+        self._loop = Loop(self._set_up, step)
+        self._loop.start()
+
+    def describe(self) -> tuple[Vitals, EnvSpec | None]:
+        return self._loop.vitals(), self._env.spec if self._env else None
+
+    def stop(self) -> None:
+        self._loop.stop(timeout_seconds=1)
+        if self._env is not None:
+            self._env.close()
+
+    def _set_up(self) -> None:
+        self._env = self._open_env()
+        # Ray limits threads only where the user's shell has not set a number of its own.
+        threadpool_limits(1)
+
+
+class WorkerActor(_EnvHost):
+    """It opens its environment at once, and starts work when it is given its task."""
+
+    def __init__(self, open_env: Callable[[], Environment]) -> None:
+        self._tasks: queue.SimpleQueue[WorkerTask] = queue.SimpleQueue()
+        self._worker: Worker | None = None
+        super().__init__(open_env, self._step)
+
+    def begin(
+        self, task: WorkerTask, replay: TransitionSink, hub: PolicySource, directive: Directive
+    ) -> None:
+        self._replay, self._hub, self._directive = replay, hub, directive
+        self._tasks.put(task)
+
+    def poll(self, directive: Directive) -> tuple[Vitals, WorkerReport | None]:
+        self._directive = directive
+        return self._loop.vitals(), self._worker.report() if self._worker else None
+
+    def use_replay(self, replay: TransitionSink) -> None:
+        self._replay = replay
+
+    def use_hub(self, hub: PolicySource) -> None:
+        self._hub = hub
+
+    def _step(self) -> None:
+        assert self._env is not None
+        if (worker := self._worker) is None:
+            with suppress(queue.Empty):
+                self._worker = Worker(
+                    self._tasks.get(timeout=WAIT_SECONDS), self._env, self._replay, self._hub
+                )
+        else:
+            worker.replay, worker.hub, worker.directive = self._replay, self._hub, self._directive
+            worker.step()
+
+
+class EvaluatorActor(_EnvHost):
+    """A worker with no noise and no replay. `film` gives a camera for a policy version."""
+
+    def __init__(
+        self,
+        open_env: Callable[[], Environment],
+        episodes: int,
+        film: Callable[[int], AbstractContextManager[Camera]] | None,
+    ) -> None:
+        self._episodes, self._film = episodes, film
+        self._policies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[tuple[int, list[Episode]]] = queue.SimpleQueue()
+        super().__init__(open_env, self._work().__next__)
+
+    def evaluate(self, policy: bytes) -> None:
+        """Abandons any evaluation under way."""
+        self._policies.put(policy)
+
+    def poll(self) -> tuple[Vitals, tuple[tuple[int, ...], tuple[int, list[Episode]] | None]]:
+        """The players' pids, and a policy version with its episodes once they are played."""
+        result = None if self._results.empty() else self._results.get()
+        return self._loop.vitals(), (self._env.player_pids() if self._env else (), result)
+
+    def _work(self) -> Iterator[None]:
+        while True:
+            with suppress(queue.Empty):
+                yield from self._evaluate(self._policies.get(timeout=WAIT_SECONDS))
+            yield
+
+    def _evaluate(self, data: bytes) -> Iterator[None]:
+        assert self._env is not None
+        policy = policy_format.decode(data)
+        rollout = Rollout(
+            self._env, Explorer(ExplorationSettings(noise="off"), policy.action_size, 0), policy
+        )
+        episodes: list[Episode] = []
+        with self._film(policy.version) if self._film else nullcontext() as camera:
+            for finished in play(rollout, self._episodes, camera):
+                episodes += finished
+                if not self._policies.empty():
+                    return
+                yield
+        self._results.put((policy.version, episodes))

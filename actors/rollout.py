@@ -1,0 +1,113 @@
+"""Steps an environment with a policy, and keeps the score of its episodes."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from actors.envs.interface import Ends, Environment
+from actors.exploration import Explorer
+from protos.arrays import Floats, Ints
+from protos.errors import InputError
+from protos.policy import Policy
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """One scene's finished episode."""
+
+    returns: tuple[float, ...]
+    length: int
+    duration_seconds: float
+    finished_at: float
+    """By `time.monotonic`, in the process that played it."""
+    noise_scale: float
+    policy_version: int
+    scene: int
+    order: int
+    """How many episodes of this rollout began before it."""
+
+
+class Rollout:
+    """Call `choose`, then `advance`. Without a policy, actions are random."""
+
+    def __init__(self, env: Environment, explorer: Explorer, policy: Policy | None = None) -> None:
+        self.env, self.explorer, self.policy = env, explorer, policy
+        self._size = env.spec.scene_size
+        self._returns = np.zeros(0)
+        self._lengths = np.zeros(0, np.int64)
+        self._playing = np.zeros(0, bool)
+        self._starts: dict[int, tuple[int, float]] = {}
+        self._begun = 0
+        self.step = env.reset()
+        self._count_step()
+
+    @property
+    def version(self) -> int:
+        return self.policy.version if self.policy else 0
+
+    def choose(self) -> Floats:
+        """The actions for `step`."""
+        agents, observations, policy = self.step.agents, self.step.observations, self.policy
+        if policy is None or not len(agents):
+            return self.explorer.random_actions(len(agents))
+        if policy.shared:
+            actions = policy.unit_actions(observations)
+        elif len(agents) % self._size:
+            raise InputError(
+                f"The policy has a network for each of {self._size} agents, but only {len(agents)} asked to "
+                "act. If they finish on their own, add --set env.end_together=true."
+            )
+        else:
+            by_scene = observations.reshape(-1, self._size, observations.shape[1])
+            actions = policy.unit_actions(by_scene).reshape(len(agents), -1)
+        # Observations that are not finite must not come back to the environment as actions.
+        actions[np.isnan(actions)] = 0
+        return self.explorer.perturb(agents, actions)
+
+    def advance(self, actions: Floats) -> list[Episode]:
+        """Takes a step, and returns the episodes that it ended."""
+        self.step = self.env.step(actions)
+        finished = [] if self.step.ends is None else self._finish(self.step.ends)
+        self._count_step()
+        return finished
+
+    def _count_step(self) -> None:
+        agents = self.step.agents
+        if not len(agents):
+            return
+        if agents[-1] >= len(self._playing):
+            missing = (0, (agents[-1] // self._size + 1) * self._size - len(self._playing))
+            self._returns, self._lengths = np.pad(self._returns, missing), np.pad(self._lengths, missing)
+            self._playing = np.pad(self._playing, missing)
+        self._returns[agents] += _finite(self.step.rewards)
+        self._lengths[agents] += 1
+        playing = self._playing[agents]
+        if not playing.all():
+            self._begin(agents[~playing])
+
+    def _begin(self, agents: Ints) -> None:
+        self._playing[agents] = True
+        self.explorer.begin(agents)
+        for scene in (agents // self._size).tolist():
+            if scene not in self._starts:
+                self._starts[scene] = (self._begun, time.monotonic())
+                self._begun += 1
+
+    def _finish(self, ends: Ends) -> list[Episode]:
+        self._returns[ends.agents] += _finite(ends.rewards)
+        self._playing[ends.agents] = False
+        now, finished = time.monotonic(), []
+        for scene in dict.fromkeys((ends.agents // self._size).tolist()):
+            agents = slice(scene * self._size, (scene + 1) * self._size)
+            if scene in self._starts and not self._playing[agents].any():
+                order, began = self._starts.pop(scene)
+                returns, length = tuple(self._returns[agents].tolist()), int(self._lengths[agents].max())
+                noise = self.explorer.scale_of(agents)
+                finished.append(Episode(returns, length, now - began, now, noise, self.version, scene, order))
+                self._returns[agents] = self._lengths[agents] = 0
+        return finished
+
+
+def _finite(rewards: Floats) -> Floats:
+    return np.where(np.isfinite(rewards), rewards, np.float32(0))

@@ -1,0 +1,153 @@
+"""The worker: acts in its environment, and streams transitions to replay."""
+
+import logging
+import math
+import time
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from actors.envs.interface import Environment
+from actors.exploration import Explorer
+from actors.nstep import NStepAssembler
+from actors.rollout import Episode, Rollout
+from actors.settings import ExplorationSettings
+from protos import policy_format
+from protos.arrays import Floats
+from protos.errors import EnvError
+from protos.roles import PolicySource, TransitionSink
+from protos.transitions import RowLayout
+
+log = logging.getLogger("volley.worker")
+
+WAIT_SECONDS = 0.1
+MOST_UNREPORTED_EPISODES = 50_000
+MOST_DROPPED_IN_A_ROW = 2000
+
+
+@dataclass(frozen=True)
+class WorkerTask:
+    exploration: ExplorationSettings
+    layout: RowLayout
+    n_step: int
+    gamma: float
+    chunk_rows: int
+    chunk_seconds: float
+    seed: int
+    random_start: bool = True
+    """Act at random until the learner has made an update, instead of waiting for a policy."""
+
+
+@dataclass(frozen=True)
+class Directive:
+    """The coordinator's word to a worker."""
+
+    transitions: int = 0
+    episodes: int = 0
+    """The whole run's counts, by which noise decays."""
+    allowance: float = math.inf
+    """The worker pauses once its own count of transitions reaches this."""
+
+
+@dataclass(frozen=True)
+class WorkerReport:
+    """The counts are totals since the worker started. The episodes are those since the last report."""
+
+    transitions: int
+    dropped: int
+    waited_seconds: float
+    policy_version: int
+    episodes: tuple[Episode, ...]
+    statistics: dict[str, float]
+    players: tuple[int, ...]
+    clock: float
+    """`time.monotonic` here and now."""
+
+
+class Worker:
+    """One thread calls `step`. Any other may call `report`, and replace `replay`, `hub` or `directive`."""
+
+    def __init__(self, task: WorkerTask, env: Environment, replay: TransitionSink, hub: PolicySource) -> None:
+        self.replay, self.hub, self.directive = replay, hub, Directive()
+        self._task = task
+        self._rollout = Rollout(env, Explorer(task.exploration, env.spec.action_size, task.seed))
+        self._assembler = NStepAssembler(task.layout, task.n_step, task.gamma)
+        self._episodes: deque[Episode] = deque()
+        self._statistics: dict[str, float] = {}
+        self._transitions = self._dropped = self._dropped_in_a_row = 0
+        self._waited_seconds = 0.0
+
+    def step(self) -> None:
+        """Gathers and inserts one chunk, or waits a moment for leave to."""
+        replay, began = self.replay, time.monotonic()
+        has_room = replay.has_room(WAIT_SECONDS)
+        self._waited_seconds += time.monotonic() - began
+        if not has_room:
+            return
+        if self._transitions >= self.directive.allowance or len(self._episodes) > MOST_UNREPORTED_EPISODES:
+            time.sleep(WAIT_SECONDS / 10)
+        elif self._take_policy():
+            # Overflow is dealt with where the rows are checked.
+            with np.errstate(all="ignore"):
+                self._gather()
+                rows = self._finite_rows(self._assembler.assemble())
+            if len(rows):
+                replay.insert(rows)
+
+    def report(self) -> WorkerReport:
+        episodes = tuple(self._episodes.popleft() for _ in range(len(self._episodes)))
+        statistics, self._statistics = self._statistics, {}
+        return WorkerReport(
+            self._transitions,
+            self._dropped,
+            self._waited_seconds,
+            self._rollout.version,
+            episodes,
+            statistics,
+            self._rollout.env.player_pids(),
+            time.monotonic(),
+        )
+
+    def _take_policy(self) -> bool:
+        """Returns whether the worker can act."""
+        rollout, random_start = self._rollout, self._task.random_start
+        data = self.hub.poll(0 if random_start or rollout.policy else WAIT_SECONDS)
+        if data is not None:
+            policy = policy_format.decode(data)
+            if policy.updates or not random_start:
+                rollout.policy = policy
+        return random_start or rollout.policy is not None
+
+    def _gather(self) -> None:
+        task, rollout, directive = self._task, self._rollout, self.directive
+        rollout.explorer.set_progress(directive.transitions, directive.episodes)
+        enough = min(self._transitions + task.chunk_rows * task.layout.agents, directive.allowance)
+        deadline = time.monotonic() + task.chunk_seconds
+        while self._transitions < enough and time.monotonic() < deadline:
+            actions = rollout.choose()
+            self._assembler.note(rollout.step, actions, rollout.version)
+            finished = rollout.advance(actions)
+            self._transitions += len(actions)
+            self._episodes.extend(finished)
+        if statistics := rollout.env.take_statistics():
+            self._statistics = self._statistics | statistics
+
+    def _finite_rows(self, rows: Floats) -> Floats:
+        if not len(rows):
+            return rows
+        finite = np.isfinite(rows)
+        if finite.all():
+            self._dropped_in_a_row = 0
+            return rows
+        kept = rows[finite.all(axis=1)]
+        if not self._dropped:
+            log.warning("The environment sent NaN or infinity. Such transitions are dropped, and counted.")
+        self._dropped += len(rows) - len(kept)
+        self._dropped_in_a_row = 0 if len(kept) else self._dropped_in_a_row + len(rows)
+        if self._dropped_in_a_row >= MOST_DROPPED_IN_A_ROW:
+            raise EnvError(
+                f"The environment sent NaN or infinity in {self._dropped_in_a_row:,} transitions in a row. "
+                "Check its observations and rewards; `volley inspect` shows them."
+            )
+        return kept
