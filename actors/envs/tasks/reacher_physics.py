@@ -89,7 +89,8 @@ def advance(state: Doubles, actions: Floats, ticks: int, observations: Floats, r
             for i in range(4):
                 tile[(ACTION + i) * LANES + lane] = min(max(actions[first + lane, i], -1.0), 1.0)
         for _ in range(ticks):
-            for lane in range(LANES):
+            # With a constant count, LLVM would unroll this loop instead of vectorising it.
+            for lane in range(arms):
                 _tick(tile, lane)
         for lane in range(arms):
             _observe(tile, lane, observations[first + lane])
