@@ -1,0 +1,93 @@
+"""What the Gymnasium and PettingZoo adapters share: each scene is a copy of someone else's environment."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from actors.envs.interface import Environment, Launch
+from actors.envs.settings import EnvSettings
+from protos.errors import EnvError, InputError, VolleyError
+from protos.spec import EnvSpec
+
+
+class Copies(Environment):
+    def __init__(self, make: Callable[[], Any], env: EnvSettings, launch: Launch, first: Any = None) -> None:
+        self._settings = env
+        self._steps = [0] * env.scenes
+        # Not seed + scene, which would repeat the scenes of a worker with a neighbouring seed.
+        seeds = np.random.SeedSequence(launch.seed).generate_state(env.scenes) >> 1
+        self._unused_seeds: dict[int, int] = dict(enumerate(seeds.tolist()))
+        self._copies = [make() if first is None else first]
+        try:
+            self.spec = self._describe(self._copies[0])
+            self._copies.extend(make() for _ in range(env.scenes - 1))
+            if len(set(map(id, self._copies))) < env.scenes:
+                raise InputError(
+                    f"env.scenes is {env.scenes}, but the callable for {self.spec.name} returns the same "
+                    "object each time. Make it build a new environment on every call."
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    @abstractmethod
+    def _describe(self, first: Any) -> EnvSpec:
+        """Checks the first copy, and prepares for its spaces."""
+
+    def close(self) -> None:
+        copies, self._copies = self._copies, []
+        for copy in copies:
+            # One that fails to close must not keep the others open, or hide the error that led here.
+            with suppress(Exception):
+                copy.close()
+
+    def render(self) -> NDArray[np.uint8] | None:
+        first = self._copies[0]
+        if getattr(first, "render_mode", None) != "rgb_array":
+            return None
+        with self._blaming("render"):
+            frame = first.render()
+            return None if frame is None else np.array(frame, np.uint8)
+
+    def _reset_scene(self, scene: int) -> Any:
+        self._steps[scene] = 0
+        observation, _ = self._copies[scene].reset(seed=self._unused_seeds.pop(scene, None))
+        return observation
+
+    def _count_step(self, scene: int) -> bool:
+        """Whether this step reaches the cap on episode length."""
+        self._steps[scene] += 1
+        return self._steps[scene] == self._settings.max_episode_steps
+
+    @contextmanager
+    def _blaming(self, call: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise self._failure(call, error) from error
+
+    def _failure(self, call: str, error: Exception) -> VolleyError:
+        if isinstance(error, gymnasium.error.DependencyNotInstalled):
+            return missing_dependency(self.spec.name, error)
+        return EnvError(f"{self.spec.name} failed in {call}(): {type(error).__name__}: {error}")
+
+
+def step_seconds(environment: Any) -> float | None:
+    seconds = getattr(getattr(environment, "unwrapped", environment), "dt", None)
+    if isinstance(seconds, float) and seconds > 0:
+        return float(seconds)
+    rate = getattr(environment, "metadata", {}).get("render_fps")
+    return 1 / rate if rate else None
+
+
+def missing_dependency(name: str, error: Exception) -> InputError:
+    extras = {"box2d": "gymnasium[box2d]", "mujoco": "volley-rl[mujoco]", "pygame": "volley-rl[video]"}
+    for package, extra in extras.items():
+        if package in str(error).lower():
+            return InputError(f'{name} needs {package}, which is missing. Run: pip install "{extra}"')
+    return InputError(f"{name} needs a package that is missing: {error}. Install it beside Volley.")

@@ -1,0 +1,116 @@
+from typing import ClassVar
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from mpe2 import simple_speaker_listener_v4, simple_spread_v3
+from pettingzoo import ParallelEnv
+
+from actors.envs.interface import End, Launch
+from actors.envs.pettingzoo_env import PettingZooEnv, is_parallel_env, is_pettingzoo_env
+from actors.envs.settings import EnvSettings
+from protos.errors import InputError
+
+
+class Relay(ParallelEnv):
+    """Each agent is there from one step to another, and observes the step count."""
+
+    metadata: ClassVar = {"name": "relay"}
+
+    def __init__(self, stays, tell=True):
+        self.stays, self.tell, self.possible_agents = stays, tell, list(stays)
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 99, (1,))
+
+    def action_space(self, agent):
+        return spaces.Box(0, 2, (1,))
+
+    def reset(self, seed=None, options=None):
+        self.count = 0
+        self.agents = [agent for agent, stay in self.stays.items() if 0 in stay]
+        return dict.fromkeys(self.agents, (0,)), {}
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        self.count += 1
+        self.agents = [agent for agent, stay in self.stays.items() if self.count in stay]
+        told = {*self.agents, *(actions if self.tell else ())}
+        rewards = {agent: actions[agent][0] if agent in actions else 5.0 for agent in told}
+        return dict.fromkeys(told, (self.count,)), rewards, {a: a not in self.agents for a in told}, {}, {}
+
+
+def play(stays, steps, tell=True, **settings):
+    env = PettingZooEnv(lambda: Relay(stays, tell), EnvSettings(**settings), Launch(0))
+    history = [env.reset()]
+    for _ in range(steps):
+        history.append(env.step(np.zeros((len(history[-1].agents), 1), np.float32)))
+    return env.spec, history[1:]
+
+
+def ends(step):
+    return list(zip(step.ends.agents, step.ends.observations[:, 0], step.ends.kinds, strict=True))
+
+
+def test_an_agent_that_finishes_waits_for_its_scene():
+    spec, (first, second) = play({"a": range(1), "b": range(2)}, steps=2, scenes=2)
+    assert (spec.scene_size, spec.out_of_step, spec.action_high) == (2, None, ((2,),))
+    assert first.agents.tolist() == [1, 3]
+    assert ends(first) == [(0, 1, End.TERMINATED), (2, 1, End.TERMINATED)]
+    assert ends(second) == [(1, 2, End.TERMINATED), (3, 2, End.TERMINATED)]
+    assert second.ends.rewards.tolist() == [1, 1]
+    assert second.agents.tolist() == [0, 1, 2, 3]
+    assert not second.observations.any() and not second.rewards.any()
+
+
+def test_ending_together_truncates_the_others():
+    _, (step,) = play({"a": range(1), "b": range(9)}, steps=1, end_together=True)
+    assert ends(step) == [(0, 1, End.TERMINATED), (1, 1, End.TRUNCATED)]
+    assert step.observations.tolist() == [[0], [0]]
+
+
+def test_the_cap_truncates_every_episode():
+    _, steps = play({"a": range(9)}, steps=4, max_episode_steps=2)
+    assert [step.ends and ends(step) for step in steps] == [None, [(0, 2, End.TRUNCATED)]] * 2
+
+
+def test_an_agent_that_vanishes_is_cut_at_its_last_observation():
+    _, (_, step) = play({"a": range(2), "b": range(9)}, steps=2, tell=False)
+    assert ends(step) == [(0, 1, End.CUT)]
+
+
+def test_a_latecomer_starts_without_reward_and_is_out_of_step():
+    spec, (step,) = play({"a": range(1, 9), "b": range(9)}, steps=1)
+    assert "only 1 of the 2" in spec.out_of_step
+    assert (step.agents.tolist(), step.rewards.tolist()) == ([0, 1], [0, 1])
+
+
+def test_agents_of_different_sizes_are_padded():
+    def make():
+        return simple_speaker_listener_v4.parallel_env(continuous_actions=True, render_mode="rgb_array")
+
+    with PettingZooEnv(make, EnvSettings(scenes=2), Launch(0)) as env:
+        assert env.spec.action_high == ((1, 1, 1, 0, 0), (1, 1, 1, 1, 1))
+        env.reset()
+        steps = [env.step(np.ones((4, 5), np.float32)) for _ in range(25)]
+        assert env.render().shape[2] == 3
+    observations = steps[0].observations
+    assert observations.shape == (4, 11)
+    assert not observations[::2, 3:].any()
+    assert (observations[1] != observations[3]).any()
+    assert steps[-1].ends.kinds.tolist() == [End.TRUNCATED] * 4
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [(simple_spread_v3.env, "AEC"), (simple_spread_v3.parallel_env, "agent_0 .* discrete actions")],
+)
+def test_refusals(make, message):
+    with pytest.raises(InputError, match=message):
+        PettingZooEnv(make, EnvSettings(), Launch(0))
+
+
+def test_the_two_apis_are_told_apart():
+    candidates = simple_spread_v3.parallel_env(), simple_spread_v3.env(), object()
+    assert [is_parallel_env(each) for each in candidates] == [True, False, False]
+    assert [is_pettingzoo_env(each) for each in candidates] == [True, True, False]
