@@ -89,9 +89,10 @@ def schema_of(record: type) -> pa.Schema:
     return pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
 
 
-def to_table(records: Sequence[object], schema: pa.Schema) -> pa.Table:
-    columns = [pa.array(list(map(attrgetter(field.name), records)), field.type) for field in schema]
-    return pa.Table.from_arrays(columns, schema=schema)
+def read_history(directory: Path, record: type) -> pa.Table:
+    """A whole data set, with the columns of `record` even if it has no rows yet."""
+    tables = [table for path in parts(directory).values() if (table := read_part(path)) is not None]
+    return pa.concat_tables(tables) if tables else schema_of(record).empty_table()
 
 
 def parts(directory: Path) -> dict[int, Path]:
@@ -101,9 +102,12 @@ def parts(directory: Path) -> dict[int, Path]:
 
 
 def read_part(path: Path) -> pa.Table | None:
-    """None, with a warning, for a damaged part."""
+    """None for a part that a resume has just removed and, with a warning, for a damaged one."""
     # One read, so that the footer and the pages are of the same version of the file.
-    data = path.read_bytes()
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        return None
     try:
         table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
     except (pa.ArrowException, OSError):
@@ -115,6 +119,11 @@ def read_part(path: Path) -> pa.Table | None:
             f"{path} has format version {version}, and this Volley reads {FORMAT_VERSION}. Upgrade Volley."
         )
     return table
+
+
+def _to_table(records: Sequence[object], schema: pa.Schema) -> pa.Table:
+    columns = [pa.array(list(map(attrgetter(field.name), records)), field.type) for field in schema]
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 class _DataSet:
@@ -140,7 +149,7 @@ class _DataSet:
 
     def write(self, *, durable: bool) -> None:
         if self._waiting:
-            added = to_table(self._waiting, self._schema)
+            added = _to_table(self._waiting, self._schema)
             self._open = pa.concat_tables([self._open, added]).combine_chunks()
             self._waiting = []
             self._written = self._durable = False

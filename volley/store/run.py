@@ -1,0 +1,132 @@
+"""Reading a run folder, whether the run has ended, crashed or is still going."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pydantic import TypeAdapter, ValidationError
+
+from protos.errors import InputError
+from protos.policy import Policy
+from volley.config.layers import file_layer, resolve
+from volley.config.schema import Config
+from volley.store.folder import RunFolder
+from volley.store.history import read_history
+from volley.store.policies import load_policy
+from volley.store.records import Counts, EpisodeRecord, EvaluationRecord, MetricsRecord, State, Summary
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run as it was on disk. Each table is read on first use; load the run again to see newer rows."""
+
+    path: Path
+    summary: Summary
+    packages: dict[str, str] = field(default_factory=dict)
+    """The versions that it ran with."""
+
+    @property
+    def state(self) -> State:
+        """A run that was killed stays `running`: it never wrote anything else."""
+        return self.summary.state
+
+    @property
+    def solved(self) -> bool:
+        return self.summary.solved_at is not None
+
+    @property
+    def solved_at(self) -> Counts | None:
+        return self.summary.solved_at
+
+    @property
+    def mean_score(self) -> float | None:
+        return self.summary.mean_score
+
+    @cached_property
+    def config(self) -> Config:
+        return resolve([file_layer(RunFolder(self.path).config)])
+
+    @cached_property
+    def episodes(self) -> pa.Table:
+        return read_history(RunFolder(self.path).episodes, EpisodeRecord)
+
+    @cached_property
+    def evaluations(self) -> pa.Table:
+        return read_history(RunFolder(self.path).evaluations, EvaluationRecord)
+
+    @cached_property
+    def metrics(self) -> pa.Table:
+        return read_history(RunFolder(self.path).metrics, MetricsRecord)
+
+    @property
+    def snapshots(self) -> list[int]:
+        """The numbers that `policy` takes."""
+        return RunFolder(self.path).snapshot_numbers()
+
+    def policy(self, snapshot: int | str | None = None) -> Policy:
+        """The newest policy, the `"best"`, or a numbered snapshot."""
+        return load_policy(self.path, snapshot)
+
+    def __repr__(self) -> str:
+        return (
+            f"Run({str(self.path)!r}, state={self.state!r}, episodes={self.summary.episodes}, "
+            f"mean_score={self.mean_score})"
+        )
+
+
+def load_run(path: str | PathLike[str]) -> Run:
+    """Opens a run folder. It changes nothing there, so it is safe during training."""
+    folder = RunFolder(Path(path).expanduser().absolute())
+    if not folder.holds_run():
+        raise InputError(_not_a_run(Path(path), folder.path))
+    identity = _read_json(folder.identity) or {}
+    summary = _read_summary(folder.summary)
+    status = _read_summary(folder.status)
+    # A resumed run that is further on outdates the summary of its earlier end.
+    if summary is None or (status and status.state == "running" and status.seconds > summary.seconds):
+        summary = status or Summary(run_id=identity.get("run_id", ""))
+    return Run(folder.path, summary, identity.get("packages", {}))
+
+
+def _not_a_run(given: Path, path: Path) -> str:
+    if not path.exists():
+        return f"{given} does not exist. Give the folder of a run."
+    if inside := sorted(path.glob("*/run.json")):
+        return f"{given} is not a run, but holds runs. Give one, such as {given / inside[-1].parent.name}."
+    return f"{given} is not a run folder: it has no run.json. Give a folder that `volley train` made."
+
+
+def _read_summary(file: Path) -> Summary | None:
+    content = _read_json(file)
+    try:
+        return None if content is None else TypeAdapter(Summary).validate_python(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise _damaged(file, f"{problem['loc'][0]} is {problem['input']!r}") from None
+
+
+def _read_json(file: Path) -> dict[str, Any] | None:
+    try:
+        content = json.loads(file.read_bytes())
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    except ValueError:
+        content = None
+    if not isinstance(content, dict):
+        raise _damaged(file, "it is not a JSON object")
+    version, known = content.get("format_version", 1), Summary.format_version
+    if not isinstance(version, int) or version > known:
+        raise InputError(
+            f"{file} has format version {version}, and this Volley reads up to {known}. Upgrade Volley."
+        )
+    return content
+
+
+def _damaged(file: Path, problem: str) -> InputError:
+    return InputError(f"{file} is damaged: {problem}. Restore it from a copy.")
