@@ -73,9 +73,8 @@ class LiveDisplay(Reporter):
 def render(status: Status, trend: str = "") -> RenderableType:
     run = [wording.clock(status.seconds), wording.count(status.episodes, "episode")]
     run += [wording.count(status.workers, "worker"), *wording.troubles(status)]
-    if status.solved_at:
-        run.append(f"solved at episode {status.solved_at.episodes:,}")
-    mean = Text(number(status.mean_score), style="bold green" if status.solved_at else "bold cyan")
+    solved = status.solved_at
+    mean = Text(number(status.mean_score), style="bold green" if solved else "bold cyan")
     target = "" if status.target is None else f"   target {number(status.target)}"
     scores = [f"last {number(status.last_score)}", f"best {number(status.best_score)}"]
     if agents := wording.agent_range(status):
@@ -89,6 +88,7 @@ def render(status: Status, trend: str = "") -> RenderableType:
             mean, f"   sd {number(status.std_score)}   {wording.window(status)} episodes{target}"
         ),
         "": Text(trend, style="cyan"),
+        "Solved at": f"{wording.clock(solved.seconds)}   episode {solved.episodes:,}" if solved else "",
         "Scores": "   ".join(scores),
         "Evaluation": f"last {number(status.last_evaluation)}   best {number(status.best_evaluation)}",
         "Transitions": f"{status.transitions:,}   {status.transitions_per_second:,.0f}/s",

@@ -1,0 +1,90 @@
+"""One picture of a run: scores above, losses and throughput below."""
+
+import numpy as np
+import pyarrow as pa
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
+
+from volley.reports import figures, wording
+from volley.reports.figures import COLOURS, INK, LITERAL, Picture, column
+from volley.store.records import Summary
+
+_BLUE, _RED, _GREEN = COLOURS[:3]
+_PANELS = {
+    "critic_loss": "Critic loss",
+    "actor_loss": "Actor loss",
+    "transitions_per_second": "Transitions per second",
+    "updates_per_second": "Updates per second",
+}
+
+
+def overview(
+    name: str, summary: Summary, episodes: pa.Table, evaluations: pa.Table, metrics: pa.Table
+) -> Picture:
+    # Margins are fixed, because a layout engine would draw everything twice.
+    picture = Picture(figsize=(11, 7), dpi=100, facecolor="white")
+    picture.set_layout_engine("none")
+    grid = picture.add_gridspec(
+        2, 4, height_ratios=(2.6, 1), left=0.07, right=0.975, top=0.86, bottom=0.075, hspace=0.36, wspace=0.34
+    )
+    picture.text(0.07, 0.955, name, fontsize=14, fontweight="bold", color="black", **LITERAL)
+    picture.text(0.07, 0.92, _headline(summary), fontsize=10, color=INK)
+    _scores(picture.add_subplot(grid[0, :]), summary, episodes, evaluations)
+    for index, field in enumerate(_PANELS):
+        _panel(picture.add_subplot(grid[1, index]), metrics, field)
+    return picture
+
+
+def _headline(summary: Summary) -> str:
+    parts = [
+        f"{summary.state.capitalize()}: {wording.count(summary.episodes, 'episode')}",
+        wording.count(summary.transitions, "transition"),
+        wording.count(summary.updates, "update"),
+        wording.duration(summary.seconds),
+    ]
+    score = "" if summary.mean_score is None else f". Mean score {wording.number(summary.mean_score)}"
+    return f"{', '.join(parts)}{score}."
+
+
+def _scores(axes: Axes, summary: Summary, episodes: pa.Table, evaluations: pa.Table) -> None:
+    figures.dress(axes, "episodes")
+    axes.set_ylabel("score", color=INK, fontsize=9)
+    x = column(episodes, "episode")
+    entries = [
+        (figures.scatter_scores(axes, x, column(episodes, "score"), _BLUE), "episode"),
+        (axes.plot(x, column(episodes, "mean_score"), color=_BLUE, lw=2)[0], f"mean of {summary.window:,}"),
+    ]
+    if len(evaluations):
+        points = column(evaluations, "episodes"), column(evaluations, "mean_score")
+        marker = "o" if len(evaluations) < 100 else ""
+        line = axes.plot(*points, color=_RED, marker=marker, markersize=4, linewidth=1)[0]
+        entries.append((line, "evaluation, without noise"))
+    if summary.target is not None:
+        entries.append((figures.target_line(axes, summary.target), f"target {summary.target:g}"))
+    if summary.solved_at:
+        solved = summary.solved_at.episodes
+        entries.append((axes.axvline(solved, color=_GREEN, linewidth=1.2), f"solved at episode {solved:,}"))
+    if not len(episodes):
+        axes.text(0.5, 0.6, "No episode has finished yet", color=INK, ha="center", transform=axes.transAxes)
+    axes.set_xlim(0, max(axes.get_xlim()[1], 1))
+    figures.legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0.2)
+
+
+def _panel(axes: Axes, metrics: pa.Table, field: str) -> None:
+    seconds, values = column(metrics, "seconds"), column(metrics, field)
+    unit, unit_seconds = figures.time_unit(seconds.max(initial=0))
+    figures.dress(axes, unit, x_ticks=4)
+    axes.set_title(_PANELS[field], loc="left", fontsize=10, color=INK)
+    is_rate = field.endswith("per_second")
+    axes.plot(seconds / unit_seconds, values, color=_GREEN if is_rate else INK, linewidth=1.1)
+    axes.set_xlim(0, max(seconds.max(initial=0) / unit_seconds, 1))
+    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=is_rate))
+    known = values[np.isfinite(values)]
+    if is_rate:
+        axes.set_ylim(0, max(known.max(initial=0) * 1.1, 1))
+        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+        return
+    if len(known) and known.min() > 0 and known.max() > 100 * known.min():
+        axes.set_yscale("log")
+        axes.yaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter("{x:g}")

@@ -1,0 +1,20 @@
+"""Choosing a run's reporters."""
+
+from volley.reports.notebook import NotebookPlot, in_notebook
+from volley.reports.picture import ProgressPicture
+from volley.reports.progress import progress_reporter
+from volley.reports.reporter import Reporter
+from volley.reports.settings import ReportSettings
+from volley.reports.tensorboard import TensorBoard
+from volley.store.folder import RunFolder
+
+
+def reporters_for(folder: RunFolder, report: ReportSettings) -> list[Reporter]:
+    """Pictures are drawn from the history on disk, so tell `History` of each event before these."""
+    live_plot = report.progress in ("auto", "live") and in_notebook()
+    reporters = [NotebookPlot(folder) if live_plot else progress_reporter(report)]
+    if report.tensorboard:
+        reporters.append(TensorBoard(folder))
+    if report.picture:
+        reporters.append(ProgressPicture(folder, report))
+    return reporters

@@ -1,0 +1,42 @@
+"""Following a history of any length in a fixed amount of memory."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from volley.store.history import parts, read_part, schema_of
+
+
+class ThinnedHistory:
+    """Every 2ᵏ-th row of a data set, with k as small as `limit` allows, and its last row."""
+
+    def __init__(self, directory: Path, record: type, limit: int = 2000) -> None:
+        self._directory = directory
+        self._limit = limit
+        self._kept = self._last = schema_of(record).empty_table()
+        self._stride = 1
+        self._seen = 0
+        self._part = 0
+        self._rows_of_part = 0
+
+    def read(self) -> pa.Table:
+        """Opens only the parts that can have changed since the last call."""
+        for first, path in parts(self._directory).items():
+            if first >= self._part and (table := read_part(path)) is not None:
+                self._add(table.slice(self._rows_of_part if first == self._part else 0))
+                self._part, self._rows_of_part = first, len(table)
+        last_is_kept = (self._seen - 1) % self._stride == 0
+        return self._kept if last_is_kept else pa.concat_tables([self._kept, self._last])
+
+    def _add(self, rows: pa.Table) -> None:
+        if not len(rows):
+            return
+        # `take` copies, where a slice would keep the whole part alive.
+        picked = rows.take(np.arange(-self._seen % self._stride, len(rows), self._stride))
+        self._kept = pa.concat_tables([self._kept, picked]).combine_chunks()
+        self._last = rows.take([len(rows) - 1])
+        self._seen += len(rows)
+        while len(self._kept) > self._limit:
+            self._kept = self._kept.take(np.arange(0, len(self._kept), 2))
+            self._stride *= 2
