@@ -1,0 +1,202 @@
+"""Learning curves of several runs in one picture."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import cycle, product, takewhile
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from protos.errors import InputError, suggestion
+from volley.files import output_file
+from volley.reports import figures
+from volley.reports.curves import Curve, agent_curves, band
+from volley.reports.figures import COLOURS, INK, LITERAL, Picture, column
+from volley.store.run import Run, load_run
+
+RunLike = Run | str | PathLike[str]
+
+_X_COLUMNS = {"episodes": "episode", "transitions": "transitions", "time": "seconds", "seconds": "seconds"}
+_SMOOTHINGS = ("window", "exponential", "none")
+_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
+_POINTS = 3000
+# What differs between repeats of one experiment: the seed, and where each ran, listened and reported.
+_INCIDENTAL: dict[str, Any] = {
+    "run": {"seed", "dir"},
+    "cluster": {"address"},
+    "checkpoint": {"uri"},
+    "serve": True,
+    "report": True,
+}
+
+
+def plot(
+    runs: RunLike | Iterable[RunLike],
+    output: str | PathLike[str] | None = None,
+    *,
+    labels: str | Sequence[str] | None = None,
+    x: str = "episodes",
+    smoothing: str = "window",
+    window: int | None = None,
+    raw: bool = True,
+    agents: bool = False,
+    group_seeds: bool = False,
+    title: str | None = None,
+    max_episodes: int | None = None,
+) -> Figure:
+    """Draws the training scores of runs, writes the picture to `output` if given, and returns it.
+
+    Args:
+        runs: Run folders or loaded runs.
+        output: A PNG, SVG, PDF, JPEG or WebP file.
+        labels: One for each curve. The default is the folder's name.
+        x: `episodes`, `transitions` or `time`.
+        smoothing: `window`, `exponential` or `none`.
+        window: Episodes to smooth over. The default is each run's score window.
+        raw: Also draw each episode's score.
+        agents: Also draw each agent's smoothed return.
+        group_seeds: Draw runs that differ only in seed as their mean, in a band from lowest to highest.
+        title: Text above the plot.
+        max_episodes: Leave out each run's later episodes.
+    """
+    x, smoothing = _choice("x", x, _X_COLUMNS), _choice("smoothing", smoothing, _SMOOTHINGS)
+    for name, value in (("window", window), ("max_episodes", max_episodes)):
+        if value is not None and value < 1:
+            raise InputError(f"{name} cannot be {value}. Give a number of episodes from 1 up.")
+    file = None if output is None else Path(output).expanduser()
+    if file and file.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"Cannot tell what to write from the name {file}. End it in {', '.join(_SUFFIXES)}.")
+    loaded = _load(runs)
+    groups = seed_groups(loaded) if group_seeds else [[run] for run in loaded]
+
+    x_label, x_unit = x, 1.0
+    if _X_COLUMNS[x] == "seconds":
+        longest = max(column(run.episodes[:max_episodes], "seconds").max() for run in loaded)
+        x_label, x_unit = figures.time_unit(longest)
+    picture = Picture(figsize=(9, 5.2), dpi=130, facecolor="white", layout="constrained")
+    axes = picture.add_subplot()
+    figures.dress(axes, x_label)
+    axes.set_ylabel(_y_label(smoothing, {window or run.summary.window for run in loaded}), color=INK, size=9)
+    axes.set_title(title or "", loc="left", fontsize=13, fontweight="bold", **LITERAL)
+
+    pen = _Pen(axes, _X_COLUMNS[x], x_unit, smoothing, window, raw, agents, max_episodes)
+    styles = cycle(product(("-", "--", ":"), COLOURS))
+    entries = [
+        (pen.draw(group, *next(styles)), label)
+        for group, label in zip(groups, _labels(groups, labels), strict=True)
+    ]
+    for target in sorted({run.summary.target for run in loaded if run.summary.target is not None}):
+        entries.append((figures.target_line(axes, target), f"target {target:g}"))
+    axes.set_xlim(left=0)
+    columns = max(1, min(4, 110 // (8 + max(len(label) for _, label in entries))))
+    figures.legend(picture, entries, loc="outside lower center", ncols=columns)
+    if file:
+        with output_file(file) as draft:
+            picture.savefig(draft, dpi="figure")
+    return picture
+
+
+def seed_groups(runs: Sequence[Run]) -> list[list[Run]]:
+    """Runs of one experiment together, in the order in which the experiments first appear."""
+    experiments = [run.config.model_dump(exclude=_INCIDENTAL) for run in runs]
+    groups: dict[int, list[Run]] = {}
+    for run, experiment in zip(runs, experiments, strict=True):
+        groups.setdefault(experiments.index(experiment), []).append(run)
+    return list(groups.values())
+
+
+@dataclass(frozen=True)
+class _Pen:
+    axes: Axes
+    x_column: str
+    x_unit: float
+    smoothing: str
+    window: int | None
+    raw: bool
+    agents: bool
+    max_episodes: int | None
+
+    def draw(self, group: Sequence[Run], dashes: str, colour: str) -> Any:
+        """Returns what stands for the group in the legend."""
+        curves = [self._background(run, colour, _POINTS // len(group)) for run in group]
+        if len(group) == 1:
+            return self.axes.plot(curves[0].x, curves[0].y, dashes, color=colour, linewidth=2, zorder=3)[0]
+        spread = band(curves)
+        # Runs stop when solved, so a mean of those that go on would dip. Each goes on alone instead.
+        for curve in curves:
+            alone = curve.x >= spread.x.max(initial=0)
+            self.axes.plot(curve.x[alone], curve.y[alone], dashes, color=colour, linewidth=0.9, zorder=3)
+        fill = self.axes.fill_between(spread.x, spread.low, spread.high, color=colour, alpha=0.18, lw=0)
+        return fill, self.axes.plot(spread.x, spread.mean, dashes, color=colour, linewidth=2, zorder=3)[0]
+
+    def _background(self, run: Run, colour: str, dots: int) -> Curve:
+        """Draws a run's raw scores and agents, and returns its smoothed curve."""
+        episodes, window = run.episodes[: self.max_episodes], self.window or run.summary.window
+        # Workers report in batches, so the times of consecutive episodes can be slightly out of order.
+        x = np.maximum.accumulate(column(episodes, self.x_column)) / self.x_unit
+        scores = Curve(x, column(episodes, "score"))
+        if self.raw and self.smoothing != "none":
+            sample = scores.thinned(dots)
+            figures.scatter_scores(self.axes, sample.x, sample.y, colour)
+        for agent in agent_curves(x, episodes["returns"]) if self.agents else ():
+            curve = agent.smoothed(self.smoothing, window).thinned(_POINTS)
+            self.axes.plot(curve.x, curve.y, color=colour, linewidth=0.6, alpha=0.55)
+        return scores.smoothed(self.smoothing, window).thinned(_POINTS)
+
+
+def _load(runs: RunLike | Iterable[RunLike]) -> list[Run]:
+    given = [runs] if isinstance(runs, Run | str | PathLike) else runs
+    loaded = [run if isinstance(run, Run) else load_run(run) for run in given]
+    if not loaded:
+        raise InputError("There is no run to plot. Give at least one run folder.")
+    for run in loaded:
+        if not np.isfinite(column(run.episodes, "score")).any():
+            raise InputError(f"{run.path} has no finished episode to plot. Leave it out, or wait for one.")
+    return loaded
+
+
+def _choice(name: str, value: str, known: Iterable[str]) -> str:
+    if value.lower() not in known:
+        raise InputError(
+            f"{name} cannot be {value!r}. It takes {', '.join(known)}.{suggestion(value, known)}"
+        )
+    return value.lower()
+
+
+def _y_label(smoothing: str, windows: set[int]) -> str:
+    if smoothing == "none":
+        return "score"
+    over = " or ".join(f"{window:,}" for window in sorted(windows))
+    return f"score, {'exponential ' * (smoothing == 'exponential')}mean of {over} episodes"
+
+
+def _labels(groups: Sequence[Sequence[Run]], given: str | Sequence[str] | None) -> list[str]:
+    if given:
+        names = [given] if isinstance(given, str) else list(given)
+        if len(names) != len(groups):
+            firsts = ", ".join(group[0].path.name for group in groups)
+            raise InputError(f"Give one label for each curve ({firsts}): {len(groups)}, not {len(names)}.")
+    else:
+        # The first way of naming that tells all the curves apart.
+        ways = (
+            [_shared_words([run.path.name for run in group]) for group in groups],
+            [group[0].path.name for group in groups],
+            [f"{group[0].path.parent.name}/{group[0].path.name}" for group in groups],
+        )
+        paths = [str(group[0].path) for group in groups]
+        names = next((way for way in ways if all(way) and len(set(way)) == len(way)), paths)
+    return [
+        f"{name} ({len(group)} seeds)" if len(group) > 1 else name
+        for name, group in zip(names, groups, strict=True)
+    ]
+
+
+def _shared_words(names: Sequence[str]) -> str:
+    """`td3-wide` for `td3-wide-seed1` and `td3-wide-seed2`."""
+    words = zip(*(re.split(r"(?=[-_ .])", name) for name in names), strict=False)
+    return "".join(alike[0] for alike in takewhile(lambda alike: len(set(alike)) == 1, words))
