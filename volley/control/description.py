@@ -1,0 +1,46 @@
+"""A run's status in words."""
+
+from volley.reports.wording import clock, count, number, troubles, window
+from volley.store.records import Status
+
+
+def describe(status: Status, *, killed: bool = False) -> str:
+    """One line for each topic. Rates and addresses appear only while they mean something."""
+    reason = f" ({status.reason})" if status.reason else ""
+    rows = {
+        "state": "killed" if killed else f"{status.state}{reason}",
+        "run": status.run_id,
+        "elapsed": clock(status.seconds),
+        "episodes": f"{status.episodes:,}",
+        "mean score": f"{number(status.mean_score)} ({window(status)})",
+        "target": _target(status),
+        "transitions": f"{status.transitions:,}",
+        "updates": f"{status.updates:,}",
+    }
+    if status.state == "running" and not killed:
+        rows["transitions"] += f" ({status.transitions_per_second:,.0f}/s)"
+        rows["updates"] += f" ({status.updates_per_second:,.0f}/s)"
+        wanted = f" ({status.workers_wanted} wanted)" if status.workers != status.workers_wanted else ""
+        rows |= {
+            "replay": f"{status.replay_size:,} ({number(status.samples_per_insert)} samples per insert)",
+            "workers": f"{status.workers}{wanted}",
+            "bottleneck": _advice(status),
+            "weights": f"version {status.weights_version} at {status.endpoint}" if status.endpoint else "",
+            "control": status.control_endpoint or "",
+        }
+    rows["troubles"] = ", ".join(troubles(status))
+    return "\n".join(f"{name:<12} {text}" for name, text in rows.items() if text)
+
+
+def _target(status: Status) -> str:
+    if status.target is None:
+        return ""
+    if status.solved_at is None:
+        return f"{number(status.target)}, not reached"
+    return f"{number(status.target)}, reached after {count(status.solved_at.episodes, 'episode')}"
+
+
+def _advice(status: Status) -> str:
+    if status.bottleneck == "starting":
+        return "none yet: it is too early to say whether more workers would help"
+    return f"{status.bottleneck}: more workers would {'' if status.more_workers_help else 'not '}help"

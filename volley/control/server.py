@@ -1,0 +1,108 @@
+"""The coordinator's RunService."""
+
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from protos.errors import InputError, VolleyError
+from protos.generated import run_pb2
+from volley.store.records import Status
+from volley.weights.access import Access
+from volley.weights.addresses import Address
+from volley.weights.tokens import check_distinct, presents
+from volley.weights.transport import SERVER_OPTIONS, listen
+
+SERVICE = "volley.v1.RunService"
+
+_THREADS = 8
+_GRACE_SECONDS = 1.0
+
+
+class ControlServer:
+    """Serves from the moment it is made. The three callbacks run on its threads, and should not block."""
+
+    def __init__(
+        self,
+        address: str,
+        access: Access,
+        admin_token: str,
+        status: Callable[[], Status],
+        scale: Callable[[int], None],
+        stop: Callable[[], None],
+    ) -> None:
+        check_distinct(access.token, admin_token)
+        self._token, self._admin_token = access.token, admin_token
+        self._status, self._scale, self._stop = status, scale, stop
+        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="volley-control")
+        self._server = grpc.server(
+            self._threads, options=SERVER_OPTIONS, maximum_concurrent_rpcs=8 * _THREADS
+        )
+        methods = {
+            name: grpc.unary_unary_rpc_method_handler(method, request.FromString, reply.SerializeToString)
+            for name, method, request, reply in (
+                ("GetStatus", self._on_get_status, run_pb2.GetStatusRequest, run_pb2.RunStatus),
+                ("Scale", self._on_scale, run_pb2.ScaleRequest, run_pb2.ScaleResponse),
+                ("Stop", self._on_stop, run_pb2.StopRequest, run_pb2.StopResponse),
+            )
+        }
+        self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, methods)])
+        checks = health.HealthServicer()
+        checks.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(checks, self._server)
+        if Address.parse(address).loopback:
+            # Nothing crosses a network, and `volley stop RUN_DIR` then needs no certificate.
+            access = replace(access, tls_certificate=None, tls_key=None)
+        self.endpoint = listen(self._server, address, access, SERVICE)
+        self._server.start()
+
+    def close(self) -> None:
+        """Lets calls in progress finish, so that the caller of Stop gets its answer."""
+        self._server.stop(_GRACE_SECONDS).wait()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _on_get_status(
+        self, request: run_pb2.GetStatusRequest, context: grpc.ServicerContext
+    ) -> run_pb2.RunStatus:
+        self._admit(request.run_id, context, admin=False)
+        fields = asdict(self._status())
+        typed = {name: fields[name] for name in run_pb2.RunStatus.DESCRIPTOR.fields_by_name if name != "json"}
+        return run_pb2.RunStatus(**typed, json=json.dumps(fields))
+
+    def _on_scale(
+        self, request: run_pb2.ScaleRequest, context: grpc.ServicerContext
+    ) -> run_pb2.ScaleResponse:
+        self._admit(request.run_id, context, admin=True)
+        if request.workers < 1:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "A run needs a worker. Give 1 or more, not 0.")
+        try:
+            self._scale(request.workers)
+        except InputError as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except VolleyError as error:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        return run_pb2.ScaleResponse()
+
+    def _on_stop(self, request: run_pb2.StopRequest, context: grpc.ServicerContext) -> run_pb2.StopResponse:
+        self._admit(request.run_id, context, admin=True)
+        self._stop()
+        return run_pb2.StopResponse()
+
+    def _admit(self, run_id: str, context: grpc.ServicerContext, *, admin: bool) -> None:
+        # The run comes first: a caller with a dead run's address and token should hear that it is gone.
+        if run_id and run_id != self._status().run_id:
+            context.abort(grpc.StatusCode.NOT_FOUND, "Another run has this address.")
+        metadata = context.invocation_metadata()
+        if presents(metadata, self._admin_token):
+            return
+        reader = self._token is not None and presents(metadata, self._token)
+        if admin:
+            code = grpc.StatusCode.PERMISSION_DENIED if reader else grpc.StatusCode.UNAUTHENTICATED
+            context.abort(code, "Scaling and stopping need the admin token.")
+        if self._token is not None and not reader:
+            context.abort(
+                grpc.StatusCode.UNAUTHENTICATED, "Status needs the weights token or the admin token."
+            )

@@ -1,0 +1,144 @@
+"""Reaching a run by its folder or its control address."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from protos.errors import InputError, RunError
+from volley.control.client import ControlClient, NoAnswerError, parse_status
+from volley.store.folder import RunFolder
+from volley.store.records import Status
+from volley.weights.addresses import Address
+from volley.weights.tokens import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, find_token
+
+# A live run writes status.json each second.
+_SILENCE_SECONDS = 3.0
+
+
+class KilledError(RunError):
+    """status.json says running, but nothing answers for the run and nothing writes the file."""
+
+    def __init__(self, folder: RunFolder, last: Status) -> None:
+        super().__init__(
+            f"{folder.status} says running, but the run does not answer and no longer writes that file, so it "
+            f"was killed or its machine went down. Continue it with `volley resume {folder.path}`."
+        )
+        self.last = last
+
+
+@dataclass(frozen=True)
+class Target:
+    """`run` is a run folder or a control address."""
+
+    run: str
+    token_file: Path | None = None
+    tls: bool = False
+    tls_ca: Path | None = None
+    tls_name: str | None = None
+
+    @property
+    def folder(self) -> RunFolder | None:
+        """None for an address."""
+        path = Path(self.run).expanduser()
+        if os.path.exists(path):  # noqa: PTH110  Path.exists raises for a name that is too long.
+            return RunFolder(path)
+        try:
+            Address.parse(self.run)
+        except InputError:
+            raise InputError(
+                f"{self.run} does not exist, and is not HOST:PORT. Give a run's folder or its control address."
+            ) from None
+        return None
+
+    def status(self) -> Status:
+        """The run's own answer while it lives, and afterwards what it wrote last."""
+        try:
+            with self.connect() as client:
+                return client.status()
+        except _EndedError as ended:
+            return ended.last
+
+    @contextmanager
+    def connect(self) -> Iterator[ControlClient]:
+        """Yields a client of the live run, and says what became of a run that does not answer."""
+        folder = self.folder
+        recorded = _running_status(folder) if folder else None
+        address, run_id = (recorded.control_endpoint, recorded.run_id) if recorded else (self.run, "")
+        try:
+            if address is None:
+                raise NoAnswerError("It has no control address yet.")
+            with ControlClient(
+                address, self._token(folder), run_id, tls=self.tls, tls_ca=self.tls_ca, tls_name=self.tls_name
+            ) as client:
+                yield client
+        except NoAnswerError as error:
+            if folder is None or recorded is None:
+                raise RunError(
+                    f"{error} Check the address, and that both sides use TLS or neither. "
+                    "For a run that has ended, give its folder."
+                ) from None
+            raise _diagnosis(folder, recorded, error) from None
+
+    def _token(self, folder: RunFolder | None) -> str | None:
+        if self.token_file is not None:
+            return find_token(ADMIN_TOKEN_VARIABLE, self.token_file)
+        if folder is not None:
+            # Other users cannot read it, and may still see the status.
+            with suppress(InputError):
+                return find_token(ADMIN_TOKEN_VARIABLE, folder.admin_token)
+        return find_token(ADMIN_TOKEN_VARIABLE) or find_token(TOKEN_VARIABLE)
+
+
+class _EndedError(InputError):
+    def __init__(self, folder: RunFolder, last: Status) -> None:
+        super().__init__(
+            f"The run in {folder.path} has ended ({last.state}). Continue it with `volley resume {folder.path}`."
+        )
+        self.last = last
+
+
+def _diagnosis(folder: RunFolder, recorded: Status, error: NoAnswerError) -> RunError:
+    """Tells a dead run from one that lives out of reach, by whether status.json still changes."""
+    deadline = time.monotonic() + _SILENCE_SECONDS
+    while time.monotonic() < deadline:
+        if _running_status(folder).seconds != recorded.seconds:
+            return RunError(
+                f"The run in {folder.path} is going on, but cannot be reached from here. {error} "
+                "Use the run's own machine, and the TLS options if it serves control with TLS."
+            )
+        time.sleep(0.1)
+    return KilledError(folder, recorded)
+
+
+def _running_status(folder: RunFolder) -> Status:
+    status = _recorded_status(folder)
+    if status.state != "running":
+        raise _EndedError(folder, status)
+    return status
+
+
+def _recorded_status(folder: RunFolder) -> Status:
+    # A copy of a run in storage may have only the summary.
+    for file in (folder.status, folder.summary):
+        try:
+            status = parse_status(file.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+        except ValueError:
+            raise InputError(
+                f"{file} is damaged: it does not hold a status. Restore it from a copy."
+            ) from None
+        if status.format_version > Status.format_version:
+            raise InputError(
+                f"{file} has format version {status.format_version}, and this Volley reads up to "
+                f"{Status.format_version}. Upgrade Volley."
+            )
+        return status
+    if folder.holds_run():
+        raise RunError(f"The run in {folder.path} has written no status yet. If it is starting, try again.")
+    raise InputError(f"{folder.path} is not a run folder. Give a folder that `volley train` made.")

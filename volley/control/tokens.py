@@ -1,0 +1,18 @@
+"""The admin token, which scaling and stopping need."""
+
+import secrets
+
+from volley.files import write_atomically
+from volley.store.folder import RunFolder
+from volley.weights.tokens import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, check_distinct, find_token
+
+
+def admin_token(folder: RunFolder) -> str:
+    """Takes the token from VOLLEY_ADMIN_TOKEN or makes one, and stores it where only the owner can read."""
+    token = find_token(ADMIN_TOKEN_VARIABLE)
+    if token is None:
+        token = secrets.token_hex(32)
+    else:
+        check_distinct(find_token(TOKEN_VARIABLE), token)
+    write_atomically(folder.admin_token, f"{token}\n".encode(), private=True)
+    return token

@@ -1,0 +1,173 @@
+"""The Python client of the weight service. It loads neither torch nor Ray."""
+
+import time
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Self, overload
+
+import grpc
+from numpy.typing import ArrayLike
+
+from protos import policy_format
+from protos.arrays import Floats
+from protos.errors import InputError, VolleyError
+from protos.generated import weights_pb2
+from protos.policy import Policy
+from volley.files import output_file
+from volley.weights.addresses import Address
+from volley.weights.hub import SERVICE, STARTING
+from volley.weights.subscription import PASSING_FAILURES, RETRY_SECONDS, Subscription
+from volley.weights.tokens import TOKEN_VARIABLE, bearer, checked_token, find_token
+from volley.weights.transport import dial, raise_if_tls_failed
+
+
+@dataclass(frozen=True)
+class Weights:
+    """One version of a run's policy."""
+
+    run_id: str
+    version: int
+    data: bytes = field(repr=False)
+    """The policy file's bytes."""
+    policy: Policy = field(repr=False, compare=False)
+
+    def act(self, observations: ArrayLike) -> Floats:
+        return self.policy.act(observations)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Replaces the file atomically, so that a reader never sees part of a policy."""
+        with output_file(Path(path).expanduser()) as draft:
+            draft.write_bytes(self.data)
+
+
+class WeightsClient:
+    """Fetches policies from a run or from `volley serve`. Threads may share one.
+
+    `token` defaults to VOLLEY_TOKEN. `tls` trusts the public authorities, and `tls_ca` those in a PEM file.
+    `tls_name` is the name in the certificate, where that is not the address's host.
+    `get` gives up when the server has been away for `connect_seconds`, or after `timeout_seconds` in all.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        *,
+        token: str | None = None,
+        tls: bool = False,
+        tls_ca: str | PathLike[str] | None = None,
+        tls_name: str | None = None,
+        connect_seconds: float = 10.0,
+        timeout_seconds: float = 60.0,
+    ) -> None:
+        if not (connect_seconds > 0 and 0 < timeout_seconds <= 1e6):
+            raise InputError(
+                f"Cannot wait {connect_seconds:g} s to connect and {timeout_seconds:g} s in all. "
+                "Give times above 0 and up to a million seconds."
+            )
+        self._address = Address.parse(address)
+        self._token = find_token(TOKEN_VARIABLE) if token is None else checked_token(token, "`token`")
+        self._connect_seconds = connect_seconds
+        self._timeout_seconds = timeout_seconds
+        self._subscriptions: set[Subscription] = set()
+        self._channel = dial(self._address, tls, tls_ca, tls_name)
+        codec = weights_pb2.WeightsRequest.SerializeToString, weights_pb2.Weights.FromString
+        self._get = self._channel.unary_unary(f"/{SERVICE}/GetWeights", *codec)
+        self._watch = self._channel.unary_stream(f"/{SERVICE}/WatchWeights", *codec)
+
+    @overload
+    def get(self, *, best: bool = False) -> Weights: ...
+    @overload
+    def get(self, newer_than: Weights | None, *, best: bool = False) -> Weights | None: ...
+    def get(self, newer_than: Weights | None = None, *, best: bool = False) -> Weights | None:
+        """The newest policy, or the best. None, with no policy sent, if `newer_than` is still current."""
+        request = _request(newer_than, best)
+        last_heard = time.monotonic()
+        deadline = last_heard + self._timeout_seconds
+        while True:
+            try:
+                reply = self._get(request, metadata=bearer(self._token), timeout=deadline - time.monotonic())
+                return None if reply.unchanged else self._decoded(reply)
+            except grpc.RpcError as error:
+                raise_if_tls_failed(error, self._address)
+                now = time.monotonic()
+                if error.details() == STARTING:
+                    last_heard = now
+                if error.code() not in PASSING_FAILURES or now > last_heard + self._connect_seconds:
+                    raise self._explained(error) from None
+                if now + RETRY_SECONDS > deadline:
+                    raise self._explained(error) from None
+            time.sleep(RETRY_SECONDS)
+
+    def watch(
+        self, newer_than: Weights | None = None, *, best: bool = False, reconnect: bool = True
+    ) -> Generator[Weights, None, None]:
+        """Yields the newest policy each time there is one. Versions that go by in between are skipped.
+
+        It outlives the server, and follows the next run at the same address, until `close` is called.
+        With `reconnect=False` it ends with the run, and raises if the connection fails.
+        """
+        subscription = Subscription(
+            lambda request: self._watch(request, metadata=bearer(self._token)),
+            _request(newer_than, best),
+            self._address,
+            reconnect,
+        )
+        self._subscriptions.add(subscription)
+        try:
+            while message := subscription.take():
+                yield self._decoded(message)
+        except grpc.RpcError as error:
+            raise self._explained(error) from None
+        finally:
+            subscription.cancel()
+            self._subscriptions.discard(subscription)
+
+    def close(self) -> None:
+        """Ends every `watch`, also one that another thread is waiting in."""
+        for subscription in list(self._subscriptions):
+            subscription.cancel()
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _decoded(self, message: weights_pb2.Weights) -> Weights:
+        data = message.policy
+        policy = policy_format.decode(data, f"Version {message.version} from {self._address}")
+        return Weights(message.run_id, message.version, data, policy)
+
+    def _explained(self, error: grpc.RpcError) -> VolleyError:
+        address = self._address
+        match error.code():
+            case grpc.StatusCode.UNAUTHENTICATED:
+                problem = "refused the token" if self._token else "needs a token"
+                return InputError(f"{address} {problem}. Set {TOKEN_VARIABLE} to the server's weights token.")
+            case grpc.StatusCode.UNIMPLEMENTED:
+                return InputError(
+                    f"{address} does not serve weights. Give the run's `endpoint`, not its `control_endpoint`."
+                )
+            case grpc.StatusCode.NOT_FOUND:
+                return VolleyError(
+                    f"{address} has no best policy, because none has been evaluated. "
+                    "Ask for the newest, or try again after the run's first evaluation."
+                )
+            case code if code == grpc.StatusCode.DEADLINE_EXCEEDED or error.details() == STARTING:
+                return VolleyError(
+                    f"No policy came from {address} within {self._timeout_seconds:g} s. "
+                    "If the run is still starting, try again or allow more time."
+                )
+        return VolleyError(
+            f"Cannot get weights from {address} ({error.details()}). Check the address, that the run or "
+            "`volley serve` is still going, and that both sides use TLS or neither."
+        )
+
+
+def _request(known: Weights | None, best: bool) -> weights_pb2.WeightsRequest:
+    if known is None:
+        return weights_pb2.WeightsRequest(best=best)
+    return weights_pb2.WeightsRequest(known_run_id=known.run_id, known_version=known.version, best=best)

@@ -1,0 +1,104 @@
+"""Keeping up with a WatchWeights stream, through broken connections."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+
+from protos.generated.weights_pb2 import Weights, WeightsRequest
+from volley.weights.addresses import Address
+from volley.weights.transport import raise_if_tls_failed
+
+RETRY_SECONDS = 0.1
+PASSING_FAILURES = (
+    grpc.StatusCode.UNAVAILABLE,
+    # What a server that is going down, or a proxy before it, can leave a call with.
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.INTERNAL,
+    grpc.StatusCode.UNKNOWN,
+)
+
+_log = logging.getLogger("volley.weights")
+
+
+class Subscription:
+    """Reads the stream on its own thread and keeps only the last message.
+
+    gRPC buffers megabytes for a reader that pauses, which would hand a slow caller old versions.
+    """
+
+    def __init__(
+        self,
+        open_stream: Callable[[WeightsRequest], Any],
+        request: WeightsRequest,
+        address: Address,
+        reconnect: bool,
+    ) -> None:
+        self._open_stream = open_stream
+        self._request = request
+        self._address = address
+        self._reconnect = reconnect
+        self._changed = threading.Condition()
+        self._stream: Any = None
+        self._message: Weights | None = None
+        self._error: Exception | None = None
+        self._ended = False
+        self._warned = False
+        threading.Thread(target=self._run, name="volley-watch", daemon=True).start()
+
+    def take(self) -> Weights | None:
+        """Waits for a message that has not been taken. None at the end."""
+        with self._changed:
+            # On Windows, Ctrl-C does not interrupt a wait that has no timeout.
+            while self._message is None and not self._ended:
+                self._changed.wait(1)
+            message, self._message = self._message, None
+            if message is None and self._error is not None:
+                raise self._error
+            return message
+
+    def cancel(self) -> None:
+        with self._changed:
+            self._end()
+            if self._stream is not None:
+                self._stream.cancel()
+
+    def _end(self, error: Exception | None = None) -> None:
+        with self._changed:
+            if not self._ended:
+                self._ended, self._error = True, error
+                self._changed.notify_all()
+
+    def _run(self) -> None:
+        try:
+            while not self._ended:
+                self._read_one_stream()
+                with self._changed:
+                    self._changed.wait_for(lambda: self._ended, RETRY_SECONDS)
+        except Exception as error:
+            self._end(error)
+
+    def _read_one_stream(self) -> None:
+        with self._changed:
+            if self._ended:
+                return
+            stream = self._stream = self._open_stream(self._request)
+        try:
+            if stream.initial_metadata():
+                self._warned = False
+            for message in stream:
+                self._request.known_run_id, self._request.known_version = message.run_id, message.version
+                with self._changed:
+                    self._message = message
+                    self._changed.notify_all()
+        except grpc.RpcError as error:
+            raise_if_tls_failed(error, self._address)
+            if not self._reconnect or error.code() not in PASSING_FAILURES:
+                raise
+            if not (self._warned or self._ended):
+                _log.warning("Waiting for %s, which does not answer (%s).", self._address, error.details())
+                self._warned = True
+        if not self._reconnect:
+            self._end()
