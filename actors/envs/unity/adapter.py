@@ -19,7 +19,7 @@ from protos.spec import EnvSpec, unit_bounds
 logger = logging.getLogger("volley.unity")
 
 _END_TOGETHER = ("ReacherBrain", "TennisBrain")
-_UNFLAGGED_TIME_LIMITS = {("API-2", "Ball3DBrain"): 1000}
+_UNFLAGGED_TIME_LIMITS = {"Ball3DBrain": 1000}
 _IDLE_FRAMES = 100
 """Frames without our agents that one call plays through, before it gives the caller an empty step."""
 
@@ -38,16 +38,19 @@ class Adapter(Environment):
         except BaseException as error:
             connection.close()
             if isinstance(error, EnvError):
-                raise refusal(error) from None
+                raise refusal(error) from error.__cause__
             raise
         link, self._name = connection.link, found.behaviour.name
         together = self._name in _END_TOGETHER if env.end_together is None else env.end_together
-        time_limit = unity.time_limit_steps or _UNFLAGGED_TIME_LIMITS.get((link.protocol, self._name))
+        known_limit = None if link.flags_time_limits else _UNFLAGGED_TIME_LIMITS.get(self._name)
+        time_limit = unity.time_limit_steps or known_limit
         rules = Rules(link.sends_final_observations, together, env.max_episode_steps, time_limit)
         self._episodes = Episodes(rules, found.ids)
         self._no_rows = Rows.none(found.behaviour.observation_size)
         self._no_actions = np.empty((0, found.behaviour.action_size), np.float32)
         self._told_left_out = False
+        if unity.areas > 1 and not link.sends_final_observations:
+            logger.warning("unity.areas has no effect on this player: only 1.x builds can replicate areas.")
         self.spec = _spec(found, link.protocol, together)
         self._give_notices()
 

@@ -31,6 +31,7 @@ _CONTINUOUS = 1
 
 class Api2Link(Link):
     protocol = "API-2"
+    flags_time_limits = False
     lists_everyone = True
 
     def __init__(self, connection: socket.socket, timeout_seconds: float) -> None:

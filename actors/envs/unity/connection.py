@@ -43,14 +43,14 @@ class Connection:
         try:
             return self.link.reset(fast, parameters)
         except LinkError as error:
-            raise self._fail(error) from None
+            raise self._fail(error) from error.__cause__
 
     def step(self, actions: Mapping[str, Actions]) -> Frame:
         self._require_open()
         try:
             return self.link.step(actions)
         except LinkError as error:
-            raise self._fail(error) from None
+            raise self._fail(error) from error.__cause__
 
     def close(self, grace_seconds: float = _QUIT_SECONDS) -> None:
         was_open, self.closed = not self.closed, True

@@ -140,6 +140,8 @@ class Link(ABC):
     sends_final_observations = False
     """If so, a done row holds the episode's last observation and takes no action. Otherwise it holds the
     next episode's first, and takes that episode's first action."""
+    flags_time_limits = True
+    """Whether `Rows.timed_out` can be relied on."""
     lists_everyone = False
     """Whether the first frame is known to show every behaviour and agent."""
 

@@ -29,5 +29,5 @@ class UnitySettings(Settings):
     """How long a player may take to answer."""
     editor_timeout_seconds: PositiveFloat = 600.0
     """How long to wait for the editor's Play button."""
-    editor_port: int = Field(5004, ge=1, le=65535)
+    editor_port: int = Field(default=5004, ge=1, le=65535)
     """The port that the editor dials: 5004 in current ML-Agents, 5005 in 0.4."""

@@ -29,7 +29,7 @@ def survey(connection: Connection, unity: UnitySettings, fast: bool) -> Survey:
     """Resets the player, and plays a few frames with zero actions unless the first one shows everything."""
     link = connection.link
     _check_parameters(link, unity)
-    if not link.sends_final_observations:
+    if link.behaviours:
         # Old players declare their behaviours in the handshake, so a refusal need not wait for a frame.
         _check_trainable(_choose(link, unity))
     frames = [_first_frame(connection, unity, fast)]
@@ -57,17 +57,20 @@ def survey(connection: Connection, unity: UnitySettings, fast: bool) -> Survey:
     return Survey(behaviour, tuple(ids), in_step=len(groups) == 1)
 
 
-def _wanted(unity: UnitySettings) -> str | None:
-    return unity.behaviour and unity.behaviour.partition("?team=")[0]
+def _wanted(link: Link, unity: UnitySettings) -> str | None:
+    """A team's name stands for its behaviour, unless the team had to be kept apart."""
+    name = unity.behaviour
+    return name if not name or name in link.behaviours else name.partition("?team=")[0]
 
 
 def _first_frame(connection: Connection, unity: UnitySettings, fast: bool) -> Frame:
     """The first with an agent of the chosen behaviour, or of any if there is no choice."""
-    link, wanted = connection.link, _wanted(unity)
+    link = connection.link
     frame = connection.reset(fast, unity.parameters)
     deadline, frames_of_others = time.monotonic() + unity.start_timeout_seconds, 0
     while not link.lists_everyone and frames_of_others < _SEARCH_FRAMES and time.monotonic() < deadline:
         present = [name for name, rows in frame.rows.items() if rows.ids and link.behaviours[name].external]
+        wanted = _wanted(link, unity)
         if (wanted in present if wanted else present) or frame.global_done:
             break
         frames_of_others += bool(present)
@@ -77,7 +80,7 @@ def _first_frame(connection: Connection, unity: UnitySettings, fast: bool) -> Fr
 
 def _choose(link: Link, unity: UnitySettings) -> Behaviour:
     names = sorted(name for name, behaviour in link.behaviours.items() if behaviour.external)
-    wanted, listed = _wanted(unity), ", ".join(names)
+    wanted, listed = _wanted(link, unity), ", ".join(names)
     if not names:
         raise InputError(
             "The Unity environment has no behaviour that takes actions from Python. In Unity, set the "

@@ -1,0 +1,134 @@
+"""The gRPC server that a player calls.
+
+The roles are the reverse of what they seem: each request carries observations, and the player then waits
+for a response that carries the next command.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from actors.envs.unity.link import LinkError, SilenceError
+from protos.errors import InputError
+from protos.generated import unity_api1x_pb2, unity_api4_pb2
+
+Message = TypeVar("Message", unity_api4_pb2.Message, unity_api1x_pb2.Message)
+
+OK = 200
+_GOODBYE = unity_api4_pb2.Message(header={"status": 400}).SerializeToString()
+"""The header is the same in both protocols."""
+_POLL_SECONDS = 0.1
+_OPTIONS = (("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 256 << 20))
+
+
+class Exchange:
+    """Listens on loopback, on a free port if `port` is 0, and trades bytes with one player."""
+
+    def __init__(self, methods: Sequence[str], port: int, timeout_seconds: float) -> None:
+        self.player_is_gone: Callable[[], bool] = lambda: False
+        self._timeout_seconds = timeout_seconds
+        self._requests: SimpleQueue[tuple[str, bytes]] = SimpleQueue()
+        self._responses: SimpleQueue[bytes] = SimpleQueue()
+        self._awaiting = False
+        self._closed = False
+        self._handlers = _HandlerThread()
+        self._server = grpc.server(self._handlers, options=_OPTIONS)
+        for method in methods:
+            _, service, name = method.split("/")
+            handler = grpc.unary_unary_rpc_method_handler(partial(self._handle, method))
+            self._server.add_generic_rpc_handlers(
+                [grpc.method_handlers_generic_handler(service, {name: handler})]
+            )
+        try:
+            self.port: int = self._server.add_insecure_port(f"127.0.0.1:{port}")
+        except RuntimeError:
+            raise InputError(
+                f"Cannot listen for Unity on port {port}. Stop the other trainer that is using it."
+            ) from None
+        self._handlers.start()
+        self._server.start()
+
+    def accept(self, timeout_seconds: float) -> tuple[str, bytes]:
+        """The first request, and the method that it came by."""
+        return self._receive(timeout_seconds, connected=False)
+
+    def trade(self, response: Message) -> Message:
+        """Answers the waiting request, and returns the next."""
+        if self._awaiting:
+            # Ctrl-C in a notebook cut the last trade short, and its request is still due.
+            self._receive(self._timeout_seconds)
+        response.header.status = OK
+        payload = response.SerializeToString()
+        self._awaiting = True
+        self._responses.put(payload)
+        _, request = self._receive(self._timeout_seconds)
+        self._awaiting = False
+        return parse(type(response), request)
+
+    def close(self) -> None:
+        self._closed = True
+        self._responses.put(_GOODBYE)
+        # The grace lets the goodbye out. It is not waited for, since a frozen player would use it all.
+        self._server.stop(grace=1.0)
+        self._handlers.shutdown()
+
+    def _handle(self, method: str, request: bytes, _: grpc.ServicerContext) -> bytes:
+        self._requests.put((method, request))
+        return _GOODBYE if self._closed else self._responses.get()
+
+    def _receive(self, timeout_seconds: float, connected: bool = True) -> tuple[str, bytes]:
+        deadline = time.monotonic() + timeout_seconds
+        while True:
+            try:
+                return self._requests.get(timeout=_POLL_SECONDS)
+            except Empty:
+                if self._closed or self.player_is_gone():
+                    raise LinkError("closed the connection") from None
+                if time.monotonic() > deadline:
+                    raise SilenceError(timeout_seconds, connected=connected) from None
+
+
+def parse(kind: type[Message], request: bytes) -> Message:
+    try:
+        message = kind.FromString(request)
+    except DecodeError:
+        raise LinkError(f"sent a malformed message that starts {request[:20]!r}") from None
+    if message.header.status != OK:
+        raise LinkError("quit. It does so when its window is closed, or when Play is stopped")
+    return message
+
+
+class _HandlerThread(Executor):
+    """Runs gRPC's handlers on one daemon thread.
+
+    A handler is nearly always waiting for a command. Python joins a ThreadPoolExecutor's threads at exit, so
+    with one of those a script that never closed its environment would hang.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="unity-exchange", daemon=True).start()
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._jobs.put((future, partial(function, *args, **kwargs)))
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._jobs.put(None)
+
+    def _run(self) -> None:
+        for future, job in iter(self._jobs.get, None):
+            try:
+                future.set_result(job())
+            except Exception as error:
+                future.set_exception(error)

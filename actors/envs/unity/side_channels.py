@@ -1,0 +1,76 @@
+"""The messages that ride beside the steps of protocol 1.x: engine speed, parameters and statistics."""
+
+import math
+import struct
+from collections.abc import Iterator, Mapping
+from uuid import UUID
+
+from actors.envs.unity.link import LinkError
+
+ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
+PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
+STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le
+
+_FRAME_HEADER = struct.Struct("<16si")
+_TIME_SCALE, _TARGET_FRAME_RATE, _CAPTURE_FRAME_RATE = 2, 3, 4
+_LATEST, _SUM = 1, 2
+_MAX_STATISTICS = 1000
+
+
+def engine_speed(time_scale: float | None) -> bytes:
+    """None means real time. A capture rate is what frees the engine from the wall clock."""
+    payloads = (
+        struct.pack("<if", _TIME_SCALE, time_scale or 1.0),
+        struct.pack("<ii", _TARGET_FRAME_RATE, -1),
+        struct.pack("<ii", _CAPTURE_FRAME_RATE, 60 if time_scale else 0),
+    )
+    return b"".join(frame(ENGINE, payload) for payload in payloads)
+
+
+def parameters(values: Mapping[str, float]) -> bytes:
+    return b"".join(
+        frame(PARAMETERS, struct.pack("<i", len(key)) + key + struct.pack("<if", 0, value))
+        for key, value in zip(map(str.encode, values), values.values(), strict=True)
+    )
+
+
+def frame(channel: bytes, payload: bytes) -> bytes:
+    return _FRAME_HEADER.pack(channel, len(payload)) + payload
+
+
+def frames(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Each message's channel and payload."""
+    while data:
+        size = _FRAME_HEADER.size
+        channel, length = _FRAME_HEADER.unpack_from(data) if len(data) >= size else (b"", -1)
+        if not 0 <= length <= len(data) - size:
+            raise LinkError("sent a side channel message that is cut short")
+        yield channel, data[size : size + length]
+        data = data[size + length :]
+
+
+class Statistics:
+    """Reduces what a player reports, each name in the way that it asks. A histogram becomes its mean."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, tuple[float, int]] = {}
+
+    def read(self, data: bytes) -> None:
+        for channel, payload in frames(data):
+            if channel == STATISTICS:
+                self._add(payload)
+
+    def take(self) -> dict[str, float]:
+        totals, self._totals = self._totals, {}
+        return {name: total / count for name, (total, count) in totals.items()}
+
+    def _add(self, payload: bytes) -> None:
+        length = int.from_bytes(payload[:4], "little")
+        if len(payload) < length + 12:
+            raise LinkError("sent a statistic that is cut short")
+        name = payload[4 : 4 + length].decode(errors="replace")
+        value, reduction = struct.unpack_from("<fi", payload, 4 + length)
+        if not math.isfinite(value) or (name not in self._totals and len(self._totals) >= _MAX_STATISTICS):
+            return
+        total, count = (0.0, 0) if reduction == _LATEST else self._totals.get(name, (0.0, 0))
+        self._totals[name] = (total + value, 1 if reduction == _SUM else count + 1)
