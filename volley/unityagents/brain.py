@@ -1,0 +1,106 @@
+"""What a notebook learns about a brain, and about its agents at each step."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actors.envs.unity.link import Behaviour, Camera, Rows
+
+Doubles = NDArray[np.float64]
+
+
+@dataclass
+class BrainParameters:
+    brain_name: str
+    vector_observation_space_size: int
+    """Of one moment. An observation holds `num_stacked_vector_observations` of them."""
+    vector_observation_space_type: str
+    num_stacked_vector_observations: int
+    vector_action_space_size: int
+    """For discrete actions, the number of choices in the first branch."""
+    vector_action_space_type: str
+    vector_action_descriptions: list[str]
+    number_visual_observations: int
+    camera_resolutions: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, behaviour: Behaviour) -> Self:
+        discrete = bool(behaviour.discrete_branches) and not behaviour.continuous_actions
+        return cls(
+            behaviour.name,
+            behaviour.discrete_states or behaviour.observation_size // behaviour.stacks,
+            "discrete" if behaviour.discrete_states else "continuous",
+            behaviour.stacks,
+            behaviour.discrete_branches[0] if discrete else behaviour.action_size,
+            "discrete" if discrete else "continuous",
+            list(behaviour.action_descriptions),
+            len(behaviour.cameras),
+            [{"height": c.height, "width": c.width, "blackAndWhite": c.grey} for c in behaviour.cameras],
+        )
+
+    def __str__(self) -> str:
+        return (
+            f"Brain {self.brain_name}: {self.vector_observation_space_size} "
+            f"{self.vector_observation_space_type} observations × {self.num_stacked_vector_observations}, "
+            f"{self.number_visual_observations} cameras, "
+            f"{self.vector_action_space_size} {self.vector_action_space_type} actions"
+        )
+
+
+@dataclass(eq=False)
+class BrainInfo:
+    """Each field has an item per agent, except that `visual_observations` has such an array per camera."""
+
+    visual_observations: list[Doubles]
+    vector_observations: Doubles
+    text_observations: list[str]
+    memories: Doubles
+    rewards: list[float]
+    agents: list[int]
+    local_done: list[bool]
+    previous_vector_actions: Doubles
+    previous_text_actions: list[str]
+    max_reached: list[bool]
+
+    @classmethod
+    def of(cls, rows: Rows, behaviour: Behaviour) -> Self:
+        extras, count = rows.extras(), len(rows.ids)
+        return cls(
+            visual_observations=[
+                np.array([_pixels(images[index], camera) for images in extras.images])
+                for index, camera in enumerate(behaviour.cameras)
+            ],
+            vector_observations=rows.observations.astype(np.float64),
+            text_observations=list(extras.texts) or [""] * count,
+            memories=_padded(extras.memories) if any(extras.memories) else np.zeros((0, 0)),
+            rewards=list(rows.rewards),
+            agents=list(rows.ids),
+            local_done=list(rows.done),
+            previous_vector_actions=(
+                _padded(extras.previous_actions)
+                if extras.previous_actions
+                else np.zeros((count, behaviour.action_size))
+            ),
+            previous_text_actions=list(extras.previous_texts) or [""] * count,
+            max_reached=list(rows.timed_out),
+        )
+
+
+AllBrainInfo = dict[str, BrainInfo]
+
+
+def _padded(rows: Sequence[Sequence[float]]) -> Doubles:
+    width = max(map(len, rows))
+    return np.array([[*row, *[0.0] * (width - len(row))] for row in rows], np.float64)
+
+
+def _pixels(encoded: bytes, camera: Camera) -> Doubles:
+    """[height, width, channels] in [0, 1]."""
+    from PIL import Image
+
+    pixels = np.asarray(Image.open(io.BytesIO(encoded)).convert("RGB")) / 255.0
+    return pixels.mean(axis=2, keepdims=True) if camera.grey else pixels
