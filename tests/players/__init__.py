@@ -1,13 +1,17 @@
 """Players for tests: a real Unity build, and stand-ins that are launched like one."""
 
 import json
+import os
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from actors.envs.unity.programs import this_machine
-from tests.players.prepare import GENUINE_PYTHON, GENUINE_READY, PLAYERS
+from tests.players.prepare import GENUINE_API2, GENUINE_PYTHON, GENUINE_READY, PLAYERS
+from tests.players.stand_ins.options import Options
 from tests.support import ROOT, require
 
 PROTOCOLS = ("API-2", "API-4", "1.x")
@@ -21,16 +25,26 @@ def real_player(continuous=True):
     return PLAYERS[continuous]
 
 
-def genuine_python():
-    """An interpreter that has unityagents 0.4.0 and mlagents-envs 1.1.0."""
+def run_genuine(protocol, executable, **job):
+    """What Unity's own client for the protocol reports of a build. `genuine.py` describes the job."""
     require(GENUINE_READY.exists(), "no genuine clients; run python -m tests.players.prepare")
-    return GENUINE_PYTHON
+    with tempfile.TemporaryDirectory() as folder:
+        job_file, result_file = Path(folder, "job.json"), Path(folder, "result.json")
+        job_file.write_text(json.dumps({"protocol": protocol, "executable": str(executable), **job}))
+        done = subprocess.run(
+            [GENUINE_PYTHON, Path(__file__).with_name("genuine.py"), job_file, result_file],
+            cwd=folder,
+            env=os.environ | {"HOME": folder, "PYTHONPATH": str(GENUINE_API2) if protocol == "API-2" else ""},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert result_file.exists(), done.stderr
+        return json.loads(result_file.read_text())
 
 
 def stand_in(folder, protocol, task="reacher", **faults):
-    """Writes a build into the folder and returns its executable. `options.Options` lists the faults."""
-    from tests.players.options import Options
-
+    """Writes a build into the folder and returns its executable. `Options` lists the faults."""
     protocol = {name.lower(): name for name in PROTOCOLS}[protocol.lower()]
     options = Options(protocol, task, **faults)
     executable = Path(folder) / f"{task.capitalize()}.x86_64"
@@ -41,8 +55,8 @@ def stand_in(folder, protocol, task="reacher", **faults):
     executable.write_text(
         f"#!{sys.executable}\n"
         "import sys\n"
-        f"sys.path[:1] = [{str(ROOT / 'tests')!r}, {str(ROOT)!r}]\n"
-        "from players.main import main\n"
+        f"sys.path[:1] = [{str(Path(__file__).parent)!r}, {str(ROOT)!r}]\n"
+        "from stand_ins.main import main\n"
         f"main({json.dumps(vars(options), default=str)!r})\n"
     )
     executable.chmod(0o755)

@@ -16,6 +16,8 @@ CACHE = Path(__file__).resolve().parents[2] / ".cache" / "unity"
 PLAYERS = {False: CACHE / "discrete" / "3dball.x86_64", True: CACHE / "continuous" / "3dball.x86_64"}
 GENUINE = CACHE / "genuine"
 GENUINE_PYTHON = GENUINE / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+GENUINE_API2 = GENUINE / "api2"
+"""Holds the client for API-2, whose package has the same name as API-4's."""
 GENUINE_READY = GENUINE / "ready"
 
 # Unity's 3DBall as the SLM Lab project built it, under the Apache License 2.0.
@@ -28,6 +30,7 @@ ACTION_SPACE_OFFSET = 24708
 # The clients pin packages that no longer install, and these are the newest that they work with.
 LIBRARIES = ["protobuf==3.20.3", "grpcio==1.86.1", "numpy==1.23.5", "pillow"]
 CLIENTS = ["unityagents==0.4.0", "mlagents-envs==1.1.0"]
+API2_CLIENT = "unityagents==0.2.0"
 
 
 def prepare_players():
@@ -63,7 +66,7 @@ def unpack(folder, continuous):
 
 
 def prepare_genuine_clients():
-    wanted = " ".join(LIBRARIES + CLIENTS)
+    wanted = " ".join([*LIBRARIES, *CLIENTS, API2_CLIENT])
     if GENUINE_PYTHON.exists() and GENUINE_READY.exists() and GENUINE_READY.read_text() == wanted:
         return
     python = sys.executable if sys.version_info[:2] == (3, 11) else shutil.which("python3.11")
@@ -75,6 +78,7 @@ def prepare_genuine_clients():
     variables = {name: value for name, value in os.environ.items() if name != "PIP_CONSTRAINT"}
     subprocess.run([*install, "--only-binary", ":all:", *LIBRARIES], check=True, env=variables)
     subprocess.run([*install, "--no-deps", "--ignore-requires-python", *CLIENTS], check=True, env=variables)
+    subprocess.run([*install, "--no-deps", "--target", GENUINE_API2, API2_CLIENT], check=True, env=variables)
     GENUINE_READY.write_text(wanted)
 
 

@@ -1,0 +1,122 @@
+"""A world with the faults that were asked for, and with an old player's way of ending episodes."""
+
+import json
+import os
+import random
+import struct
+import time
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from .worlds import ClockWorld, Row, TaskWorld
+
+BYSTANDER = "Bystander"
+PARAMETERS = {"goal_size": 5.0, "goal_speed": 1.0}
+CAMERA_HEIGHT, CAMERA_WIDTH = 4, 6
+CHOICES = 3
+
+
+class Game:
+    def __init__(self, options, log_file):
+        self.options = options
+        self.global_done = False
+        self._log_file = log_file
+        self._steps = self._steps_since_reset = 0
+        self._random = random.Random(0)
+        self._faulty = options.once is None or _claim(options.once)
+        self._limit = options.global_done_steps or (5000 if options.task == "tennis" else None)
+        self.log(f"Stand-in for {options.protocol} is starting")
+        self._break_down()
+        self.seed(0)
+
+    def log(self, line):
+        with self._log_file.open("a") as file:
+            print(line, file=file)
+
+    def record(self, entry):
+        if self.options.record:
+            with Path(self.options.record).open("a") as file:
+                print(json.dumps(entry), file=file)
+
+    def seed(self, seed):
+        self.world = (
+            ClockWorld(self.options) if self.options.task == "clock" else TaskWorld(self.options, seed)
+        )
+
+    def due(self, fault_after):
+        return self._faulty and fault_after is not None and self._steps >= fault_after
+
+    def reset(self):
+        self._steps_since_reset, self.global_done = 0, False
+        return self._disturbed(self.world.reset())
+
+    def step(self, actions):
+        assert not self.global_done, "STEP after global_done"
+        self._steps += 1
+        self._steps_since_reset += 1
+        self._break_down()
+        return self._disturbed(self.world.step(actions))
+
+    def old_reset(self):
+        """The first row keeps a reward and a done flag from before the reset."""
+        first, *rest = self._old(self.reset())
+        return [replace(first, reward=-7.0, done=True), *rest] if self._steps else [first, *rest]
+
+    def old_step(self, actions):
+        rows = self.step(actions)
+        if self._steps_since_reset == self._limit:
+            ends = {row.id: row for row in reversed(rows)}.values()
+            rows = [*(replace(row, done=True, timed_out=True) for row in ends), *self.world.reset()]
+            self.global_done = True
+        return self._old(rows)
+
+    def _old(self, rows):
+        """One row for each agent: the old episode's reward and flags, with the new one's observation."""
+        newest = {row.id: row for row in rows} | {row.id: row for row in rows if not row.done}
+        ends = {row.id: row for row in rows if row.done}
+        folded = [
+            replace(ends[id_], observation=row.observation) if id_ in ends else row
+            for id_, row in newest.items()
+        ]
+        bystander = Row(BYSTANDER, 0, 1, np.zeros(self.world.observation_size, np.float32))
+        return [*folded, bystander] if self.options.bystander else folded
+
+    def _disturbed(self, rows):
+        if self.options.shuffle:
+            self._random.shuffle(rows)
+            rows.sort(key=lambda row: not row.done)
+        if self.due(self.options.nan_after):
+            rows = [
+                replace(row, observation=np.append(np.float32("nan"), row.observation[1:])) for row in rows
+            ]
+        return rows
+
+    def _break_down(self):
+        if self.due(self.options.crash_after):
+            self.log("NullReferenceException: the stand-in crashed on purpose")
+            os._exit(3)
+        if self.due(self.options.hang_after):
+            self.log("The stand-in hangs on purpose")
+            time.sleep(3600)
+
+
+def picture():
+    """A PNG in which every pixel is (255, 0, 51)."""
+
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", CAMERA_WIDTH, CAMERA_HEIGHT, 8, 2, 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress((b"\0" + b"\xff\x00\x33" * CAMERA_WIDTH) * CAMERA_HEIGHT)
+    return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(pixels) + chunk(b"IEND")
+
+
+def _claim(marker):
+    try:
+        Path(marker).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True

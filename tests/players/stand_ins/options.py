@@ -1,0 +1,47 @@
+"""What a stand-in serves, and how it misbehaves."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Options:
+    protocol: str
+    task: str = "reacher"
+    """A built-in task, or "clock", which starts faster and whose agents `cast` describes."""
+    cast: list = field(default_factory=lambda: [{}, {}, {}])
+    """The fields of `worlds.Clockwork` for each agent."""
+    brain: str | None = None
+    """Another name for a built-in task's brain."""
+    episode_steps: int | None = None
+    """Shortens a built-in task's episodes."""
+    global_done_steps: int | None = None
+    """Steps without a reset after which an old player ends everything. Tennis has 5,000."""
+    seed: int | None = None
+    """For API-2, which carries none. Without it each player differs."""
+    record: str | None = None
+    """A file that gets a JSON line for the launch, and then for each message received."""
+
+    instant: bool = False
+    """Be an API-4 player that simulates nothing, and repeats its first state."""
+    shuffle: bool = False
+    """List the agents in a new order each time."""
+    dribble: bool = False
+    """Send API-2 messages in pieces."""
+    hides_grpc: bool = False
+    """Leave gRPC's library out of the build's folder, so that only the connection shows the protocol."""
+    old_actions: bool = False
+    """Be a 1.x player from before 1.3."""
+    bystander: bool = False
+    """Add to an old player a brain that reports its agent but takes no actions."""
+
+    version: str | None = None
+    discrete: bool = False
+    cameras: bool = False
+    never_connects: bool = False
+    crash_after: int | None = None
+    """This and the next three count steps since the launch; 0 is at once. Opening a gRPC player takes 20."""
+    hang_after: int | None = None
+    nan_after: int | None = None
+    garbage_after: int | None = None
+    once: str | None = None
+    """A file. Only the player that creates it has the four faults above."""

@@ -1,0 +1,126 @@
+"""What stand-ins simulate. Rows here are as in 1.x: a done row is final, and a decision row may follow it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+@dataclass
+class Row:
+    brain: str
+    team: int
+    id: int
+    observation: np.ndarray
+    reward: float = 0.0
+    done: bool = False
+    timed_out: bool = False
+
+
+def agent_id(index):
+    """Arbitrary and stable, in neither rising nor falling order."""
+    return 9000 + 37 * index * (-1) ** index
+
+
+class TaskWorld:
+    """A built-in task under the names of Udacity's builds."""
+
+    def __init__(self, options, seed):
+        from actors.envs.interface import Launch
+        from actors.envs.settings import EnvSettings
+        from actors.envs.tasks import open_task
+
+        self._task = open_task(
+            options.task, EnvSettings(max_episode_steps=options.episode_steps), Launch(seed)
+        )
+        spec, tennis = self._task.spec, options.task == "tennis"
+        self.brains = [options.brain or ("TennisBrain" if tennis else "ReacherBrain")]
+        self.observation_size, self.action_size = spec.observation_size, spec.action_size
+        self.stacks = 3 if tennis else 1
+        self._agents = [
+            (self.brains[0], index if tennis else 0, agent_id(index)) for index in range(spec.agents)
+        ]
+
+    def reset(self):
+        return self._rows(self._task.reset())
+
+    def step(self, actions):
+        return self._rows(self._task.step(np.array([actions[id_] for *_, id_ in self._agents]).clip(-1, 1)))
+
+    def _rows(self, step):
+        rows = []
+        if ends := step.ends:
+            for agent, *seen, kind in zip(
+                ends.agents, ends.observations, ends.rewards, ends.kinds, strict=True
+            ):
+                rows.append(Row(*self._agents[agent], seen[0], float(seen[1]), True, bool(kind != 1)))
+        for agent, observation, reward in zip(
+            self._agents, step.observations, step.rewards.tolist(), strict=True
+        ):
+            rows.append(Row(*agent, observation, reward))
+        return rows
+
+
+@dataclass
+class Clockwork:
+    """An agent that earns 1 a tick and sees [its index, its episode, its age in ticks, its last action]."""
+
+    brain: str = "Clock"
+    team: int = 0
+    length: int = 1_000_000
+    """Ticks in an episode."""
+    times_out: bool = False
+    period: int = 1
+    enters: int = 0
+    """The tick of its first decision."""
+    leaves: bool = False
+    """Whether it is removed when its episode ends."""
+
+    episode: int = 0
+    age: int = 0
+    earned: float = 0.0
+    action: float = 0.0
+    gone: bool = False
+
+
+class ClockWorld:
+    observation_size, action_size, stacks = 4, 2, 1
+
+    def __init__(self, options):
+        self._cast = [Clockwork(**fields) for fields in options.cast]
+        self.brains = list(dict.fromkeys(agent.brain for agent in self._cast))
+        self._tick = 0
+
+    def reset(self):
+        self._tick = 0
+        for agent in self._cast:
+            agent.gone = False
+            self._begin(agent)
+        return [self._row(index) for index, agent in enumerate(self._cast) if agent.enters == 0]
+
+    def step(self, actions):
+        self._tick += 1
+        rows = []
+        for index, agent in enumerate(self._cast):
+            if agent.gone or self._tick < agent.enters:
+                continue
+            if self._tick > agent.enters:
+                agent.action = actions.get(agent_id(index), [agent.action])[0]
+                agent.age += 1
+                agent.earned += 1
+            if agent.age == agent.length:
+                rows.append(replace(self._row(index), done=True, timed_out=agent.times_out))
+                self._begin(agent)
+                agent.gone = agent.leaves
+            if not agent.gone and (self._tick - agent.enters) % agent.period == 0:
+                rows.append(self._row(index))
+        return rows
+
+    def _begin(self, agent):
+        agent.episode += 1
+        agent.age, agent.earned, agent.action = 0, 0.0, 0.0
+
+    def _row(self, index):
+        agent = self._cast[index]
+        earned, agent.earned = agent.earned, 0.0
+        seen = np.array([index, agent.episode, agent.age, agent.action], np.float32)
+        return Row(agent.brain, agent.team, agent_id(index), seen, earned)
