@@ -1,0 +1,54 @@
+"""Settings for the built-in tasks and for Unity brains that are known by name."""
+
+from typing import Any
+
+_SMALL_AND_QUICK: dict[str, Any] = {
+    "learner.actor_hidden": (64, 64),
+    "learner.critic_hidden": (64, 64),
+    "learner.gamma": 0.95,
+    "learner.tau": 0.02,
+    "learner.policy_delay": 2,
+}
+
+_REACHER = _SMALL_AND_QUICK | {
+    "stop.target": 30.0,
+    "learner.algo": "ddpg",
+    "learner.actor_lr": 2e-3,
+    "learner.critic_lr": 2e-3,
+    "learner.reward_scale": 10.0,
+    "exploration.scale": 0.5,
+    "exploration.half_life_transitions": 1e6,
+    "replay.capacity": 500_000,
+    "replay.warmup": 10_000,
+    "replay.min_samples_per_insert": 2.0,
+    "evaluation.episodes": 3,
+}
+
+_TENNIS = _SMALL_AND_QUICK | {
+    "stop.target": 0.5,
+    "score.reduction": "max",
+    "learner.reward_scale": 10.0,
+    "exploration.scale": 0.6,
+    "replay.capacity": 500_000,
+    "replay.warmup": 10_000,
+    "replay.min_samples_per_insert": 4.0,
+    "evaluation.episodes": 20,
+}
+
+_BALL = _SMALL_AND_QUICK | {
+    "learner.gamma": 0.97,
+    "learner.n_step": 5,
+    "replay.min_samples_per_insert": 8.0,
+    "evaluation.episodes": 12,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "reacher": _REACHER | {"env.scenes": 4},
+    "reacher-1": _REACHER | {"env.scenes": 64, "evaluation.episodes": 20},
+    "tennis": _TENNIS | {"env.scenes": 32},
+    "ReacherBrain": _REACHER | {"evaluation.episodes": 1},
+    "TennisBrain": _TENNIS | {"evaluation.episodes": 5},
+    "CrawlerBrain": {"stop.target": 2000.0, "evaluation.episodes": 12},
+    "Ball3DBrain": _BALL,
+}
+"""By `EnvSpec.name`. Only built-in tasks may set `env` here: others are opened before they are known."""

@@ -1,0 +1,119 @@
+"""The whole config: the roles' own sections, and those of the run around them."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from actors.envs.settings import EnvSettings
+from actors.envs.unity.settings import UnitySettings
+from actors.settings import ExplorationSettings, WorkerSettings
+from learner.settings import LearnerSettings
+from protos.settings import Settings
+from replay_server.settings import ReplaySettings
+from volley.reports.settings import ReportSettings
+from volley.weights.settings import ServeSettings
+
+
+class RunSettings(Settings):
+    """The run."""
+
+    dir: str | None = None
+    """The run folder. Unset, it is a new one under runs/. A run's own config.yaml leaves it unset."""
+    seed: int | None = Field(None, ge=0, lt=2**63)
+    """Seeds every worker, environment and network. Unset, one is drawn and recorded."""
+    init: str | None = None
+    """A policy file or run folder to train on from."""
+    snapshot_episodes: PositiveInt | None = None
+    """Keep a numbered copy of the policy every so many episodes."""
+    snapshot_seconds: PositiveFloat | None = None
+    """Keep a numbered copy of the policy every so many seconds."""
+
+
+class StopSettings(Settings):
+    """Stop rules. The first one met ends the run, and with none it goes on until it is stopped."""
+
+    target: float | None = None
+    """The run is solved when the mean score of a full window reaches this."""
+    past_target: bool = False
+    """Train on after solving."""
+    max_episodes: PositiveInt | None = None
+    """Training episodes, over all workers."""
+    max_transitions: PositiveInt | None = None
+    """Steps of single agents, over all workers."""
+    max_seconds: PositiveFloat | None = None
+    """Time spent training, which leaves out start-up."""
+
+
+class ScoreSettings(Settings):
+    """Scoring."""
+
+    reduction: Literal["mean", "max", "min", "sum"] = "mean"
+    """How the returns of a scene's agents become the episode's score."""
+    window: int = Field(100, ge=1, le=100_000)
+    """Episodes in the mean that is held against the target."""
+
+
+class EvaluationSettings(Settings):
+    """Noise-free evaluation, in a process of its own."""
+
+    episodes: NonNegativeInt = 10
+    """Episodes in each evaluation. 0 turns evaluation off."""
+    interval_seconds: PositiveFloat | None = 15.0
+    """The pause between evaluations. Unset, there is only the one at the end."""
+    final_timeout_seconds: NonNegativeFloat = 60.0
+    """How long the evaluation at the end may take. 0 leaves it out."""
+    watch: bool = False
+    """Play at real speed in the environment's window."""
+    video: Literal["gif", "webp", "mp4"] | None = None
+    """Record an episode of each evaluation into videos/."""
+
+
+class CheckpointSettings(Settings):
+    """Checkpoints. There is always one at the end."""
+
+    interval_seconds: PositiveFloat | None = 120.0
+    """Time between checkpoints."""
+    keep: PositiveInt = 2
+    """Checkpoints kept. With 1, a damaged one has nothing to fall back on."""
+    replay: bool = True
+    """Include replay, which is nearly all of a checkpoint's size."""
+    storage: str | None = None
+    """A pyarrow.fs URI or a folder. Checkpoints go there instead, with a copy of the rest of the run."""
+
+
+class ClusterSettings(Settings):
+    """Ray, and what happens when a process fails."""
+
+    address: str | None = None
+    """The Ray cluster to use. Unset, Ray starts on this machine, except inside a Ray job."""
+    cpus: PositiveInt | None = None
+    """CPUs to plan the number of workers for. Unset, all that the machine or cluster has."""
+    cpus_per_worker: NonNegativeFloat = 1.0
+    """What each worker reserves on a cluster. Embedded Ray reserves nothing."""
+    wait_for_nodes: bool | None = None
+    """Wait for resources that the cluster lacks, instead of refusing. Unset, wait if it has an autoscaler."""
+    hang_seconds: PositiveFloat = 30.0
+    """Replace a process that gives no answer, or makes no progress, for this long."""
+    start_seconds: PositiveFloat = 600.0
+    """Replace a process that takes longer than this to start, once it has a node."""
+    max_restarts: NonNegativeInt = 5
+    """End the run when one process needs more restarts than this in ten minutes."""
+
+
+class Config(Settings):
+    """Every setting."""
+
+    run: RunSettings = Field(default_factory=RunSettings)
+    stop: StopSettings = Field(default_factory=StopSettings)
+    score: ScoreSettings = Field(default_factory=ScoreSettings)
+    env: EnvSettings = Field(default_factory=EnvSettings)
+    unity: UnitySettings = Field(default_factory=UnitySettings)
+    worker: WorkerSettings = Field(default_factory=WorkerSettings)
+    exploration: ExplorationSettings = Field(default_factory=ExplorationSettings)
+    replay: ReplaySettings = Field(default_factory=ReplaySettings)
+    learner: LearnerSettings = Field(default_factory=LearnerSettings)
+    evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)
+    checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    cluster: ClusterSettings = Field(default_factory=ClusterSettings)
+    serve: ServeSettings = Field(default_factory=ServeSettings)
+    report: ReportSettings = Field(default_factory=ReportSettings)
