@@ -32,14 +32,16 @@ class Learner:
         self.last_version = task.versions.stop - 1
         self._task, self._settings = task, task.settings
         self._version, self._updates = task.versions.start - 1, task.updates
-        self._critic_only_updates = self._published_updates = 0
+        self._critic_only_updates = 0
+        self._published: tuple[PolicySink, int] | None = None
         self._kept_networks: tuple[Network, ...] = ()
         self._outcome: Outcome | None = None
+        self._next_publish = 0.0
         self._lock = threading.Lock()
         self._rule = self._make_rule()
         graph = self._settings.cuda_graph and self._rule.device.type == "cuda"
         self._pipeline = Pipeline(self._rule, graph=graph)
-        self._publish()
+        self.publish()
 
     def step(self) -> None:
         """Learns from one fetch, if one comes soon."""
@@ -60,8 +62,29 @@ class Learner:
                     raise self._divergence()
                 self._outcome = outcome
                 replay.reprioritise(outcome.ticket, outcome.errors)
-            if time.monotonic() >= self._next_publish and self._updates > self._published_updates:
-                self._publish()
+        if time.monotonic() >= self._next_publish:
+            self.publish()
+
+    def publish(self) -> None:
+        """Sends the policy under a new version, unless this hub already has it."""
+        task, spec, hub = self._task, self._task.spec, self.hub
+        with self._lock:
+            if self._published == (hub, self._updates) or self._version >= self.last_version:
+                return
+            self._check_finite()
+            policy = Policy(
+                exchange.actor_networks(self._rule),
+                spec.sensors,
+                spec.action_low,
+                spec.action_high,
+                environment=spec.name,
+                run_id=task.run_id,
+                version=self._version + 1,
+                updates=self._updates,
+            )
+            hub.publish(policy.version, policy_format.encode(policy))
+            self._version, self._published = policy.version, (hub, self._updates)
+            self._next_publish = time.monotonic() + self._settings.publish_seconds
 
     def report(self) -> LearnerReport:
         outcome = self._outcome
@@ -104,25 +127,6 @@ class Learner:
         if task.fine_tune:
             recipe = replace(recipe, actor_lr=recipe.actor_lr * settings.init_actor_lr_scale)
         return UpdateRule(recipe, task.layout, _prepare_device(settings), task.seed)
-
-    def _publish(self) -> None:
-        self._next_publish = time.monotonic() + self._settings.publish_seconds
-        if self._version >= self.last_version:
-            return
-        self._check_finite()
-        task, spec = self._task, self._task.spec
-        policy = Policy(
-            exchange.actor_networks(self._rule),
-            spec.sensors,
-            spec.action_low,
-            spec.action_high,
-            environment=spec.name,
-            run_id=task.run_id,
-            version=self._version + 1,
-            updates=self._updates,
-        )
-        self.hub.publish(policy.version, policy_format.encode(policy))
-        self._version, self._published_updates = policy.version, self._updates
 
     def _check_finite(self) -> None:
         rule = self._rule

@@ -32,8 +32,13 @@ class LearnerActor:
     def state(self) -> bytes | None:
         return self._learner.state() if self._learner else None
 
-    def stop(self) -> None:
-        self._loop.stop(timeout_seconds=5 if self._learner else 0)
+    def stop(self) -> LearnerReport | None:
+        """Publishes the last policy. `state` still works afterwards."""
+        if self._learner is None:
+            return None
+        self._loop.stop(timeout_seconds=5)
+        self._learner.publish()
+        return self._learner.report()
 
     def _set_up(self) -> None:
         from learner.learner import Learner

@@ -1,0 +1,103 @@
+"""Choosing a run folder, and making sure that one process owns it and no other files are lost."""
+
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from protos.errors import InputError
+from volley.store.folder import RunFolder
+
+_OWN_NAMES = {
+    "episodes": r"part-\d+\.parquet",
+    "evaluations": r"part-\d+\.parquet",
+    "metrics": r"part-\d+\.parquet",
+    "snapshots": r"policy-\d+\.safetensors",
+    "checkpoints": r"\d{6,}",
+    "logs": r"volley\.log(\.\d)?|(worker|evaluator|ray)-[\w-]+\.(log|out|err)",
+    "tensorboard": r"events\.out\.tfevents\..*",
+    "videos": r"version-\d+\.(gif|webp|mp4)",
+}
+
+
+def new_folder(name: str) -> RunFolder:
+    """Makes one under runs/, which no run starting at the same moment can also get."""
+    stem = (
+        f"{re.sub(r'[^A-Za-z0-9_-]+', '-', name).strip('-')[:60] or 'run'}-{time.strftime('%Y%m%d-%H%M%S')}"
+    )
+    for attempt in count(1):
+        path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            path.parent.mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make the folder runs/: {error.strerror}. Give --run-dir.") from None
+        if not path.exists():
+            try:
+                path.mkdir()
+            except FileExistsError:
+                continue
+            return RunFolder(path)
+    raise AssertionError
+
+
+def own_files(folder: RunFolder) -> list[Path]:
+    """What a run would have made here. run.json comes last, so that it marks whatever a crash leaves."""
+    paths = [
+        path
+        for name, pattern in _OWN_NAMES.items()
+        for path in (folder.path / name).glob("*")
+        if re.fullmatch(pattern, path.name)
+    ]
+    files = (folder.policy, folder.best, folder.summary, folder.status, folder.picture, folder.admin_token)
+    return paths + [file for file in (*files, folder.config, folder.identity) if file.exists()]
+
+
+def check_free(folder: RunFolder, *, overwrite: bool) -> None:
+    """Refuses a folder in which a new run would replace something that the user has not given up."""
+    if folder.path.exists() and not folder.path.is_dir():
+        raise InputError(f"{folder.path} is a file. Give a folder as --run-dir.")
+    if folder.holds_run():
+        with locked(folder):
+            pass
+        if not overwrite:
+            raise InputError(
+                f"{folder.path} already holds a run. Continue it with `volley resume`, replace it with "
+                "--overwrite, or choose another --run-dir."
+            )
+    elif in_the_way := own_files(folder):
+        raise InputError(
+            f"{folder.path} holds no run, but a run would replace {in_the_way[0]}. Move that file, or "
+            "choose another --run-dir."
+        )
+
+
+def clear(folder: RunFolder) -> None:
+    for path in own_files(folder):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+@contextmanager
+def locked(folder: RunFolder) -> Iterator[None]:
+    """The operating system frees the lock when the process dies, however it does."""
+    lock = FileLock(folder.lock, blocking=False)
+    try:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"Another process is running {folder.path}. Stop it with `volley stop`, or choose another folder."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder.path}: {error.strerror}. Choose another folder.") from None
+    try:
+        yield
+    finally:
+        lock.release()

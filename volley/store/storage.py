@@ -1,0 +1,88 @@
+"""Files by relative name, in a folder or at any pyarrow.fs URI."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+import pyarrow as pa
+from pyarrow import fs
+
+from protos.errors import InputError
+from volley.files import write_atomically
+
+
+class Storage:
+    """Each write is whole or absent. Failures are OSError."""
+
+    def __init__(self, place: str | Path) -> None:
+        self.place = str(place)
+        try:
+            if is_uri(self.place):
+                self._files, self._root = fs.FileSystem.from_uri(self.place)
+            else:
+                self._files, self._root = fs.LocalFileSystem(), Path(place).expanduser().resolve().as_posix()
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(
+                f"Cannot use {place} as storage: {error}. Give a folder or a pyarrow.fs URI."
+            ) from None
+        self._local = isinstance(self._files, fs.LocalFileSystem)
+
+    def is_folder(self, folder: Path) -> bool:
+        return self._local and Path(self._root).resolve() == folder.resolve()
+
+    def exists(self, name: str) -> bool:
+        return self._files.get_file_info(self._path(name)).type != fs.FileType.NotFound
+
+    def read(self, name: str) -> bytes:
+        with self._files.open_input_stream(self._path(name), compression=None) as stream:
+            return stream.read()
+
+    def write(self, name: str, data: bytes) -> None:
+        path = self._path(name)
+        if self._local:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(Path(path), data, durable=True)
+            _sync_folder(Path(path).parent)
+            return
+        # An object store shows an object only once it is whole. Other file systems need a rename.
+        draft = path
+        if self._files.type_name not in ("s3", "gcs"):
+            parent = str(PurePosixPath(path).parent)
+            self._files.create_dir(parent)
+            draft = f"{parent}/.draft-{secrets.token_hex(4)}"
+        with self._files.open_output_stream(draft, compression=None) as stream:
+            stream.write(data)
+        if draft != path:
+            self._files.move(draft, path)
+
+    def names(self, folder: str) -> list[str]:
+        """What lies directly in a folder, which may be missing."""
+        found = self._files.get_file_info(fs.FileSelector(self._path(folder), allow_not_found=True))
+        return sorted(info.base_name for info in found if not info.base_name.startswith("."))
+
+    def remove(self, name: str) -> None:
+        """A file or a folder, which may be missing."""
+        path = self._path(name)
+        with suppress(FileNotFoundError):
+            if self._files.get_file_info(path).type == fs.FileType.Directory:
+                self._files.delete_dir(path)
+            else:
+                self._files.delete_file(path)
+
+    def _path(self, name: str) -> str:
+        return f"{self._root.rstrip('/')}/{name}"
+
+
+def is_uri(place: str) -> bool:
+    return "://" in place
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes a rename outlast a power cut. Windows, and some mounts, cannot and need not."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
