@@ -55,7 +55,7 @@ def read_document(path: Path) -> Any:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is over the 1 MiB that a config file may have. Is it the right file?")
-    return parse(_indent_with_spaces(_decode(data)), str(path))
+    return parse(_tidy(_decode(data)), str(path))
 
 
 def parse(text: str, source: str) -> Any:
@@ -81,10 +81,11 @@ def _decode(data: bytes) -> str:
         return data.decode("cp1252", errors="replace")
 
 
-def _indent_with_spaces(text: str) -> str:
-    """Editors indent with tabs, and web pages with no-break spaces. YAML takes neither."""
-    text = re.sub(r"\r\n?", "\n", text)
-    return re.sub(r"(?m)^[ \t\xa0]+", lambda indent: indent[0].replace("\xa0", " ").expandtabs(), text)
+def _tidy(text: str) -> str:
+    """Editors indent with tabs, and text from the web has no-break spaces and Markdown fences."""
+    text = re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")
+    text = re.sub(r"(?m)^```\w* *$", "", text)
+    return re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(), text)
 
 
 @dataclass(frozen=True)

@@ -57,8 +57,9 @@ class Kind:
         return cls(frozenset(plain), tuple(choices), item, entry)
 
     def describe(self) -> str:
-        names = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+        names = {int: "a whole number", float: "a number", str: "text"}
         options = [str(choice) for choice in self.choices]
+        options += ["true", "false"] if bool in self.plain else []
         options += [name for kind, name in names.items() if kind in self.plain]
         options += [f"a list, each item {self.item.describe()}"] if self.item else []
         options += ["a mapping of names to values"] if self.entry else []

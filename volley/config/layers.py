@@ -171,6 +171,8 @@ def _explain(errors: list[ErrorDetails], winners: dict[str, Assignment]) -> str:
         given = winners.get(".".join(place[:3])) or winners.get(".".join(place[:2]))
         if given:
             reason = re.sub(r"^(Input|Value|String|Tuple) should", "It must", reason)
+            if len(place) > 2 and isinstance(given.value, tuple):
+                reason = reason.replace("It must", "Each item must")
             reason = reason.removesuffix(" after validation").replace(" after validation,", ",")
             line = f"{given.origin}: {given.key} cannot be {_show(given.value)}. {reason}."
             lines.setdefault(given.key, line)

@@ -1,0 +1,47 @@
+import pytest
+import yaml
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from volley.config import names
+from volley.config.layers import file_layer, resolve, values_layer
+from volley.config.writing import to_markdown, to_yaml
+
+TEXT = st.text(max_size=12) | st.sampled_from(
+    ["no", "null", "", "1e3", "a,b", " a ", "<<", "a.b", ".inf", "\x85"]
+)
+SCALARS = TEXT | st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False)
+DATA = st.recursive(
+    SCALARS, lambda inner: st.lists(inner) | st.dictionaries(TEXT | st.integers(), inner), max_leaves=6
+)
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("config") / "config.yaml"
+
+
+@given(TEXT, st.lists(TEXT, max_size=3), st.dictionaries(TEXT, DATA, max_size=3), st.booleans())
+@example("\t#\xa0\n```\n", [""], {"k" * 2000: 1e22, "": {"1": 1, 1: -0.0}}, True)
+def test_any_config_comes_back_exactly(path, text, arguments, kwargs, help):
+    values = {"env.name": text, "behaviour": text, "unity.arguments": arguments, "env.kwargs": kwargs}
+    config = resolve([values_layer(values, "test")])
+    path.write_text(to_yaml(config, help=help), encoding="utf-8")
+    assert repr(resolve([file_layer(path)])) == repr(config)
+    assert yaml.safe_load(path.read_bytes())["env"]["kwargs"] == kwargs
+
+
+def test_every_setting_is_written_and_help_only_on_request(path):
+    config = resolve([])
+    path.write_text(to_yaml(config, help=False), encoding="utf-8")
+    written = yaml.safe_load(path.read_bytes())
+    assert written.pop("format_version") == 1
+    assert written == config.model_dump(mode="json")
+    assert "#" not in to_yaml(config, help=False)
+    assert "  # Write TensorBoard events.\n  tensorboard: true\n" in to_yaml(config, help=True)
+
+
+def test_markdown_has_a_row_for_each_setting():
+    rows = [line for line in to_markdown().splitlines() if line.startswith("| `")]
+    assert len(rows) == len(names.settings())
+    assert "| `tensorboard` | `true` | Write TensorBoard events. |" in rows
