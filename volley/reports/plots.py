@@ -29,7 +29,7 @@ _POINTS = 3000
 _INCIDENTAL: dict[str, Any] = {
     "run": {"seed", "dir"},
     "cluster": {"address"},
-    "checkpoint": {"uri"},
+    "checkpoint": {"storage"},
     "serve": True,
     "report": True,
 }

@@ -1,0 +1,111 @@
+import base64
+import threading
+from types import SimpleNamespace
+
+import pytest
+from PIL import Image
+
+from tests.support import wait_for
+from tests.volley.store.sample_runs import episodes, write_run
+from volley.reports import overview
+from volley.reports.notebook import NotebookPlot, in_notebook
+from volley.reports.picture import ProgressPicture
+from volley.reports.reporters import reporters_for
+from volley.reports.settings import ReportSettings
+from volley.reports.thinning import ThinnedHistory
+from volley.store import history
+from volley.store.folder import RunFolder
+from volley.store.records import Counts, EpisodeRecord, Status, Summary
+from volley.store.run import load_run
+
+
+@pytest.fixture
+def drawings(monkeypatch):
+    """Replaces drawing with a stand-in that waits for `go`, and whose picture is the run's age."""
+    state = SimpleNamespace(go=threading.Event(), ages=[])
+
+    def draw(name, status, *tables):
+        state.ages.append(status.seconds)
+        assert state.go.wait(60)
+        return SimpleNamespace(png=lambda: str(status.seconds).encode())
+
+    monkeypatch.setattr(overview, "overview", draw)
+    return state
+
+
+def test_the_overview_shows_the_history(tmp_path):
+    run = load_run(write_run(tmp_path).path)
+    summary = Summary(target=3.5, solved_at=Counts(episodes=4))
+    scores, *panels = overview.overview("run", summary, run.episodes, run.evaluations, run.metrics).axes
+    drawn = [list(line.get_ydata()) for line in scores.lines]
+    assert drawn[:4] == [[1, 2, 3, 4], [1, 2, 3, 4], [1.5], [3.5, 3.5]]
+    assert [panel.lines[0].get_ydata()[0] for panel in panels] == [0.25, 0.25, 40, 8]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_run_with_no_history_and_an_odd_name_gets_a_picture(tmp_path):
+    folder = RunFolder(tmp_path / "$x^$")
+    folder.path.mkdir()
+    ProgressPicture(folder, ReportSettings()).on_end(Status(state="failed"))
+    with Image.open(folder.picture) as image:
+        assert image.size == (1100, 700)
+
+
+def test_a_slow_drawing_holds_nothing_up_and_none_queues_behind_it(tmp_path, drawings):
+    picture = ProgressPicture(folder := RunFolder(tmp_path), ReportSettings(picture_seconds=10))
+    for second in range(100):
+        picture.on_status(Status(seconds=second))
+    assert not folder.picture.exists()
+    drawings.go.set()
+    wait_for(lambda: picture.on_status(Status(seconds=11)) or folder.picture.exists())
+    picture.on_end(Status(seconds=100))
+    assert drawings.ages == [10, 100]
+    assert folder.picture.read_bytes() == b"100"
+
+
+def test_without_an_interval_only_the_end_is_drawn(tmp_path, drawings):
+    drawings.go.set()
+    picture = ProgressPicture(RunFolder(tmp_path), ReportSettings(picture_seconds=None))
+    for second in (0, 1000):
+        picture.on_status(Status(seconds=second))
+    picture.on_end(Status(seconds=1001))
+    assert drawings.ages == [1001]
+
+
+def test_a_picture_that_cannot_be_written_is_only_a_warning(tmp_path, drawings, caplog):
+    drawings.go.set()
+    ProgressPicture(RunFolder(tmp_path / "gone"), ReportSettings()).on_end(Status())
+    assert "Cannot draw" in caplog.text
+
+
+def test_thinning_keeps_evenly_spaced_rows_and_the_last(tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "PART_ROWS", 100)
+    monkeypatch.setattr(history, "PART_SECONDS", 0)
+    writer = history.History(folder := RunFolder(tmp_path))
+    thinned = ThinnedHistory(folder.episodes, EpisodeRecord, limit=20)
+    for first in range(1, 1000, 37):
+        writer.on_episodes(episodes(first, first + 36), Status())
+        writer.on_status(Status())
+        assert thinned.read()["episode"][-1].as_py() == first + 36
+    assert thinned.read()["episode"].to_pylist() == [*range(1, 1000, 64), 999]
+
+
+def test_a_notebook_gets_outputs_that_update_in_place(tmp_path, monkeypatch, drawings):
+    drawings.go.set()
+    assert not in_notebook()
+    shown = []
+    monkeypatch.setattr("IPython.get_ipython", lambda: SimpleNamespace(kernel=object()))
+    monkeypatch.setattr("IPython.display.display", lambda data, **options: shown.append(data | options))
+    for _ in range(2):
+        (plot,) = reporters_for(RunFolder(tmp_path), ReportSettings(picture=False, tensorboard=False))
+        assert isinstance(plot, NotebookPlot)
+        plot.on_status(Status(seconds=0))
+        plot.on_end(Status(seconds=1))
+    assert [output["update"] for output in shown] == [False, True, False] * 2
+    assert len({output["display_id"] for output in shown}) == 4
+    assert base64.b64decode(shown[-1]["image/png"]) == b"1"
+
+
+def test_the_default_reporters(tmp_path):
+    kinds = [type(reporter).__name__ for reporter in reporters_for(RunFolder(tmp_path), ReportSettings())]
+    assert kinds == ["StatusLines", "TensorBoard", "ProgressPicture"]
