@@ -1,0 +1,63 @@
+"""`volley import` and `volley export`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from protos.errors import InputError
+
+
+def import_(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE.pth...", help="Files that hold actors.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="POLICY", help="The file to write.")],
+    activation: Annotated[
+        Literal["relu", "leaky-relu"] | None,
+        typer.Option(case_sensitive=False, help="The hidden layers' activation. Default: relu, or PReLU."),
+    ] = None,
+    key: Annotated[
+        list[str] | None,
+        typer.Option(metavar="K", help="Where the actor is in the file, as in agents.0.actor. Repeatable."),
+    ] = None,
+    one_action: Annotated[
+        bool, typer.Option("--one-action", help="Take a network with a single output for an actor.")
+    ] = False,
+) -> None:
+    """Turn PyTorch actors into a policy. Several actors drive one agent each, in order."""
+    output = output.expanduser()
+    if output.suffix.lower() in (".pth", ".pt", ".onnx") or output.resolve() in map(Path.resolve, files):
+        raise InputError(f"{output} is not a name for a new policy. Give one such as policy.safetensors.")
+    from volley.convert.importing import import_policy, save_policy
+
+    policy, report = import_policy(files, activation, key or (), one_action)
+    save_policy(policy, output)
+    print(*report, f"Wrote {output}", sep="\n")
+
+
+def export(
+    policy: Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file or a run folder.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="X.onnx for Unity, or X.pth for PyTorch.")
+    ],
+    snapshot: Annotated[
+        str | None, typer.Option(metavar="best|N", help="Which of a run's policies. Default: the newest.")
+    ] = None,
+    critics: Annotated[
+        bool, typer.Option("--critics", help="Also write a run's critics, beside X.pth.")
+    ] = False,
+) -> None:
+    """Write a policy for Unity or PyTorch. One with a network for each agent gives a file for each."""
+    from volley.convert.exporting import export_policy
+    from volley.store.policies import load_policy
+
+    policy, output = policy.expanduser(), output.expanduser()
+    loaded = load_policy(policy, snapshot)
+    if not critics:
+        report = export_policy(loaded, output)
+    elif policy.is_dir():
+        from volley.store.checkpoints import load_critics
+
+        report = export_policy(loaded, output, load_critics(policy))
+    else:
+        raise InputError(f"{policy} is a single policy, which has no critics. Give the run folder.")
+    print(*report, sep="\n")

@@ -1,0 +1,85 @@
+"""From users' PyTorch actor files to a policy."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from protos import policy_format
+from protos.errors import InputError, suggestion
+from protos.policy import Network, Policy
+from protos.spec import unit_bounds
+from volley.convert.inference import HiddenActivation, infer
+from volley.convert.pth_reading import read_tensors
+from volley.convert.stored import StoredNetwork, find_networks
+from volley.files import output_file
+
+
+def import_policy(
+    files: Sequence[Path],
+    activation: HiddenActivation | None = None,
+    keys: Sequence[str] = (),
+    one_action: bool = False,
+) -> tuple[Policy, list[str]]:
+    """The policy, and lines that say what was inferred. Several actors drive one agent each, in order."""
+    report: list[str] = []
+    actors = [actor for file in files for actor in _actors_in(file.expanduser(), keys, one_action, report)]
+    networks = []
+    for agent, actor in enumerate(actors):
+        inferred = infer(actor, activation)
+        shared = len(actors) == 1
+        networks.append(replace(inferred.network, drives=None if shared else agent))
+        report.append(f"{actor} drives {'every agent' if shared else f'agent {agent}'}:")
+        report += [f"  {line}" for line in (" -> ".join(inferred.steps), *inferred.notes)]
+        if _sizes(networks[-1]) != _sizes(networks[0]):
+            raise InputError(
+                f"A policy's actors need the same numbers of observations and actions, but {actors[0]} "
+                f"has {_sizes(networks[0])} and {actor} has {_sizes(networks[-1])}. "
+                "Import them one at a time, or choose with --key."
+            )
+    observations, actions = _sizes(networks[0])
+    return Policy(tuple(networks), ((observations,),), *unit_bounds(actions)), report
+
+
+def save_policy(policy: Policy, path: Path) -> None:
+    data = policy_format.encode(policy)
+    if len(data) > policy_format.MAX_BYTES:
+        limit = policy_format.MAX_BYTES >> 20
+        raise InputError(f"The policy would take {len(data) >> 20} MiB, over {limit}. Import fewer actors.")
+    policy_format.decode(data, "The imported network")
+    with output_file(path) as draft:
+        draft.write_bytes(data)
+
+
+def _actors_in(file: Path, keys: Sequence[str], one_action: bool, report: list[str]) -> list[StoredNetwork]:
+    found = find_networks(file, read_tensors(file))
+    if not found:
+        raise InputError(
+            f"{file} holds no linear layers. Give a file written by torch.save(actor.state_dict(), path)."
+        )
+    if keys:
+        found = [network for key in keys for network in _under(key, found)]
+    critics = {network: reason for network in found if (reason := network.critic_evidence(one_action))}
+    actors = [network for network in found if network not in critics]
+    if not actors:
+        raise InputError(
+            f"{found[0]} is a critic, not an actor: {critics[found[0]]}. Give the actor's weights."
+        )
+    report += [f"Skipped {network}: a critic." for network in critics]
+    targets = [actor for actor in actors if "target" in actor.key.lower() and actor.key not in keys]
+    if len(targets) == len(actors):
+        return actors
+    report += [f"Skipped {network}: a target network." for network in targets]
+    return [actor for actor in actors if actor not in targets]
+
+
+def _under(key: str, networks: list[StoredNetwork]) -> list[StoredNetwork]:
+    chosen = [network for network in networks if f"{network.key}.".startswith(f"{key}.")]
+    if not chosen:
+        known = [network.key for network in networks if network.key]
+        remedy = f"It has: {', '.join(known)}." if known else "It is a single network, so leave out --key."
+        raise InputError(f"{networks[0].file} has no network under {key!r}.{suggestion(key, known)} {remedy}")
+    return chosen
+
+
+def _sizes(network: Network) -> tuple[int, int]:
+    return len(network.mean), len(network.layers[-1].bias)
