@@ -1,6 +1,7 @@
 """Reacher: keep each arm's hand on its circling goal."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from actors.envs.interface import End, Ends, Step
 from actors.envs.tasks import reacher_physics as physics
@@ -32,6 +33,11 @@ class Reacher(Task):
         ends = Ends(self._agents, observations, rewards, np.full_like(self._agents, End.TRUNCATED))
         start = self.reset()
         return Step(start.agents, start.observations, start.rewards, ends)
+
+    def render(self) -> NDArray[np.uint8]:
+        from actors.envs.tasks.drawing import draw_reacher
+
+        return draw_reacher(self._observations[: self.spec.scene_size])
 
     def _advance(self, actions: Floats, ticks: int) -> tuple[Floats, Floats]:
         self._observations = np.empty(self._observation_shape, np.float32)

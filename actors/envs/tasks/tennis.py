@@ -1,6 +1,7 @@
 """Tennis: two rackets keep a ball in play."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from actors.envs.interface import Ends, Step
 from actors.envs.tasks import tennis_physics as physics
@@ -34,6 +35,11 @@ class Tennis(Task):
         rewards[ended] = 0
         self._serve(ended)
         return Step(self._agents, observations, rewards, ends)
+
+    def render(self) -> NDArray[np.uint8]:
+        from actors.envs.tasks.drawing import draw_tennis
+
+        return draw_tennis(self._observations[:2])
 
     def _serve(self, agents: Ints) -> None:
         draws = self._random.random((len(agents), 2))
