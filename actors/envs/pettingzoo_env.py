@@ -120,7 +120,7 @@ class PettingZooEnv(Copies):
         rows = []
         for slot, name in enumerate(self._names):
             if name in present:
-                reward = rewards[name] if slot in last else 0.0
+                reward = rewards.get(name, 0.0) if slot in last else 0.0
                 rows.append((first + slot, self._padded(slot, observations[name]), reward))
             elif slot in last:
                 seen = name in observations

@@ -3,7 +3,7 @@ from typing import ClassVar
 import numpy as np
 import pytest
 from gymnasium import spaces
-from mpe2 import simple_speaker_listener_v4, simple_spread_v3
+from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 from pettingzoo import ParallelEnv
 
 from actors.envs.interface import End, Launch
@@ -103,7 +103,7 @@ def test_agents_of_different_sizes_are_padded():
 
 @pytest.mark.parametrize(
     ("make", "message"),
-    [(simple_spread_v3.env, "AEC"), (simple_spread_v3.parallel_env, "agent_0 .* discrete actions")],
+    [(simple_spread_v4.env, "AEC"), (simple_spread_v4.parallel_env, "agent_0 .* discrete actions")],
 )
 def test_refusals(make, message):
     with pytest.raises(InputError, match=message):
@@ -111,6 +111,6 @@ def test_refusals(make, message):
 
 
 def test_the_two_apis_are_told_apart():
-    candidates = simple_spread_v3.parallel_env(), simple_spread_v3.env(), object()
+    candidates = simple_spread_v4.parallel_env(), simple_spread_v4.env(), object()
     assert [is_parallel_env(each) for each in candidates] == [True, False, False]
     assert [is_pettingzoo_env(each) for each in candidates] == [True, True, False]
