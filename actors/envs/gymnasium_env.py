@@ -82,7 +82,7 @@ def open_gymnasium_id(id: str, env: EnvSettings, launch: Launch) -> GymnasiumEnv
 def _make(id: str, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
     try:
         return gymnasium.make(id, **{"disable_env_checker": True} | kwargs)
-    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+    except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         raise missing_dependency(id, error) from None
     except gymnasium.error.DeprecatedEnv as error:
         raise InputError(str(error)) from None
@@ -95,5 +95,5 @@ def _make(id: str, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
             ) from None
         remedy = " Check env.kwargs." if kwargs else ""
         raise InputError(
-            f"Gymnasium could not make {id}: {type(error).__name__}: {error}.{remedy}"
+            f"Gymnasium could not make {id}: {type(error).__name__}: {str(error).rstrip('.')}.{remedy}"
         ) from error

@@ -15,14 +15,11 @@ from protos.spec import Bounds, EnvSpec
 Row = tuple[int, Floats, float]
 
 
-def is_pettingzoo_env(candidate: object) -> bool:
-    """Of either API. `PettingZooEnv` explains its refusal of a turn-based one."""
-    bases = {base.__name__ for base in type(candidate).__mro__}
-    return bool(bases & {"ParallelEnv", "AECEnv"}) or hasattr(candidate, "possible_agents")
-
-
 def is_parallel_env(candidate: object) -> bool:
-    return is_pettingzoo_env(candidate) and not hasattr(candidate, "agent_iter")
+    """Goes by class name and shape, because PettingZoo may not be installed."""
+    if any(base.__name__ == "ParallelEnv" for base in type(candidate).__mro__):
+        return True
+    return hasattr(candidate, "possible_agents") and not hasattr(candidate, "agent_iter")
 
 
 class PettingZooEnv(Copies):

@@ -53,15 +53,17 @@ class ActionFormat:
                 "Give the environment's action space finite bounds."
             )
         self.size = len(low)
-        self._shape = space.shape
+        self._shape = (-1, *space.shape)
         self._middle = ((high + low) / 2).astype(space.dtype)
         self._radius = ((high - low) / 2).astype(space.dtype)
 
     def scale(self, actions: Floats) -> NDArray[Any]:
         """From [rows, size] to a new array of [rows, *shape]."""
-        scaled = (actions * self._radius + self._middle).astype(self.low.dtype, copy=False)
+        scaled = (actions * self._radius).astype(self._radius.dtype, copy=False)
+        scaled += self._middle
         # Rounding can land just outside the bounds, which some environments assert against.
-        return np.minimum(np.maximum(scaled, self.low), self.high).reshape(len(actions), *self._shape)
+        np.maximum(scaled, self.low, out=scaled)
+        return np.minimum(scaled, self.high, out=scaled).reshape(self._shape)
 
 
 def _not_continuous(space: spaces.Space[Any], owner: str) -> str:

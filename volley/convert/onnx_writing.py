@@ -32,7 +32,7 @@ class _Graph:
 def onnx_bytes(network: Network, sensors: Sensors, low: Sequence[float], high: Sequence[float]) -> bytes:
     """A model with an input for each sensor, whose actions lie between `low` and `high`."""
     graph, size = _Graph(), len(low)
-    inputs = {f"obs_{index}": ["batch", *shape] for index, shape in enumerate(sensors)}
+    inputs: dict[str, list[Any]] = {f"obs_{index}": ["batch", *shape] for index, shape in enumerate(sensors)}
     flat = [name if len(shape) == 2 else graph.add("Flatten", name, axis=1) for name, shape in inputs.items()]
     x = graph.add("Concat", *flat, axis=1)
     x = graph.add("Mul", graph.add("Sub", x, graph.constant(network.mean)), graph.constant(network.scale))

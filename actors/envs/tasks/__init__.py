@@ -37,6 +37,8 @@ def task_spec(name: str, env: EnvSettings) -> EnvSpec:
 
 def open_task(name: str, env: EnvSettings, launch: Launch) -> Environment:
     spec = task_spec(name, env)
+    if launch.watch and not launch.record:
+        raise InputError(f"The built-in task {name} has no window to watch. Record it with --video FILE.gif.")
     episode_steps = min(env.max_episode_steps or EPISODE_STEPS, EPISODE_STEPS)
     if name == "tennis":
         from actors.envs.tasks.tennis import Tennis

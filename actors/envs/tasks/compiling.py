@@ -24,4 +24,4 @@ def kernel(function: F) -> F:
 
 def inlined(function: F) -> F:
     """A part of a kernel. It stays a plain function for Python."""
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return register_jitable(forceinline=True, **_OPTIONS)(function)

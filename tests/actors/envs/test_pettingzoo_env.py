@@ -7,7 +7,7 @@ from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 from pettingzoo import ParallelEnv
 
 from actors.envs.interface import End, Launch
-from actors.envs.pettingzoo_env import PettingZooEnv, is_parallel_env, is_pettingzoo_env
+from actors.envs.pettingzoo_env import PettingZooEnv, is_parallel_env
 from actors.envs.settings import EnvSettings
 from protos.errors import InputError
 
@@ -113,4 +113,3 @@ def test_refusals(make, message):
 def test_the_two_apis_are_told_apart():
     candidates = simple_spread_v4.parallel_env(), simple_spread_v4.env(), object()
     assert [is_parallel_env(each) for each in candidates] == [True, False, False]
-    assert [is_pettingzoo_env(each) for each in candidates] == [True, True, False]

@@ -148,6 +148,8 @@ def test_pictures_follow_the_scene(name):
 def test_bad_input():
     with pytest.raises(InputError, match="has gravity"):
         task("tennis", kwargs={"gravity": 1})
+    with pytest.raises(InputError, match="--video"):
+        open_task("tennis", EnvSettings(), Launch(0, watch=True))
     with pytest.raises(InputError, match="Did you mean 'reacher'"):
         task_spec("reachr", EnvSettings())
     with pytest.raises(InputError, match=r"\[20, 4\], not \[19, 4\]"):
