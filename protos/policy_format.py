@@ -15,6 +15,8 @@ FORMAT = "volley-policy"
 FORMAT_VERSION = 1
 MAX_BYTES = 256 * 2**20
 
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
 
 def encode(policy: Policy) -> bytes:
     tensors: dict[str, Floats] = {}
@@ -54,7 +56,7 @@ def decode(data: bytes, source: str = "The data") -> Policy:
             updates=int(description["updates"]),
         )
         _check(policy, tensors)
-    except (SafetensorError, json.JSONDecodeError) as error:
+    except (SafetensorError, json.JSONDecodeError, RecursionError) as error:
         raise InputError(
             f"{source} is not a Volley policy, or is damaged ({error}). "
             "If it is a PyTorch file, convert it with `volley import`."
@@ -97,9 +99,11 @@ def _check(policy: Policy, tensors: dict[str, Floats]) -> None:
     agents = list(range(len(policy.networks)))
     if not agents or [network.drives for network in policy.networks] not in ([None], agents):
         raise ValueError("it needs one shared network, or one for each agent in order")
-    bounds = np.array([policy.action_low, policy.action_high])
-    if not np.isfinite(bounds).all() or not (policy.shared or bounds.shape[1] in (1, len(agents))):
-        raise ValueError("its action bounds are not finite, or not one row for each agent")
+    if not 0 <= policy.version < 2**64:
+        raise ValueError(f"its version, {policy.version}, is not an unsigned 64-bit number")
+    if any(size < 0 for shape in policy.sensors for size in shape):
+        raise ValueError("one of its sensors has a negative size")
+    _check_bounds(policy)
     for n, network in enumerate(policy.networks):
         if network.observes is not None and (policy.shared or not set(network.observes) <= set(agents)):
             raise ValueError(f"network {n} observes agents that the policy does not have")
@@ -109,8 +113,19 @@ def _check(policy: Policy, tensors: dict[str, Floats]) -> None:
         for i, layer in enumerate(network.layers):
             if layer.activation not in get_args(Activation):
                 raise ValueError(f"layer {i} has the unknown activation {layer.activation!r}")
+            if not abs(layer.negative_slope) <= _FLOAT32_MAX:
+                raise ValueError(f"layer {i} has a negative slope that is not finite")
             if layer.bias.ndim != 1 or layer.weight.shape != (len(layer.bias), width):
                 raise ValueError(f"layer {i} of network {n} does not take {width} inputs")
             width = len(layer.bias)
         if width != policy.action_size or network.layers[-1].activation != "tanh":
             raise ValueError(f"network {n} does not end in {policy.action_size} tanh outputs")
+
+
+def _check_bounds(policy: Policy) -> None:
+    low, high = policy.action_low, policy.action_high
+    rows_fit = len(low) == len(high) and (policy.shared or len(low) in (1, len(policy.networks)))
+    if not rows_fit or len({len(row) for row in (*low, *high)}) != 1:
+        raise ValueError("its action bounds are not one row for all agents, or an equal row for each")
+    if not (np.abs([low, high]) <= _FLOAT32_MAX).all() or np.greater(low, high).any():
+        raise ValueError("its action bounds are not finite, or a low one is above its high one")
