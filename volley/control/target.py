@@ -23,8 +23,8 @@ class KilledError(RunError):
 
     def __init__(self, folder: RunFolder, last: Status) -> None:
         super().__init__(
-            f"{folder.status} says running, but the run does not answer and no longer writes that file, so it "
-            f"was killed or its machine went down. Continue it with `volley resume {folder.path}`."
+            f"{folder.status} says running, but the run does not answer and no longer writes that file, so "
+            f"it was killed or its machine went down. Continue it with `volley resume {folder.path}`."
         )
         self.last = last
 
@@ -49,7 +49,7 @@ class Target:
             Address.parse(self.run)
         except InputError:
             raise InputError(
-                f"{self.run} does not exist, and is not HOST:PORT. Give a run's folder or its control address."
+                f"{self.run} does not exist, and is not HOST:PORT. Give a run's folder or control address."
             ) from None
         return None
 
@@ -95,7 +95,8 @@ class Target:
 class _EndedError(InputError):
     def __init__(self, folder: RunFolder, last: Status) -> None:
         super().__init__(
-            f"The run in {folder.path} has ended ({last.state}). Continue it with `volley resume {folder.path}`."
+            f"The run in {folder.path} has ended ({last.state}). "
+            f"Continue it with `volley resume {folder.path}`."
         )
         self.last = last
 

@@ -1,6 +1,7 @@
 """The Python client of the weight service. It loads neither torch nor Ray."""
 
 import time
+import weakref
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from os import PathLike
@@ -115,12 +116,15 @@ class WeightsClient:
             reconnect,
         )
         self._subscriptions.add(subscription)
+        # Python freezes daemon threads as it exits. One frozen inside gRPC's lock would hang the exit.
+        close_at_exit = weakref.finalize(subscription, self.close)
         try:
             while message := subscription.take():
                 yield self._decoded(message)
         except grpc.RpcError as error:
             raise self._explained(error) from None
         finally:
+            close_at_exit.detach()
             subscription.cancel()
             self._subscriptions.discard(subscription)
 
@@ -128,6 +132,7 @@ class WeightsClient:
         """Ends every `watch`, also one that another thread is waiting in."""
         for subscription in list(self._subscriptions):
             subscription.cancel()
+            subscription.join()
         self._channel.close()
 
     def __enter__(self) -> Self:
@@ -149,7 +154,7 @@ class WeightsClient:
                 return InputError(f"{address} {problem}. Set {TOKEN_VARIABLE} to the server's weights token.")
             case grpc.StatusCode.UNIMPLEMENTED:
                 return InputError(
-                    f"{address} does not serve weights. Give the run's `endpoint`, not its `control_endpoint`."
+                    f"{address} does not serve weights. Give the run's endpoint, not its control endpoint."
                 )
             case grpc.StatusCode.NOT_FOUND:
                 return VolleyError(

@@ -46,7 +46,8 @@ class Subscription:
         self._error: Exception | None = None
         self._ended = False
         self._warned = False
-        threading.Thread(target=self._run, name="volley-watch", daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name="volley-watch", daemon=True)
+        self._thread.start()
 
     def take(self) -> Weights | None:
         """Waits for a message that has not been taken. None at the end."""
@@ -64,6 +65,11 @@ class Subscription:
             self._end()
             if self._stream is not None:
                 self._stream.cancel()
+                self._stream = None
+
+    def join(self) -> None:
+        """Waits for the thread of a cancelled subscription, but never for long."""
+        self._thread.join(2)
 
     def _end(self, error: Exception | None = None) -> None:
         with self._changed:
@@ -89,10 +95,10 @@ class Subscription:
             if stream.initial_metadata():
                 self._warned = False
             for message in stream:
-                self._request.known_run_id, self._request.known_version = message.run_id, message.version
                 with self._changed:
                     self._message = message
                     self._changed.notify_all()
+                self._request.known_run_id, self._request.known_version = message.run_id, message.version
         except grpc.RpcError as error:
             raise_if_tls_failed(error, self._address)
             if not self._reconnect or error.code() not in PASSING_FAILURES:

@@ -1,0 +1,15 @@
+import pytest
+
+from tests.volley.weights.serving import HubThread
+
+
+@pytest.fixture(autouse=True)
+def no_tokens(monkeypatch):
+    monkeypatch.delenv("VOLLEY_TOKEN", raising=False)
+    monkeypatch.delenv("VOLLEY_ADMIN_TOKEN", raising=False)
+
+
+@pytest.fixture
+def hub():
+    with HubThread() as hub:
+        yield hub
