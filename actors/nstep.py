@@ -1,7 +1,7 @@
 """Turns an environment's steps into n-step transitions.
 
-Steps are only noted as they come. A chunk is assembled all at once, with array operations, so the cost per step
-is the same small one for a single agent as for agents that come and go.
+Steps are only noted as they come. A chunk is assembled all at once, with array operations, so a step costs as
+little for a single agent as for agents that come and go.
 """
 
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class NStepAssembler:
         """The transitions whose windows have closed. Open ones wait for the next call."""
         if not self._noted:
             return np.empty((0, self._layout.width), np.float32)
-        visits = _Visits(*map(np.concatenate, zip(*self._noted, strict=True)))
+        visits = _Visits._make(map(np.concatenate, zip(*self._noted, strict=True)))
         ended = visits.ends[:, 0] != 0
         # Without its final observation a step cannot be bootstrapped from, so it is dropped.
         unusable = (visits.ends == End.CUT).any(axis=1)
@@ -65,7 +65,7 @@ class NStepAssembler:
             growing &= ~ended[lasts]
 
         waiting = starts[still_open]
-        self._noted = [_Visits(*(column[waiting] for column in visits))]
+        self._noted = [_Visits._make(column[waiting] for column in visits)]
         closed = ~still_open & (lengths > 0)
         return self._rows(visits, starts[closed], lasts[closed], returns[closed], lengths[closed])
 

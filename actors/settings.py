@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from protos.settings import Settings
 
@@ -10,7 +10,7 @@ from protos.settings import Settings
 class WorkerSettings(Settings):
     """The workers."""
 
-    workers: NonNegativeInt | None = None
+    workers: PositiveInt | None = None
     """Unset, there is one for each CPU that the learner leaves, up to 8."""
     chunk_rows: PositiveInt | None = None
     """Transitions that a worker gathers for one insert. Unset, it follows from flow control."""
@@ -26,14 +26,15 @@ class ExplorationSettings(Settings):
     scale: NonNegativeFloat = 0.3
     """The deviation, σ."""
     lowest_scale: PositiveFloat | None = 0.05
-    """Each agent draws its scale for an episode, log-uniformly from this up to `scale`. Unset, all use `scale`."""
+    """Each agent draws its scale for an episode, log-uniformly from this up to `scale`.
+    Unset, all use `scale`."""
     half_life_transitions: PositiveFloat | None = None
     """Halve the scale every so many transitions of the whole run."""
     half_life_episodes: PositiveFloat | None = None
     """Halve the scale every so many episodes of the whole run."""
     floor: NonNegativeFloat = 0.01
     """Decay takes no scale below this."""
-    ou_theta: float = Field(0.15, ge=0, le=1)
+    ou_theta: float = Field(default=0.15, ge=0, le=1)
     """The part of its distance from the mean that Ornstein-Uhlenbeck noise loses each step, θ."""
     ou_mean: float = 0.0
     """Its mean, μ."""

@@ -13,7 +13,7 @@ class LearnerTask:
     settings: LearnerSettings
     spec: EnvSpec
     layout: RowLayout
-    seed: int
+    seed: int = 0
     run_id: str = ""
     prioritised: bool = False
     versions: range = range(1, 2**31)

@@ -23,9 +23,9 @@ class LearnerSettings(Settings):
     whole scene."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Auto takes a GPU where there is one."""
-    actor_hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
+    actor_hidden: tuple[PositiveInt, ...] = Field(default=(128, 128), min_length=1)
     """The actor network's hidden layers. A policy given to --init brings its own."""
-    critic_hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
+    critic_hidden: tuple[PositiveInt, ...] = Field(default=(128, 128), min_length=1)
     """The critic's hidden layers."""
     actor_lr: PositiveFloat = 1e-3
     """Adam's learning rate for the actor network."""
@@ -33,11 +33,11 @@ class LearnerSettings(Settings):
     """Adam's learning rate for the critic."""
     batch_size: PositiveInt = 256
     """Transitions in one update."""
-    gamma: float = Field(0.99, ge=0, le=1)
+    gamma: float = Field(default=0.99, ge=0, le=1)
     """The discount per step, γ."""
-    tau: float = Field(0.01, gt=0, le=1)
+    tau: float = Field(default=0.01, gt=0, le=1)
     """How far the targets move towards the networks at each update of the actor network, τ."""
-    n_step: int = Field(3, ge=1, le=100)
+    n_step: int = Field(default=3, ge=1, le=100)
     """Steps of reward that a transition spans."""
     actor_weight_decay: NonNegativeFloat = 0.0
     """The L2 penalty on the actor network, as in torch's Adam."""

@@ -5,6 +5,7 @@ Neither repeats a call that fails. The coordinator replaces a lost shard, and ha
 
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import ray
@@ -51,10 +52,15 @@ class ReplayReader:
 
     def __init__(self, shards: Sequence[Any], settings: ReplaySettings, fetch_rows: int, seed: int) -> None:
         self._shards = shards
-        self._sampler = Sampler(settings, fetch_rows, seed)
+        self._sampling = settings, fetch_rows, seed
         self._pending: list[ray.ObjectRef[Reply]] = []
         self._held = True
         self._held_seconds = self._fetch_seconds = 0.0
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        # Made on first use, because arrays that travel through Ray arrive read-only.
+        return Sampler(*self._sampling)
 
     @property
     def flow(self) -> Flow:

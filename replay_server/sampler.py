@@ -76,7 +76,7 @@ class Sampler:
                 feedback.append((ids[shards == shard], errors[shards == shard]))
 
     def _importance_weights(self, chances: np.ndarray, updates: int) -> Floats:
-        """(N · P)^-β, scaled to a mean of 1 so that the learning rate means what it does without priorities."""
+        """(N · P)^-β, scaled to a mean of 1 so that priorities leave the learning rate's meaning alone."""
         start = self._settings.importance_exponent
         beta = start + (1 - start) * min(1, updates / self._settings.importance_updates)
         weights = chances**-beta

@@ -22,9 +22,9 @@ class ReplaySettings(Settings):
     """The ceiling: the learner waits rather than sample more than this."""
     prioritised: bool = False
     """Sample transitions by the size of their TD error."""
-    priority_exponent: float = Field(0.6, ge=0, le=1)
+    priority_exponent: float = Field(default=0.6, ge=0, le=1)
     """α: 0 samples uniformly, 1 in proportion to the error."""
-    importance_exponent: float = Field(0.4, ge=0, le=1)
+    importance_exponent: float = Field(default=0.4, ge=0, le=1)
     """β at the start: how far importance weights undo the bias of prioritised sampling."""
     importance_updates: PositiveInt = 100_000
     """Updates over which β rises to 1."""

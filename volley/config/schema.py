@@ -19,7 +19,7 @@ class RunSettings(Settings):
 
     dir: str | None = None
     """The run folder. Unset, it is a new one under runs/. A run's own config.yaml leaves it unset."""
-    seed: int | None = Field(None, ge=0, lt=2**63)
+    seed: int | None = Field(default=None, ge=0, lt=2**63)
     """Seeds every worker, environment and network. Unset, one is drawn and recorded."""
     init: str | None = None
     """A policy file or run folder to train on from."""
@@ -49,7 +49,7 @@ class ScoreSettings(Settings):
 
     reduction: Literal["mean", "max", "min", "sum"] = "mean"
     """How the returns of a scene's agents become the episode's score."""
-    window: int = Field(100, ge=1, le=100_000)
+    window: int = Field(default=100, ge=1, le=100_000)
     """Episodes in the mean that is held against the target."""
 
 

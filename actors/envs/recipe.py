@@ -1,0 +1,68 @@
+"""What an ENV names, and how to open it in any process."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from actors.envs import callables
+from actors.envs.interface import Environment, Launch
+from actors.envs.settings import EnvSettings
+from actors.envs.tasks import TASKS, open_task
+from actors.envs.unity.builds import find_build, looks_like_build
+from actors.envs.unity.settings import UnitySettings
+from protos.errors import InputError
+
+EnvArgument = str | os.PathLike[str] | Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    kind: Literal["task", "build", "editor", "gymnasium", "callable"]
+    name: str
+    """An ENV that means the same from any folder, where there is one."""
+    env: EnvSettings
+    unity: UnitySettings
+    factory: Callable[..., Any] | None = None
+    """Given from Python, in place of a name to import."""
+
+    def open(self, launch: Launch) -> Environment:
+        # Each adapter's libraries load only in the processes that need them.
+        if self.kind == "task":
+            return open_task(self.name, self.env, launch)
+        if self.kind == "gymnasium":
+            from actors.envs.gymnasium_env import open_gymnasium_id
+
+            return open_gymnasium_id(self.name, self.env, launch)
+        if self.kind == "callable":
+            factory = self.factory or callables.load(self.name)
+            return callables.adapt(factory, self.name, self.env, self.unity, launch)
+        from actors.envs.unity.environment import UnityEnv
+
+        return UnityEnv(Path(self.name) if self.kind == "build" else None, self.env, self.unity, launch)
+
+    def for_episodes(self, episodes: int) -> "EnvRecipe":
+        """With as many scenes as suit an evaluation of that length."""
+        scenes = min(episodes, 100 if self.kind == "task" else self.env.scenes)
+        return replace(self, env=self.env.model_copy(update={"scenes": scenes}))
+
+
+def identify(given: EnvArgument, env: EnvSettings, unity: UnitySettings) -> EnvRecipe:
+    if callable(given):
+        return EnvRecipe("callable", callables.name_of(given), env, unity, given)
+    if not isinstance(given, str | os.PathLike) or not os.fspath(given).strip():
+        raise InputError(
+            f"The environment cannot be {given!r}. Give a built-in task ({', '.join(TASKS)}), a Unity "
+            "build, a Gymnasium id, or a function that makes an environment."
+        )
+    text = os.fspath(given)
+    if isinstance(given, str) and text in TASKS:
+        return EnvRecipe("task", text, env, unity)
+    if given == "editor":
+        return EnvRecipe("editor", text, env, unity)
+    if isinstance(given, os.PathLike) or looks_like_build(text):
+        return EnvRecipe("build", str(find_build(text).executable), env, unity)
+    if callables.names_callable(text):
+        return EnvRecipe("callable", callables.anchored(text), env, unity)
+    return EnvRecipe("gymnasium", text, env, unity)
