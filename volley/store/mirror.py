@@ -1,4 +1,4 @@
-"""Keeps a copy of a run folder beside its checkpoints, so that a new cluster can resume from storage alone."""
+"""Keeps a copy of a run folder beside its checkpoints, so a new cluster can resume from storage alone."""
 
 import threading
 from contextlib import suppress

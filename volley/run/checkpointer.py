@@ -1,0 +1,97 @@
+"""Takes checkpoints of a live run on a thread of its own, so that training never waits for one."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from protos.errors import RunError
+from replay_server.shard import Slice
+from volley.planning import Plan
+from volley.run.crew import Crew
+from volley.store.checkpoints import Checkpoints, Progress
+from volley.store.mirror import Mirror
+
+SLICE_BYTES = 16 * 2**20
+
+log = logging.getLogger("volley")
+
+
+class Checkpointer:
+    def __init__(self, plan: Plan, crew: Crew, checkpoints: Checkpoints, mirror: Mirror | None) -> None:
+        self._settings, self._layout = plan.config.checkpoint, plan.layout
+        self._timeout_seconds = plan.config.cluster.hang_seconds
+        self._crew, self._checkpoints, self._mirror = crew, checkpoints, mirror
+        self._interval_seconds = self._settings.interval_seconds or math.inf
+        self._due = time.monotonic() + self._interval_seconds
+        self._thread: threading.Thread | None = None
+        self._abandon = threading.Event()
+
+    def is_due(self) -> bool:
+        busy = self._thread is not None and self._thread.is_alive()
+        return not busy and time.monotonic() >= self._due and self._crew.learner.started
+
+    def begin(self, progress: Progress) -> None:
+        self._due = time.monotonic() + self._interval_seconds
+        self._thread = threading.Thread(
+            target=self._save, args=(progress,), name="volley-checkpoint", daemon=True
+        )
+        self._thread.start()
+
+    def finish(self, progress: Progress) -> None:
+        """Gives up any checkpoint under way, and takes the last one."""
+        self.close()
+        self._save(progress)
+
+    def close(self) -> None:
+        if self._thread is not None:
+            self._abandon.set()
+            self._thread.join()
+            self._abandon.clear()
+
+    def _save(self, progress: Progress) -> None:
+        try:
+            state = self._get(self._crew.learner.handle.state.remote())
+            if state is None:
+                return
+            self._crew.task = replace(self._crew.task, state=state)
+            if self._mirror is not None:
+                # First, so that the history in storage is never shorter than a checkpoint there says.
+                self._mirror.push()
+            replay = self._slices() if self._settings.replay else iter(())
+            folder = self._checkpoints.save(progress, self._layout, state, replay)
+            self._checkpoints.prune()
+            log.debug("Saved %s", folder)
+        except (OSError, RayError, RunError) as error:
+            if not self._abandon.is_set():
+                cause = (
+                    error if isinstance(error, OSError) else "the learner or a shard did not give its state"
+                )
+                log.warning("A checkpoint could not be saved: %s. Earlier ones are unharmed.", cause)
+
+    def _slices(self) -> Iterator[Slice]:
+        """From each shard in turn, oldest first. Newer rows make up for any overwritten meanwhile."""
+        most_rows = max(1, SLICE_BYTES // self._layout.row_bytes)
+        cursors: dict[Any, tuple[int, int | None]] = {shard.handle: (0, None) for shard in self._crew.shards}
+        while cursors:
+            for shard, (first_id, left) in list(cursors.items()):
+                part: Slice = self._get(shard.slice.remote(first_id, min(most_rows, left or most_rows)))
+                left = (left or part.shard_size) - len(part.rows)
+                cursors[shard] = part.next_id, left
+                if not (left and len(part.rows)):
+                    del cursors[shard]
+                if len(part.rows):
+                    yield part
+
+    def _get(self, answer: "ray.ObjectRef[Any]") -> Any:
+        deadline = time.monotonic() + self._timeout_seconds
+        while not self._abandon.is_set() and time.monotonic() < deadline:
+            if ray.wait([answer], timeout=0.1)[0]:
+                return ray.get(answer)
+        raise RunError("no answer")

@@ -1,0 +1,65 @@
+"""A Ray instance for one run on this machine, which listens on loopback only and contacts nothing outside."""
+
+import os
+import secrets
+import shutil
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+from ray._private import node, ray_constants
+
+OBJECT_STORE_BYTES = 512 * 2**20
+
+# Ray reads its token once per process, so every instance that this process starts has the same one.
+_TOKEN = secrets.token_hex(32)
+
+# Each is a Python process that takes most of a second to start, and that a single run has no use for: the
+# dashboard's head, the autoscaler's monitor, and the relay of workers' output.
+_UNUSED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
+
+
+def ray_environment(home: Path) -> dict[str, str]:
+    """Prepares `home`, and returns the variables under which Ray's processes start."""
+    # Without this file in its HOME, Ray's head asks cloud metadata addresses where it is running.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    return threads | {
+        "HOME": str(home),
+        "USERPROFILE": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+    }
+
+
+@contextmanager
+def embedded_ray(processes: int, **options: object) -> Iterator[Path]:
+    """Starts Ray with that many processes ready for roles. Yields the folder of its logs."""
+    # Ray's sockets lie in here, and their paths may have only about 100 characters.
+    scratch = Path(tempfile.mkdtemp(prefix="volley-", dir="/tmp" if os.access("/tmp", os.W_OK) else None))
+    try:
+        with ExitStack() as changes:
+            changes.enter_context(patch.dict(os.environ, ray_environment(scratch)))
+            # Ray read the variable of the same meaning when it was imported.
+            changes.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            for name in _UNUSED_PROCESSES:
+                changes.enter_context(patch.object(node.Node, name, lambda *_, **__: None, create=True))
+            ray.init(
+                "local",
+                num_cpus=processes,
+                include_dashboard=False,
+                object_store_memory=OBJECT_STORE_BYTES,
+                _temp_dir=str(scratch),
+                **options,  # type: ignore[arg-type]
+            )
+        yield scratch / "session_latest" / "logs"
+    finally:
+        ray.shutdown()
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,40 @@
+"""Turns Ctrl-C and SIGTERM into a request to stop, so that a run can save first."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any, Self
+
+
+class Signals:
+    """Until `defer` is called, and on a second Ctrl-C, a signal interrupts at once."""
+
+    def __init__(self) -> None:
+        self.received: signal.Signals | None = None
+        self._deferring = False
+        self._earlier: dict[signal.Signals, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._earlier[number] = signal.signal(number, self._receive) or signal.SIG_DFL
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
+
+    def defer(self, deferring: bool = True) -> None:
+        self._deferring = deferring
+
+    def raise_if_received(self) -> None:
+        if self.received == signal.SIGINT:
+            raise KeyboardInterrupt
+        if self.received is not None:
+            raise SystemExit(128 + self.received)
+
+    def _receive(self, number: int, _frame: FrameType | None) -> None:
+        insisting = self.received == number == signal.SIGINT
+        self.received = signal.Signals(number)
+        if insisting or not self._deferring:
+            self.raise_if_received()

@@ -1,0 +1,59 @@
+"""Scores, the score window and the stop rules."""
+
+import math
+import statistics
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+
+from volley.config.schema import ScoreSettings, StopSettings
+from volley.store.records import Counts, State
+
+REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
+    "mean": statistics.fmean,
+    "max": max,
+    "min": min,
+    "sum": math.fsum,
+}
+
+
+class ScoreWindow:
+    """The newest training episodes, in the order they finished."""
+
+    def __init__(self, settings: ScoreSettings, earlier: Iterable[tuple[float, ...]] = ()) -> None:
+        self._reduce = REDUCTIONS[settings.reduction]
+        self.returns = deque(earlier, maxlen=settings.window)
+        self.scores = deque(map(self._reduce, self.returns), maxlen=settings.window)
+
+    def add(self, returns: tuple[float, ...]) -> float:
+        """Returns the episode's score."""
+        self.returns.append(returns)
+        self.scores.append(self._reduce(returns))
+        return self.scores[-1]
+
+    @property
+    def mean(self) -> float | None:
+        return math.fsum(self.scores) / len(self.scores) if self.scores else None
+
+    def reaches(self, target: float | None) -> bool:
+        full = len(self.scores) == self.scores.maxlen
+        return full and target is not None and math.fsum(self.scores) / len(self.scores) >= target
+
+    def agent_means(self) -> list[float]:
+        """Empty where scenes have only one agent."""
+        means = [statistics.fmean(returns) for returns in zip(*self.returns, strict=False)]
+        return means if len(means) > 1 else []
+
+
+def verdict(rules: StopSettings, counts: Counts, solved: bool) -> tuple[State, str] | None:
+    """The run's last state and the reason, if a stop rule is met."""
+    if solved and not rules.past_target:
+        return "solved", f"the mean score reached the target of {rules.target:g}"
+    limits = {
+        "episodes": rules.max_episodes,
+        "transitions": rules.max_transitions,
+        "seconds": rules.max_seconds,
+    }
+    for name, limit in limits.items():
+        if limit is not None and getattr(counts, name) >= limit:
+            return "solved" if solved else "finished", f"it reached the limit of {limit:,.10g} {name}"
+    return None

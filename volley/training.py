@@ -1,0 +1,52 @@
+"""`volley.train` and `volley.resume`."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from actors.envs.recipe import EnvArgument
+from volley.config.flags import layers_from
+from volley.reports.progress import closing_summary
+from volley.run.coordinator import Callback
+from volley.run.session import Session
+from volley.store.run import Run
+
+log = logging.getLogger("volley")
+
+
+def train(
+    env: EnvArgument,
+    *,
+    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    resume_if_exists: bool = False,
+    callback: Callback | None = None,
+    **settings: Any,
+) -> Run:
+    """Trains until a stop rule is met, and returns the saved run.
+
+    `env` is anything that `volley train` takes, or a function that makes an environment. `settings` are
+    the command's flags (`run_dir`, `workers`, `target`, `quiet`), any setting by its own name (`gamma=0.95`),
+    or whole sections (`learner={"gamma": 0.95}`). `callback` gets the status each second, and stops the run
+    by returning a true value. After Ctrl-C the run is saved, and KeyboardInterrupt is raised.
+    """
+    session = Session(layers_from(config, settings, "volley.train"), callback, _say_summary)
+    return session.train(env, overwrite=overwrite, resume_if_exists=resume_if_exists)
+
+
+def resume(
+    run: str | os.PathLike[str],
+    *,
+    env: EnvArgument | None = None,
+    callback: Callback | None = None,
+    **settings: Any,
+) -> Run:
+    """Goes on from the newest checkpoint in a folder or storage. A run begun with a function needs `env`."""
+    return Session(layers_from(None, settings, "volley.resume"), callback, _say_summary).resume(
+        os.fspath(run), env
+    )
+
+
+def _say_summary(run: Run) -> None:
+    log.info("%s", closing_summary(run.summary, run.path))

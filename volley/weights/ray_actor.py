@@ -1,0 +1,98 @@
+"""The hub as an asynchronous Ray actor, with its clients for workers and the learner."""
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import ray
+from ray.exceptions import RayError
+
+from protos.errors import InputError
+from protos.loop import Vitals
+
+if TYPE_CHECKING:
+    from volley.weights.access import Access
+
+LONG_POLL_SECONDS = 5.0
+
+
+class HubActor:
+    def __init__(self, run_id: str, access: "Access") -> None:
+        from volley.weights.hub import Hub  # Workers import this module, and should not pay for gRPC.
+
+        self._hub = Hub(run_id, access)
+        self._published = asyncio.Event()
+        self._endpoint: str | None = None
+        self._failure: InputError | None = None
+
+    async def start(self, *addresses: str) -> None:
+        """Serves at the first of the addresses that is free."""
+        for address in addresses:
+            try:
+                self._endpoint = await self._hub.start(address)
+                return
+            except InputError as error:
+                failure = error
+        self._failure = failure
+
+    async def publish(self, version: int, policy: bytes) -> None:
+        self._hub.publish(version, policy)
+        self._published.set()
+        self._published = asyncio.Event()
+
+    async def publish_best(self, version: int, policy: bytes) -> None:
+        self._hub.publish_best(version, policy)
+
+    async def newer_than(self, version: int, wait_seconds: float) -> tuple[int, bytes] | None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_seconds):
+                while (newest := self._hub.newest()) is None or newest[0] <= version:
+                    await self._published.wait()
+                return newest
+        return None
+
+    async def poll(self, version: int) -> tuple[Vitals, tuple[str | None, tuple[int, bytes] | None]]:
+        vitals = Vitals(started=self._endpoint is not None, failure=self._failure)
+        return vitals, (self._endpoint, await self.newer_than(version, 0))
+
+    async def stop(self) -> None:
+        await self._hub.stop()
+
+
+class HubReader:
+    """Keeps one request for a newer policy open, and opens the next no sooner than `pause_seconds` later."""
+
+    def __init__(self, hub: Any, pause_seconds: float) -> None:
+        self._hub, self._pause_seconds = hub, pause_seconds
+        self._version, self._asked_at = 0, -math.inf
+        self._answer: ray.ObjectRef[Any] | None = None
+
+    def poll(self, timeout_seconds: float = 0.0) -> bytes | None:
+        policy = None
+        if self._answer is None:
+            time.sleep(timeout_seconds)
+        elif ray.wait([self._answer], timeout=timeout_seconds)[0]:
+            # If the hub is lost, the coordinator sends a reader for its replacement.
+            with suppress(RayError):
+                self._version, policy = ray.get(self._answer) or (self._version, None)
+            self._answer = None
+        if self._answer is None and time.monotonic() >= self._asked_at + self._pause_seconds:
+            self._answer = self._hub.newer_than.remote(self._version, LONG_POLL_SECONDS)
+            self._asked_at = time.monotonic()
+        return policy
+
+
+class HubWriter:
+    """Skips a version while the hub has several unanswered, so that a frozen hub piles nothing up."""
+
+    def __init__(self, hub: Any) -> None:
+        self._hub = hub
+        self._unanswered: list[ray.ObjectRef[None]] = []
+
+    def publish(self, version: int, policy: bytes) -> None:
+        if len(self._unanswered) >= 16:
+            _, self._unanswered = ray.wait(self._unanswered, num_returns=len(self._unanswered), timeout=0)
+        if len(self._unanswered) < 16:
+            self._unanswered.append(self._hub.publish.remote(version, policy))
