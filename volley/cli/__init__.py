@@ -1,10 +1,13 @@
 """The `volley` command. Commands import what they need when they run, so that `--help` is instant."""
 
 import sys
+from typing import Annotated
 
 import typer
 
 from protos.errors import VolleyError
+from volley import __version__
+from volley.cli import control, convert, evaluate, plot, train, weights
 
 app = typer.Typer(
     help="Train continuous-control agents in Unity and other environments, on a laptop or a Ray cluster.",
@@ -13,6 +16,38 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+for command in (
+    train.train,
+    train.resume,
+    evaluate.eval_,
+    evaluate.inspect,
+    train.config,
+    control.status,
+    control.scale,
+    control.stop,
+    weights.pull,
+    weights.serve,
+    convert.import_,
+    convert.export,
+    plot.plot,
+):
+    app.command(command.__name__.rstrip("_"))(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"volley {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

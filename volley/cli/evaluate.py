@@ -1,0 +1,78 @@
+"""`volley eval` and `volley inspect`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from volley.cli.options import ENV_HELP, AsJson, Assignments, ConfigFile, Env, MaxEpisodeSteps, Seed, given
+
+
+def eval_(
+    policy: Annotated[Path, Argument(metavar="POLICY", help="A policy file or a run folder.")],
+    env: Annotated[str | None, Argument(metavar="[ENV]", help=f"{ENV_HELP} By default the run's.")] = None,
+    episodes: Annotated[int, Option(metavar="N", help="Episodes to play.")] = 10,
+    seed: Seed = 0,
+    snapshot: Annotated[str | None, Option(metavar="best|N", help="Another of a run's policies.")] = None,
+    noise: Annotated[float, Option(metavar="SCALE", help="Gaussian noise on the actions.")] = 0.0,
+    watch: Annotated[bool, Option("--watch", help="Play at real speed in the environment's window.")] = False,
+    video: Annotated[
+        Path | None, Option(metavar="FILE", help="Record an episode: .gif, .webp or .mp4.")
+    ] = None,
+    as_json: AsJson = False,
+    max_episode_steps: MaxEpisodeSteps = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+) -> None:
+    """Score a policy, without noise unless asked."""
+    from volley.evaluation import evaluate
+    from volley.messages import notices
+    from volley.reports.wording import count
+
+    with notices():
+        result = evaluate(
+            policy,
+            env,
+            episodes=episodes,
+            seed=seed,
+            snapshot=snapshot,
+            noise=noise,
+            watch=watch,
+            video=video,
+            config=config,
+            assignments=assignments or (),
+            **given(max_episode_steps=max_episode_steps),
+        )
+    if as_json:
+        print(json.dumps(asdict(result)))
+        return
+    print(
+        f"{result.environment}: mean score {result.mean_score:.4g} ± {result.std_score:.3g} over "
+        f"{count(episodes, 'episode')}, from {min(result.scores):.4g} to {max(result.scores):.4g}"
+    )
+    if len(result.agent_scores) > 1:
+        print("by agent:", " ".join(f"{score:.4g}" for score in result.agent_scores))
+
+
+def inspect(
+    env: Env,
+    seconds: Annotated[float, Option(metavar="S", min=0, help="The longest to play for.")] = 10.0,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+    max_episode_steps: MaxEpisodeSteps = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+) -> None:
+    """Describe an environment, and play it with random actions."""
+    from volley import inspection
+    from volley.config.flags import layers_from
+    from volley.messages import notices
+
+    layers = layers_from(
+        config, given(max_episode_steps=max_episode_steps), "the command line", assignments or ()
+    )
+    with notices():
+        found = inspection.inspect(env, layers, seed, seconds)
+    print(json.dumps(asdict(found)) if as_json else inspection.as_text(found))

@@ -1,0 +1,104 @@
+"""`volley.evaluate`: plays a policy in this process, with no Ray and no torch."""
+
+import os
+import statistics
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from actors.envs.interface import Launch
+from actors.envs.recipe import EnvArgument, identify
+from actors.exploration import Explorer
+from actors.rollout import Rollout
+from actors.settings import ExplorationSettings
+from actors.trial import play
+from protos.errors import InputError
+from protos.policy import Policy
+from volley.config.flags import layers_from
+from volley.config.layers import Layer, file_layer, resolve, values_layer
+from volley.planning import open_here
+from volley.scoring import REDUCTIONS
+from volley.store.folder import RunFolder
+from volley.store.policies import load_policy
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    mean_score: float
+    std_score: float
+    scores: list[float]
+    agent_scores: list[float]
+    """Each agent's mean return."""
+    lengths: list[int]
+    environment: str
+    policy_version: int
+
+
+def evaluate(
+    policy: Policy | str | os.PathLike[str],
+    env: EnvArgument | None = None,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    snapshot: int | str | None = None,
+    noise: float = 0.0,
+    watch: bool = False,
+    video: str | os.PathLike[str] | None = None,
+    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    assignments: Sequence[str] = (),
+    **settings: Any,
+) -> Evaluation:
+    """Scores a policy, a policy file or a run folder. A run's own environment and its settings apply.
+
+    `noise` is the deviation of Gaussian noise on the actions. `watch` plays at real speed in the
+    environment's window, and `video` records the first episode.
+    `assignments` are KEY=VALUE, as for `--set`.
+    """
+    if episodes < 1 or not 0 <= seed < 2**31 or not 0 <= noise < float("inf"):
+        raise InputError(
+            f"Evaluation needs 1 or more episodes, a seed from 0 to {2**31 - 1} and noise of 0 or more, "
+            f"not {episodes}, {seed} and {noise}."
+        )
+    layers = layers_from(config, settings, "the evaluation's settings", assignments)
+    if not isinstance(policy, Policy):
+        path, policy = Path(policy).expanduser(), load_policy(policy, snapshot)
+        if path.is_dir() and RunFolder(path).config.is_file():
+            env, inherited = _inherit(RunFolder(path), env)
+            layers.insert(0, inherited)
+    if env is None:
+        raise InputError("A policy file does not say how to open its environment. Give ENV as well.")
+
+    with ExitStack() as stack:
+        launch = Launch(seed, watch, record=video is not None)
+        resolved, opened = stack.enter_context(open_here(env, layers, launch, 1 if watch else episodes))
+        spec, camera = opened.spec, None
+        if video is not None:
+            from volley.reports.video import VideoWriter
+
+            camera = stack.enter_context(VideoWriter(Path(video), spec.step_seconds)).add
+        exploration = ExplorationSettings(
+            noise="gaussian" if noise else "off", scale=noise, lowest_scale=None
+        )
+        rollout = Rollout(opened, Explorer(exploration, spec.action_size, seed), policy.fitted_to(spec))
+        played = sorted(
+            (each for ended in play(rollout, episodes, camera) for each in ended), key=lambda e: e.order
+        )
+
+    scores = [REDUCTIONS[resolved.score.reduction](episode.returns) for episode in played]
+    agents = [
+        statistics.fmean(returns) for returns in zip(*(episode.returns for episode in played), strict=True)
+    ]
+    lengths = [episode.length for episode in played]
+    spread = statistics.pstdev(scores)
+    return Evaluation(statistics.fmean(scores), spread, scores, agents, lengths, spec.name, policy.version)
+
+
+def _inherit(folder: RunFolder, env: EnvArgument | None) -> tuple[EnvArgument, Layer]:
+    """The run's environment, unless another is given, and the run's settings for it."""
+    config = resolve([file_layer(folder.config)])
+    sections = config.model_dump(include={"env", "unity", "score"})
+    if env is not None and identify(env, config.env, config.unity).kind == "task":
+        sections["env"].pop("kwargs")
+    return env or config.env.name, values_layer(sections, str(folder.config))

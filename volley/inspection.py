@@ -1,0 +1,127 @@
+"""`volley inspect`: what an environment is, and what it does under random actions."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from actors.envs.interface import Launch
+from actors.envs.recipe import EnvArgument
+from actors.exploration import Explorer
+from actors.rollout import Episode, Rollout
+from actors.settings import ExplorationSettings
+from protos.errors import InputError
+from protos.spec import Bounds, Sensors
+from volley.config.layers import Layer
+from volley.planning import describe, open_here
+from volley.scoring import REDUCTIONS
+
+LEAST_STEPS = 1000
+LEAST_EPISODES = 10
+MOST_ROWS = 300_000
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Field names are the keys of `--json`."""
+
+    description: str
+    name: str
+    protocol: str
+    behaviours: tuple[str, ...]
+    agents: int
+    scenes: int
+    sensors: Sensors
+    observation_size: int
+    action_size: int
+    action_low: Bounds
+    action_high: Bounds
+    target: float | None
+    sample_observation: list[float]
+    steps: int
+    steps_per_second: float
+    transitions_per_second: float
+    episodes: int
+    random_score: float | None
+    observation_mean: list[float]
+    observation_std: list[float]
+    absolute_mean: list[float]
+    absolute_std: list[float]
+    not_finite: int
+    """Observations that held NaN or infinity, and are left out of the figures."""
+
+
+def inspect(env: EnvArgument, layers: Sequence[Layer], seed: int, most_seconds: float) -> Inspection:
+    with open_here(env, layers, Launch(seed)) as (config, opened):
+        spec = opened.spec
+        rollout = Rollout(opened, Explorer(ExplorationSettings(), spec.action_size, seed))
+        seen, rows, steps = [rollout.step.observations], 0, 0
+        episodes: list[Episode] = []
+        # The first step may compile or load something.
+        episodes += rollout.advance(rollout.choose())
+        began = time.perf_counter()
+        while not steps or (
+            time.perf_counter() - began < most_seconds
+            and (steps < LEAST_STEPS or len(episodes) < LEAST_EPISODES)
+        ):
+            if rows < MOST_ROWS:
+                seen.append(rollout.step.observations)
+            rows, steps = rows + len(rollout.step.agents), steps + 1
+            episodes += rollout.advance(rollout.choose())
+        seconds = time.perf_counter() - began
+
+    every = np.concatenate(seen).astype(np.float64)
+    values = every[np.isfinite(every).all(axis=1)]
+    if not len(values):
+        columns = np.flatnonzero(~np.isfinite(every).all(axis=0)).tolist()
+        raise InputError(f"Every observation of {spec.name} holds NaN or infinity, at positions {columns}.")
+    scores = [REDUCTIONS[config.score.reduction](episode.returns) for episode in episodes]
+    return Inspection(
+        description=describe(spec),
+        name=spec.name,
+        protocol=spec.kind,
+        behaviours=spec.behaviours,
+        agents=spec.agents,
+        scenes=spec.scenes,
+        sensors=spec.sensors,
+        observation_size=spec.observation_size,
+        action_size=spec.action_size,
+        action_low=spec.action_low,
+        action_high=spec.action_high,
+        target=config.stop.target,
+        sample_observation=values[0].tolist(),
+        steps=steps,
+        steps_per_second=steps / seconds,
+        transitions_per_second=rows / seconds,
+        episodes=len(scores),
+        random_score=statistics.fmean(scores) if scores else None,
+        observation_mean=values.mean(axis=0).tolist(),
+        observation_std=values.std(axis=0).tolist(),
+        absolute_mean=np.abs(values).mean(axis=0).tolist(),
+        absolute_std=np.abs(values).std(axis=0).tolist(),
+        not_finite=len(every) - len(values),
+    )
+
+
+def as_text(found: Inspection) -> str:
+    score = "no episode finished" if found.random_score is None else f"{found.random_score:.4g}"
+    facts = {
+        "behaviours": ", ".join(found.behaviours),
+        "sensors": ", ".join(str(list(shape)) for shape in found.sensors),
+        "actions from": ", ".join(f"{low:g}" for low in found.action_low[0]),
+        "actions to": ", ".join(f"{high:g}" for high in found.action_high[0]),
+        "target": "" if found.target is None else f"{found.target:g}",
+        "speed": f"{found.steps_per_second:,.0f} steps/s, {found.transitions_per_second:,.0f} transitions/s",
+        "random score": f"{score} ({found.episodes:,} episodes in {found.steps:,} steps)",
+        "not finite": f"{found.not_finite:,} observations" if found.not_finite else "",
+    }
+    lines = [found.description, *(f"  {name:<14}{value}" for name, value in facts.items() if value), ""]
+    lines.append(
+        "".join(f"{title:>12}" for title in ("observation", "sample", "mean", "std", "mean |x|", "std |x|"))
+    )
+    columns = (found.sample_observation, found.observation_mean, found.observation_std)
+    for index, row in enumerate(zip(*columns, found.absolute_mean, found.absolute_std, strict=True)):
+        lines.append(f"{index:>12}" + "".join(f"{value:>12.4g}" for value in row))
+    return "\n".join(lines)
