@@ -1,6 +1,6 @@
 """What one Unity step costs in Volley, beside Unity's own client. Both send random actions.
 
-python -m tests.players.prepare
+python tests/players/prepare.py
 python -m benchmarks.unity_step
 """
 
@@ -39,9 +39,7 @@ def compare(title: str, protocol: str, executable: Path, steps: int, rounds: int
     print(title)
     for client, taken in timings.items():
         wall, processor = map(statistics.median, zip(*taken, strict=True))
-        print(
-            f"  {client:8} {1 / wall:6.0f} steps/s  {processor * 1e6:6.0f} µs of its own processor time a step"
-        )
+        print(f"  {client:8} {1 / wall:6.0f} steps/s  {processor * 1e6:6.0f} µs of processor time a step")
 
 
 def main() -> None:

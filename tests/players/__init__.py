@@ -21,13 +21,13 @@ def real_player(continuous=True):
     """Unity's 3DBall, which speaks API-2."""
     if this_machine() != ("Linux", "x86-64"):
         pytest.skip("the real player runs only on x86-64 Linux")
-    require(PLAYERS[continuous].exists(), "no real player; run python -m tests.players.prepare")
+    require(PLAYERS[continuous].exists(), "no real player; run python tests/players/prepare.py")
     return PLAYERS[continuous]
 
 
 def run_genuine(protocol, executable, **job):
     """What Unity's own client for the protocol reports of a build. `genuine.py` describes the job."""
-    require(GENUINE_READY.exists(), "no genuine clients; run python -m tests.players.prepare")
+    require(GENUINE_READY.exists(), "no genuine clients; run python tests/players/prepare.py")
     with tempfile.TemporaryDirectory() as folder:
         job_file, result_file = Path(folder, "job.json"), Path(folder, "result.json")
         job_file.write_text(json.dumps({"protocol": protocol, "executable": str(executable), **job}))
@@ -52,6 +52,8 @@ def stand_in(folder, protocol, task="reacher", **faults):
     managed.mkdir(parents=True, exist_ok=True)
     if protocol != "API-2" and not options.hides_grpc:
         (managed / "Grpc.Core.dll").touch()
+    else:
+        (managed / "Grpc.Core.dll").unlink(missing_ok=True)
     executable.write_text(
         f"#!{sys.executable}\n"
         "import sys\n"

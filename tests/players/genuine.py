@@ -86,8 +86,12 @@ class CurrentClient:
             base_port=free_port(),
             seed=job["seed"],
             no_graphics=True,
-            side_channels=channels,
+            side_channels=[*channels],
         )
+        # The client also describes itself to Unity's analytics, which Volley does not.
+        for channel in self.env._side_channel_manager._side_channels_dict.values():
+            if channel not in channels:
+                channel.message_queue.clear()
         self.env.reset()
 
     def _teams(self):

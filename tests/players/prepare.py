@@ -1,6 +1,6 @@
 """Fetches what the Unity tests need into .cache/: a real player, and Unity's genuine Python clients.
 
-Run `python -m tests.players.prepare` once, with a network. Steps that are done are not repeated.
+Run `python tests/players/prepare.py` once, with a network. Steps that are done are not repeated.
 """
 
 import hashlib

@@ -30,8 +30,18 @@ class Rules:
 @dataclass(slots=True)
 class _Episode:
     agent: int
-    observation: Floats
+    rows: Rows
+    row: int
+    """Where the agent was last seen."""
     steps: int = 0
+
+    @property
+    def observation(self) -> Floats:
+        return self.rows.observations[self.row]
+
+    def see(self, rows: Rows, row: int) -> None:
+        self.rows, self.row = rows, row
+        self.steps += 1
 
 
 class Episodes:
@@ -50,8 +60,12 @@ class Episodes:
         self._parked: set[int] = set()
         self._silent_frames = 0
         self._ends: list[tuple[int, Floats, float, End]] = []
+        self._agents = np.empty(0, np.int64)
         self._positions: list[int] = []
+        """Where each agent of the last step is among the `_action_rows` that the player wants answered."""
         self._action_rows = 0
+        self._steady_ids: list[int] | None = None
+        """The last rows' ids, if they made a step as they stood. Most frames repeat them, and are quick."""
         self.over = False
         """Every episode has ended, and the player must be reset."""
         self.left_out = False
@@ -63,32 +77,34 @@ class Episodes:
         self._taken.clear()
         self._parked.clear()
         self._silent_frames = 0
+        self._steady_ids = None
         self.over = False
 
     def read(self, rows: Rows, global_done: bool = False) -> Step:
         """The agents that want an action. Ends pile up until `take_ends`."""
-        rules = self._rules
-        ended = any(rows.done) and self._end_done_rows(rows, global_done)
-        self.over = global_done or (rules.together and (ended or self._reaches_cap(rows)))
-        acting = [row for row, done in enumerate(rows.done) if not (done and rules.final_observations)]
-        wanting = []
-        for position, row in enumerate(acting):
-            if shown := self._advance(rows, row):
-                wanting.append((*shown, row, position))
-        self._silent_frames = self._silent_frames + 1 if self._parked and not wanting else 0
+        if rows.ids == self._steady_ids and not (global_done or any(rows.done) or self._reaches_cap(rows)):
+            for row, id_ in enumerate(rows.ids):
+                self._running[id_].see(rows, row)
+            return Step(self._agents, rows.observations, np.array(rows.rewards, np.float32))
+
+        ended = self._end_done_rows(rows, global_done)
+        self.over = global_done or (self._rules.together and (ended or self._reaches_cap(rows)))
+        acting = [row for row, done in enumerate(rows.done) if not (done and self._rules.final_observations)]
+        shown = sorted(
+            (*found, position) for position, row in enumerate(acting) if (found := self._advance(rows, row))
+        )
+        self._silent_frames = self._silent_frames + 1 if self._parked and not shown else 0
         if self._parked and (not self._running or self._silent_frames > _PATIENCE_FRAMES):
             self.over = True
         if self.over:
             for id_, episode in list(self._running.items()):
                 self._end(id_, episode.observation, 0.0, End.CUT)
-        wanting.sort()
-        agents, rewards, chosen, self._positions = (
-            map(list, zip(*wanting, strict=True)) if wanting else [[]] * 4
-        )
-        self._action_rows = len(acting)
-        return Step(
-            np.array(agents, np.int64), rows.observations.take(chosen, 0), np.array(rewards, np.float32)
-        )
+
+        self._agents = np.array([agent for agent, _, _ in shown], np.int64)
+        self._positions, self._action_rows = [position for _, _, position in shown], len(acting)
+        self._steady_ids = rows.ids if shown and self._positions == list(range(len(rows.ids))) else None
+        observations = rows.observations.take([acting[position] for position in self._positions], axis=0)
+        return Step(self._agents, observations, np.array([reward for _, reward, _ in shown], np.float32))
 
     def take_ends(self) -> Ends | None:
         if not self._ends:
@@ -104,6 +120,8 @@ class Episodes:
 
     def in_wire_order(self, actions: Floats) -> Floats:
         """Spreads the last step's actions over the rows that the player expects. Hidden rows get zeros."""
+        if self._steady_ids:
+            return actions
         spread = np.zeros((self._action_rows, actions.shape[1]), np.float32)
         spread[self._positions] = actions
         return spread
@@ -119,9 +137,8 @@ class Episodes:
                 kind = End.TERMINATED
                 if global_done or rows.timed_out[row] or (limit and episode.steps + 1 >= limit):
                     kind = End.TRUNCATED if final else End.CUT
-                self._end(
-                    id_, rows.observations[row] if final else episode.observation, rows.rewards[row], kind
-                )
+                observation = rows.observations[row] if final else episode.observation
+                self._end(id_, observation, rows.rewards[row], kind)
         return len(self._ends) > ends_before
 
     def _reaches_cap(self, rows: Rows) -> bool:
@@ -134,8 +151,7 @@ class Episodes:
         episode = self._running.get(id_)
         if episode is None:
             return self._start(rows, row)
-        episode.steps += 1
-        episode.observation = rows.observations[row]
+        episode.see(rows, row)
         if self.over or episode.steps == self._rules.max_steps:
             self._end(id_, episode.observation, rows.rewards[row], End.TRUNCATED)
             self._parked.add(id_)
@@ -157,7 +173,7 @@ class Episodes:
             self.left_out = True
             return None
         self._taken.add(agent)
-        self._running[id_] = _Episode(agent, rows.observations[row])
+        self._running[id_] = _Episode(agent, rows, row)
         return agent, 0.0
 
     def _end(self, id_: int, observation: Floats, reward: float, kind: End) -> None:

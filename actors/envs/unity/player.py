@@ -10,12 +10,18 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from protos.errors import InputError
 
 _GUARD = Path(__file__).with_name("guard.py")
 _TAIL_LINES = 15
 _TAIL_BYTES = 4096
+_APART: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
+"""Keeps Ctrl-C from a child, so that it reaches only the owner, who then closes in order."""
 
 
 class Player:
@@ -29,14 +35,13 @@ class Player:
         self._log_is_kept = log_file is not None
         self.name = executable.name
         self.log_file = log_file.absolute() if log_file else self._scratch / "player.log"
-        # Both get sessions of their own, so that Ctrl-C reaches only the owner, who then closes in order.
         self._guard = subprocess.Popen(
             [sys.executable, "-I", "-S", _GUARD, str(os.getpid()), self._scratch],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             bufsize=0,
-            start_new_session=True,
+            **_APART,
         )
         try:
             self._process = self._start(executable.absolute(), arguments)
@@ -97,7 +102,7 @@ class Player:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
+                **_APART,
             )
 
     def _dismiss_guard(self) -> None:

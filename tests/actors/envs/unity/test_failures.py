@@ -1,0 +1,82 @@
+"""A bad player gives a clear message. The fixtures check that it leaves no process."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+
+from actors.envs.interface import Launch
+from protos.errors import EnvError, InputError
+from tests.players import PROTOCOLS
+from tests.support import alive
+
+pytestmark = pytest.mark.parametrize("protocol", PROTOCOLS)
+
+
+def play(env, steps=30):
+    step = env.reset()
+    for _ in range(steps):
+        step = env.step(np.zeros((len(step.agents), 2), np.float32))
+    return step
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (
+            {"crash_after": 0},
+            r"(?s)exited with status 3.*before it could start.*log:.*NullReferenceException",
+        ),
+        ({"version": "API-9"}, r"version 'API-9', but Volley speaks API-2, API-4 and 1\.x\. Rebuild"),
+        ({"cameras": True}, r"Clock has camera or grid observations \(6×4\).*vector sensors only"),
+        ({"discrete": True}, r"Clock has discrete actions \(3 choices\).*continuous actions only"),
+        ({"nan_after": 0}, r"NaN or infinity, at index \[0\]"),
+        ({"garbage_after": 0}, "malformed"),
+    ],
+)
+def test_a_player_that_cannot_be_used_is_refused(open_env, protocol, fault, message):
+    with pytest.raises(InputError, match=message):
+        open_env(protocol, **fault)
+
+
+def test_a_player_that_never_connects(open_env, protocol):
+    with pytest.raises(InputError, match=r"did not connect within 0.3 s.*unity.start_timeout_seconds"):
+        open_env(protocol, never_connects=True, unity={"start_timeout_seconds": 0.3})
+
+
+def test_a_crash_shows_the_end_of_the_log(open_env, protocol, tmp_path):
+    log_file = tmp_path / "logs" / "player.log"
+    env = open_env(protocol, crash_after=25, launch=Launch(seed=0, log_file=log_file))
+    with pytest.raises(EnvError, match=r"(?s)Clock.x86_64 exited with status 3.*player.log.*NullReference"):
+        play(env)
+    assert "NullReference" in log_file.read_text()
+    with pytest.raises(EnvError, match="closed"):
+        env.reset()
+
+
+def test_a_killed_player(open_env, protocol):
+    env = open_env(protocol)
+    os.kill(*env.player_pids(), signal.SIGKILL)
+    with pytest.raises(EnvError, match="ended by signal 9"):
+        play(env)
+
+
+def test_a_hung_player_is_ended(open_env, protocol):
+    env = open_env(protocol, hang_after=25, unity={"step_timeout_seconds": 2})
+    (pid,) = env.player_pids()
+    with pytest.raises(
+        EnvError, match=r"(?s)did not answer within 2 s.*step_timeout_seconds.*hangs on purpose"
+    ):
+        play(env)
+    assert not alive(pid)
+
+
+def test_garbage_in_mid_run(open_env, protocol):
+    env = open_env(protocol, garbage_after=25)
+    with pytest.raises(EnvError, match="malformed"):
+        play(env)
+
+
+def test_nan_in_mid_run_is_passed_on(open_env, protocol):
+    assert np.isnan(play(open_env(protocol, nan_after=25)).observations[:, 0]).all()

@@ -1,0 +1,89 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from actors.envs.interface import End, Launch
+from actors.envs.settings import EnvSettings
+from actors.envs.unity.foreign import UnityAgentsEnv, is_unityagents_style
+from actors.envs.unity.settings import UnitySettings
+from protos.errors import EnvError, InputError
+from tests.players import stand_in
+from volley.unityagents import UnityEnvironment
+
+ONES = np.ones((2, 1), np.float32)
+
+
+class Homemade:
+    """The least that a notebook needs. It reuses its array, and stays done until it is reset."""
+
+    def __init__(self, action_type="continuous"):
+        self.brain_names = ["Mine"]
+        self.brains = {
+            "Mine": SimpleNamespace(vector_action_space_size=1, vector_action_space_type=action_type)
+        }
+        self.observations = np.zeros((2, 1), np.float32)
+        self.closed = False
+
+    def reset(self, train_mode):
+        self.observations[:] = 0
+        return self._infos()
+
+    def step(self, actions):
+        self.observations += actions
+        return self._infos()
+
+    def close(self):
+        self.closed = True
+
+    def _infos(self):
+        done = self.observations[:, 0] >= 3
+        return {
+            "Mine": SimpleNamespace(vector_observations=self.observations, rewards=[1, 2], local_done=done)
+        }
+
+
+def adapt(obj, **env):
+    return UnityAgentsEnv(obj, EnvSettings(**env), UnitySettings(), Launch(seed=0))
+
+
+def test_recognises_the_style():
+    assert is_unityagents_style(Homemade())
+    assert not is_unityagents_style(SimpleNamespace(reset=None, step=None))
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_an_object_that_does_not_restart_by_itself(together):
+    obj = Homemade()
+    with adapt(obj, end_together=together) as env:
+        steps = [env.reset(), *(env.step(ONES) for _ in range(4))]
+    assert [step.observations[0, 0] for step in steps] == [0, 1, 2, 0, 1]
+    assert [step.ends is not None for step in steps] == [False, False, False, True, False]
+    assert (steps[3].ends.kinds.tolist(), steps[3].ends.rewards.tolist()) == ([End.TERMINATED] * 2, [1, 2])
+    assert obj.closed
+
+
+def test_a_refused_object_is_closed():
+    obj = Homemade("discrete")
+    with pytest.raises(InputError, match="discrete actions"):
+        adapt(obj)
+    assert obj.closed
+
+
+def test_an_objects_own_error_is_named():
+    obj = Homemade()
+    env = adapt(obj)
+    env.reset()
+    obj.step = lambda _: 1 / 0
+    with pytest.raises(EnvError, match=r"failed in step\(\) with ZeroDivisionError"):
+        env.step(ONES)
+
+
+def test_volleys_own_unityagents_is_of_the_style(tmp_path):
+    cast = [{"length": 2, "times_out": True}, {}]
+    obj = UnityEnvironment(stand_in(tmp_path, "API-4", "clock", cast=cast), no_graphics=True)
+    with adapt(obj) as env:
+        assert env.player_pids() == (obj.proc1.pid,)
+        env.reset()
+        steps = [env.step(np.zeros((2, 2), np.float32)) for _ in range(2)]
+    assert (steps[1].ends.agents.tolist(), steps[1].ends.kinds.tolist()) == ([0], [End.CUT])
