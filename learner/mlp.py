@@ -92,7 +92,8 @@ class Mlp:
             )
         layer_inputs.append(x)
         weight, bias = self.layers[-1]
-        return torch.baddbmm(bias, x, weight)
+        # BLAS is several times faster with the few outputs as rows than as columns.
+        return torch.baddbmm(bias.mT, weight.mT, x.mT).mT.contiguous()
 
     def _backward(
         self, grad: Tensor, layer_inputs: list[Tensor], norms: list[tuple[Tensor, ...]], learning: bool
@@ -102,7 +103,10 @@ class Mlp:
             x = layer_inputs[index]
             if learning:
                 weight_grad, bias_grad = self._gradients[index]
-                torch.bmm(x.mT, grad, out=weight_grad)
+                if index == len(self.layers) - 1:
+                    weight_grad.copy_(torch.bmm(grad.mT, x).mT)
+                else:
+                    torch.bmm(x.mT, grad, out=weight_grad)
                 torch.sum(grad, 1, keepdim=True, out=bias_grad)
             if index == 0:
                 break

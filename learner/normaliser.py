@@ -27,9 +27,6 @@ class Normaliser:
         self.mean.addcmul_(shift, share)
         self.scale.copy_(1 / (self._variance.sqrt() + STD_FLOOR))
 
-    def apply_in_place(self, values: Tensor) -> None:
-        values.sub_(self.mean).mul_(self.scale)
-
     def tensors(self) -> dict[str, Tensor]:
         named = {"mean": self.mean, "scale": self.scale, "variance": self._variance, "count": self._count}
         return {f"normaliser.{name}": tensor for name, tensor in named.items()}

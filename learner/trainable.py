@@ -24,7 +24,7 @@ class Trainable:
         self._lr, self._weight_decay, self._max_grad_norm = lr, weight_decay, max_grad_norm
         self._momentum = torch.zeros_like(self.online.flat)
         self._variance = torch.zeros_like(self.online.flat)
-        self._steps = torch.zeros((), device=device)
+        self._steps, self._one = torch.zeros((), device=device), torch.ones((), device=device)
 
     def minimise(self, loss: Tensor) -> None:
         """One step of Adam on a loss made with `online.learning`."""
@@ -32,7 +32,7 @@ class Trainable:
         gradient = self.online.gradient
         if self._max_grad_norm is not None:
             gradient *= (self._max_grad_norm / (gradient.norm() + 1e-6)).clamp_(max=1)
-        self._steps += 1
+        self._steps += self._one
         # The kernel behind torch.optim.Adam(fused=True). Making that class imports the compiler stack,
         # which costs over a second at start-up, and its `step` costs more than the kernel.
         torch._fused_adam_(

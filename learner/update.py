@@ -15,6 +15,9 @@ from learner.normaliser import Normaliser
 from learner.trainable import Trainable
 from protos.transitions import RowLayout
 
+NORMALISER_ROWS = 1024
+"""Rows of each fetch that go into the observations' statistics. More would cost time and change little."""
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -107,6 +110,9 @@ class UpdateRule:
         self.errors = torch.zeros(shape, device=device)
         self.losses = torch.zeros(2, device=device)
         """The critic's and the actor network's, in the last update."""
+        self._offsets = torch.zeros(layout.width, device=device)
+        self._factors = torch.ones(layout.width, device=device)
+        self._factors[layout.fields["reward"]] = recipe.reward_scale
         self._columns = {name: self.rows.flatten(0, 1)[:, at] for name, at in layout.fields.items()}
         self._batches = [
             Batch(
@@ -129,9 +135,9 @@ class UpdateRule:
                 if train_actor:
                     actor_loss = self._update_actor(batch)
                     self.actor.move_target(recipe.tau)
-        self.losses[0] = critic_loss / (self._twins * self.layout.agents)
+        self.losses[0] = critic_loss
         if train_actor:
-            self.losses[1] = actor_loss / self.layout.agents
+            self.losses[1] = actor_loss
 
     def tensors(self) -> dict[str, Tensor]:
         """Views of the whole state, by the names that checkpoints use."""
@@ -139,12 +145,14 @@ class UpdateRule:
         return networks | self.normaliser.tensors() | self.head.tensors()
 
     def _prepare_rows(self) -> None:
-        columns = self._columns
+        """Normalises observations and scales rewards, in one pass over whole rows."""
+        columns, fields = self._columns, self.layout.fields
         if self.recipe.normalise_observations:
-            self.normaliser.observe(columns["observation"])
-            self.normaliser.apply_in_place(columns["observation"])
-            self.normaliser.apply_in_place(columns["next_observation"])
-        columns["reward"].mul_(self.recipe.reward_scale)
+            self.normaliser.observe(columns["observation"][:NORMALISER_ROWS])
+            for name in ("observation", "next_observation"):
+                self._offsets[fields[name]] = self.normaliser.mean
+                self._factors[fields[name]] = self.normaliser.scale
+        self.rows.sub_(self._offsets).mul_(self._factors)
         self.head.observe(columns["reward"], columns["discount"])
 
     def _update_critic(self, batch: Batch, index: int) -> Tensor:
@@ -166,7 +174,7 @@ class UpdateRule:
         if recipe.prioritised:
             losses = losses * self.weights[index, :, None]
             self.errors[index] = self.head.error(outputs.detach(), target).abs_().mean((0, 1, 3))
-        loss = losses.sum() / recipe.batch_size
+        loss = losses.mean()
         self.critic.minimise(loss)
         return loss.detach()
 
@@ -178,7 +186,7 @@ class UpdateRule:
             action = torch.where(self._own_action, _whole_scene(action), _whole_scene(batch.action))
             observation = _whole_scene(observation)
         value = self.head.value(self._first_critics.through(torch.cat([observation, action], 2)))
-        loss = value.sum() / -self.recipe.batch_size
+        loss = -value.mean()
         self.actor.minimise(loss)
         return loss.detach()
 

@@ -14,7 +14,7 @@ class ReplaySettings(Settings):
     """Processes that hold replay."""
     capacity: PositiveInt = 1_000_000
     """Transitions kept, over all shards."""
-    warmup: NonNegativeInt = 2000
+    warmup: NonNegativeInt = 5000
     """Transitions in replay before learning starts. A new run collects them with random actions."""
     min_samples_per_insert: PositiveFloat | None = 64.0
     """The floor: workers wait while the learner has sampled fewer transitions than this per new one."""
