@@ -120,9 +120,8 @@ class Policy:
         """As `act`, but unchecked and in [-1, 1]."""
         if self.shared:
             return self.networks[0](observations)
-        joined = (*observations.shape[:-2], -1)
         actions = [
-            network(observations[..., network.observes or (agent,), :].reshape(joined))
+            network(np.concatenate([observations[..., seen, :] for seen in network.observes or (agent,)], -1))
             for agent, network in enumerate(self.networks)
         ]
         return np.stack(actions, axis=-2)

@@ -54,7 +54,7 @@ def test_folding_keeps_the_function():
     assert not folded.mean.any() and (folded.scale == 1).all()
 
 
-@pytest.mark.parametrize("batch", [(), (1,), (4,), (4, 5)])
+@pytest.mark.parametrize("batch", [(), (0,), (1,), (4,), (4, 5)])
 @pytest.mark.parametrize("scene", [(), (2,)])
 def test_any_batch_shape_works_and_the_input_is_left_alone(batch, scene):
     observations = floats(*batch, *scene, 3)
