@@ -1,0 +1,50 @@
+"""Small environments for tests and benchmarks, given to Volley as `environments.py:NAME`."""
+
+import os
+import time
+
+import gymnasium
+import numpy as np
+
+
+class Echo(gymnasium.Env):
+    """The best action repeats the first observation, and scores 0. Random actions score about -6.7.
+
+    The other two observations are a number of this copy's own and its count of steps, so no two
+    transitions are alike.
+    """
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (3,), np.float32)
+    action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, wait_seconds=0.0, reward_size=1.0, nan_every=0, crash_at=0):
+        self._wait_seconds, self._reward_size = wait_seconds, reward_size
+        self._nan_every, self._crash_at = nan_every, crash_at
+        self._copy, self._steps = int.from_bytes(os.urandom(3), "little") / 2**24, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._left = 10
+        return self._observe(), {}
+
+    def step(self, action):
+        if self._wait_seconds:
+            time.sleep(self._wait_seconds)
+        self._steps, self._left = self._steps + 1, self._left - 1
+        if self._steps == self._crash_at:
+            raise RuntimeError("the simulator broke")
+        reward = -(float(action[0] - self._goal) ** 2) * self._reward_size
+        if self._nan_every and self._steps % self._nan_every == 0:
+            reward = np.nan
+        return self._observe(), reward, not self._left, False, {}
+
+    def _observe(self):
+        self._goal = self.np_random.uniform(-1, 1)
+        return np.array([self._goal, self._copy, self._steps / 2**20], np.float32)
+
+
+def spread():
+    """Three agents that must cover three landmarks."""
+    from mpe2 import simple_spread_v3
+
+    return simple_spread_v3.parallel_env(N=3, continuous_actions=True)

@@ -1,0 +1,89 @@
+"""A `volley` command that runs beside a test."""
+
+import json
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.support import VOLLEY, alive, wait_for
+
+ENVIRONMENTS = Path(__file__).with_name("environments.py")
+SMALL = (
+    *("--set", "learner.actor_hidden=32,32", "--set", "learner.critic_hidden=32,32"),
+    *("--set", "learner.batch_size=64", "--set", "replay.warmup=500", "--set", "replay.capacity=50000"),
+    *("--set", "replay.min_samples_per_insert=8", "--set", "report.picture=false"),
+)
+"""Settings for tests in which what is learnt does not matter."""
+
+
+class Live:
+    """On leaving the block, ends whatever is left of the command and everything that it started."""
+
+    def __init__(self, folder, *arguments, **options):
+        self.folder = Path(folder)
+        self._output = self.folder.with_name(f"{self.folder.name}.output")
+        self._seen = set()
+        with self._output.open("w") as output:
+            self.process = subprocess.Popen(
+                [VOLLEY, *map(str, arguments)],
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                **options,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._note_descendants()
+        self.process.kill()
+        self.process.wait()
+        for process in self._seen:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        print(self.output)
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def status(self):
+        with suppress(FileNotFoundError):
+            return json.loads((self.folder / "status.json").read_text())
+        return None
+
+    def summary(self):
+        return json.loads((self.folder / "summary.json").read_text())
+
+    def until(self, condition, seconds=180):
+        """The first status of the running command that meets the condition."""
+
+        def met():
+            assert self.process.poll() is None, self.output
+            status = self.status()
+            return status if status and status["state"] == "running" and condition(status) else None
+
+        status = wait_for(met, seconds)
+        self._note_descendants()
+        return status
+
+    def end(self, signal=None, seconds=180):
+        """Returns the exit status, once every process that the command was seen to start has gone."""
+        self._note_descendants()
+        if signal is not None:
+            self.process.send_signal(signal)
+        code = self.process.wait(seconds)
+        wait_for(lambda: not any(process.is_running() and alive(process.pid) for process in self._seen))
+        return code
+
+    def _note_descendants(self):
+        if self.process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                self._seen |= set(psutil.Process(self.process.pid).children(recursive=True))
+
+
+def pids(status, role):
+    return [process["pid"] for process in status["processes"] if process["role"] == role]
