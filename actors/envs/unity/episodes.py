@@ -39,10 +39,6 @@ class _Episode:
     def observation(self) -> Floats:
         return self.rows.observations[self.row]
 
-    def see(self, rows: Rows, row: int) -> None:
-        self.rows, self.row = rows, row
-        self.steps += 1
-
 
 class Episodes:
     """Follows the episodes of one behaviour. Players know agents by id, and Volley by number.
@@ -82,11 +78,8 @@ class Episodes:
 
     def read(self, rows: Rows, global_done: bool = False) -> Step:
         """The agents that want an action. Ends pile up until `take_ends`."""
-        if rows.ids == self._steady_ids and not (global_done or any(rows.done) or self._reaches_cap(rows)):
-            for row, id_ in enumerate(rows.ids):
-                self._running[id_].see(rows, row)
-            return Step(self._agents, rows.observations, np.array(rows.rewards, np.float32))
-
+        if not global_done and self._is_steady(rows):
+            return self._read_steady(rows)
         ended = self._end_done_rows(rows, global_done)
         self.over = global_done or (self._rules.together and (ended or self._reaches_cap(rows)))
         acting = [row for row, done in enumerate(rows.done) if not (done and self._rules.final_observations)]
@@ -126,20 +119,41 @@ class Episodes:
         spread[self._positions] = actions
         return spread
 
+    def _is_steady(self, rows: Rows) -> bool:
+        """Whether these are all the agents, as in the last step, and each goes on or restarts in place."""
+        if rows.ids != self._steady_ids or len(rows.ids) != len(self._running) or self._reaches_cap(rows):
+            return False
+        return not (any(rows.done) and (self._rules.together or self._rules.final_observations))
+
+    def _read_steady(self, rows: Rows) -> Step:
+        rewards = np.array(rows.rewards, np.float32)
+        for row, id_ in enumerate(rows.ids):
+            episode = self._running[id_]
+            episode.steps += 1
+            if rows.done[row]:
+                kind = self._kind(episode.steps, rows.timed_out[row])
+                self._ends.append((episode.agent, episode.observation, rows.rewards[row], kind))
+                episode.steps = rewards[row] = 0
+            episode.rows, episode.row = rows, row
+        return Step(self._agents, rows.observations, rewards)
+
     def _end_done_rows(self, rows: Rows, global_done: bool) -> bool:
         ends_before = len(self._ends)
-        final, limit = self._rules.final_observations, self._rules.time_limit_steps
         for row, id_ in enumerate(rows.ids):
             if not rows.done[row]:
                 continue
             self._parked.discard(id_)
             if episode := self._running.get(id_):
-                kind = End.TERMINATED
-                if global_done or rows.timed_out[row] or (limit and episode.steps + 1 >= limit):
-                    kind = End.TRUNCATED if final else End.CUT
-                observation = rows.observations[row] if final else episode.observation
-                self._end(id_, observation, rows.rewards[row], kind)
+                kind = self._kind(episode.steps + 1, global_done or rows.timed_out[row])
+                seen = rows.observations[row] if self._rules.final_observations else episode.observation
+                self._end(id_, seen, rows.rewards[row], kind)
         return len(self._ends) > ends_before
+
+    def _kind(self, steps: int, timed_out: bool) -> End:
+        limit = self._rules.time_limit_steps
+        if timed_out or (limit and steps >= limit):
+            return End.TRUNCATED if self._rules.final_observations else End.CUT
+        return End.TERMINATED
 
     def _reaches_cap(self, rows: Rows) -> bool:
         cap, running = self._rules.max_steps, self._running
@@ -151,7 +165,8 @@ class Episodes:
         episode = self._running.get(id_)
         if episode is None:
             return self._start(rows, row)
-        episode.see(rows, row)
+        episode.steps += 1
+        episode.rows, episode.row = rows, row
         if self.over or episode.steps == self._rules.max_steps:
             self._end(id_, episode.observation, rows.rewards[row], End.TRUNCATED)
             self._parked.add(id_)
