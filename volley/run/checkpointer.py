@@ -5,11 +5,12 @@ import math
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import ActorDiedError, RayError
 
 from protos.errors import RunError
 from replay_server.shard import Slice
@@ -47,7 +48,7 @@ class Checkpointer:
     def finish(self, progress: Progress) -> None:
         """Gives up any checkpoint under way, and takes the last one."""
         self.close()
-        self._save(progress)
+        self._save(progress, last=True)
 
     def close(self) -> None:
         if self._thread is not None:
@@ -55,18 +56,20 @@ class Checkpointer:
             self._thread.join()
             self._abandon.clear()
 
-    def _save(self, progress: Progress) -> None:
+    def _save(self, progress: Progress, *, last: bool = False) -> None:
+        """The last one does without the learner or without shards, as the run would have, but not both."""
+        crew, state = self._crew, None
         try:
-            state = self._get(self._crew.learner.handle.state.remote())
-            if state is None:
+            with suppress(RayError, RunError) if last and crew.task.state else nullcontext():
+                state = self._get(crew.learner.handle.state.remote())
+            crew.task = replace(crew.task, state=state or crew.task.state)
+            if crew.task.state is None:
                 return
-            self._crew.task = replace(self._crew.task, state=state)
             if self._mirror is not None:
                 # First, so that the history in storage is never shorter than a checkpoint there says.
                 self._mirror.push()
-            replay = self._slices() if self._settings.replay else iter(())
-            folder = self._checkpoints.save(progress, self._layout, state, replay)
-            self._checkpoints.prune()
+            replay = self._slices(skip_lost=last and state is not None) if self._settings.replay else ()
+            folder = self._checkpoints.save(progress, self._layout, crew.task.state, replay)
             log.debug("Saved %s", folder)
         except (OSError, RayError, RunError) as error:
             if not self._abandon.is_set():
@@ -75,13 +78,20 @@ class Checkpointer:
                 )
                 log.warning("A checkpoint could not be saved: %s. Earlier ones are unharmed.", cause)
 
-    def _slices(self) -> Iterator[Slice]:
+    def _slices(self, *, skip_lost: bool) -> Iterator[Slice]:
         """From each shard in turn, oldest first. Newer rows make up for any overwritten meanwhile."""
         most_rows = max(1, SLICE_BYTES // self._layout.row_bytes)
         cursors: dict[Any, tuple[int, int | None]] = {shard.handle: (0, None) for shard in self._crew.shards}
         while cursors:
             for shard, (first_id, left) in list(cursors.items()):
-                part: Slice = self._get(shard.slice.remote(first_id, min(most_rows, left or most_rows)))
+                try:
+                    part: Slice = self._get(shard.slice.remote(first_id, min(most_rows, left or most_rows)))
+                except ActorDiedError:
+                    if not skip_lost:
+                        raise
+                    log.warning("The last checkpoint lacks the transitions of a shard that was lost.")
+                    del cursors[shard]
+                    continue
                 left = (left or part.shard_size) - len(part.rows)
                 cursors[shard] = part.next_id, left
                 if not (left and len(part.rows)):

@@ -113,14 +113,30 @@ def reclaim(folder: RunFolder, config: Config, earlier_storage: str | None) -> P
 def holds_run(place: str) -> bool:
     storage = Storage(place)
     with storage_errors(place):
-        return storage.exists("run.json") and storage.exists("config.yaml")
+        if not storage.exists("run.json"):
+            return False
+        configured = storage.exists("config.yaml")
+        if not configured and storage.names("checkpoints"):
+            raise InputError(
+                f"{place} holds a run's checkpoints, but no config.yaml. Put that back, or start a new run "
+                "from this one with --init."
+            )
+        return configured
 
 
 def download(place: str, folder: RunFolder) -> None:
-    """Fills an unused folder from storage."""
-    ownership.check_free(folder, overwrite=False)
+    """Makes a folder that of the run in storage, but behind it, so that `reclaim` brings it up to date."""
+    mirror = Mirror(folder, Storage(place))
+    with storage_errors(place):
+        stored = parse_identity(mirror.storage.read("run.json"), place)
+    own = parse_identity(folder.identity.read_bytes(), folder.path) if folder.holds_run() else None
+    if own is None or own.run_id != stored.run_id:
+        ownership.check_free(folder, overwrite=False)
     with ownership.locked(folder), storage_errors(place):
-        Mirror(folder, Storage(place)).pull()
+        if own is None:
+            Ledger(folder, stored, None).record(reserved_version=-1)
+        if own is None or own.reserved_version < stored.reserved_version or not folder.config.exists():
+            mirror.fetch(folder.config.name)
 
 
 def mirror_for(folder: RunFolder, place: str | None) -> Mirror | None:

@@ -95,9 +95,11 @@ class Checkpoints:
         return None
 
     def save(self, progress: Progress, layout: RowLayout, learner: bytes, replay: Iterable[Slice]) -> str:
-        """Returns the new folder. After a failure, the earlier ones are as they were."""
+        """Returns the new folder, and prunes the old. After a failure, the kept ones are as they were."""
         storage = self._storage
         numbers = [int(name) for name in storage.names("checkpoints") if name.isdecimal()]
+        # What a killed run left half written may hold the very room that this one needs.
+        self._prune()
         folder = f"checkpoints/{max(numbers, default=0) + 1:06d}"
         checksums = {}
 
@@ -117,15 +119,17 @@ class Checkpoints:
             with suppress(OSError):
                 storage.remove(folder)
             raise
+        self._prune()
         return folder
 
-    def prune(self) -> None:
+    def _prune(self) -> None:
         """Removes old checkpoints, damaged ones, and what a killed run left half written."""
         kept = [folder for folder in self._committed() if folder not in self._damaged][-self._keep :]
         for folder in self._folders():
             if folder not in kept:
                 self._storage.remove(f"{folder}/{MANIFEST}")
                 self._storage.remove(folder)
+        self._damaged.clear()
 
     def _folders(self) -> list[str]:
         names = [name for name in self._storage.names("checkpoints") if name.isdecimal()]

@@ -39,6 +39,7 @@ class Ledger:
         self.identity = identity
         self._folder, self._mirror = folder, mirror
         self._lock = threading.Lock()
+        self._handed_out = identity.reserved_version
 
     def record(self, **changes: Any) -> None:
         """The change counts only once it is on disk."""
@@ -51,11 +52,12 @@ class Ledger:
 
     def reserve_versions(self) -> range:
         """Versions above all that were ever handed out, even by a cluster that has since been lost."""
-        first = self.identity.reserved_version + 1
-        self.record(reserved_version=first + VERSIONS_PER_BLOCK - 1)
+        block = range(self._handed_out + 1, self._handed_out + 1 + VERSIONS_PER_BLOCK)
+        self.record(reserved_version=block[-1])
         if self._mirror:
             self._mirror.push_identity()
-        return range(first, first + VERSIONS_PER_BLOCK)
+        self._handed_out = block[-1]
+        return block
 
 
 def new_identity() -> Identity:

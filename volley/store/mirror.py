@@ -1,7 +1,6 @@
 """Keeps a copy of a run folder beside its checkpoints, so a new cluster can resume from storage alone."""
 
 import threading
-from contextlib import suppress
 from pathlib import Path
 
 from volley.files import write_atomically
@@ -16,7 +15,7 @@ _IDENTITY = "run.json"
 class Mirror:
     def __init__(self, folder: RunFolder, storage: Storage) -> None:
         self.storage, self._folder = storage, folder
-        self._sent: dict[str, tuple[int, int]] = {}
+        self._sent: dict[str, tuple[int, ...]] = {}
         self._identity_lock = threading.Lock()
 
     def stored_identity(self) -> bytes | None:
@@ -41,13 +40,26 @@ class Mirror:
         self.push_identity()
 
     def pull(self) -> None:
-        names = [f"{folder}/{name}" for folder in _FOLDERS for name in self.storage.names(folder)]
-        for name in (_IDENTITY, *_FILES, *names):
+        """Makes the folder match storage. run.json comes last, so a pull that was cut short is repeated."""
+        root = self._folder.path
+        for folder in _FOLDERS:
+            names = self.storage.names(folder)
+            for file in (root / folder).glob("[!.]*"):
+                if file.name not in names:
+                    file.unlink()
+            for name in names:
+                self.fetch(f"{folder}/{name}")
+        for stale in (self._folder.status, self._folder.summary):
+            stale.unlink(missing_ok=True)
+        for name in (*_FILES, _IDENTITY):
             if self.storage.exists(name):
-                file = self._folder.path / name
-                file.parent.mkdir(exist_ok=True)
-                write_atomically(file, self.storage.read(name))
-                self._sent[name] = _stamp(file)
+                self.fetch(name)
+
+    def fetch(self, name: str) -> None:
+        file = self._folder.path / name
+        file.parent.mkdir(exist_ok=True)
+        write_atomically(file, self.storage.read(name), durable=True)
+        self._sent[name] = _stamp(file)
 
     def clear(self) -> None:
         for name in ("checkpoints", *_FOLDERS, *_FILES, _IDENTITY):
@@ -59,12 +71,11 @@ class Mirror:
 
     def _send(self, file: Path) -> None:
         name = file.relative_to(self._folder.path).as_posix()
-        with suppress(FileNotFoundError):
-            if self._sent.get(name) != (stamp := _stamp(file)):
-                self.storage.write(name, file.read_bytes())
-                self._sent[name] = stamp
+        if file.exists() and self._sent.get(name) != (stamp := _stamp(file)):
+            self.storage.write(name, file.read_bytes())
+            self._sent[name] = stamp
 
 
-def _stamp(file: Path) -> tuple[int, int]:
+def _stamp(file: Path) -> tuple[int, ...]:
     status = file.stat()
-    return status.st_mtime_ns, status.st_ino
+    return status.st_mtime_ns, status.st_ino, status.st_size

@@ -1,0 +1,97 @@
+import pytest
+
+from protos.errors import InputError
+from volley.config.schema import CheckpointSettings, Config
+from volley.run import premises
+from volley.store.folder import RunFolder
+from volley.store.ledger import Identity, Ledger
+from volley.store.mirror import Mirror
+from volley.store.storage import Storage
+
+HISTORY = {"episodes/part-0.parquet": "first", "episodes/part-9.parquet": "second"}
+
+
+def fill(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def contents(folder):
+    files = (file for file in folder.rglob("[!.]*") if file.is_file() and file.name != "run.json")
+    return {file.relative_to(folder).as_posix(): file.read_text() for file in files}
+
+
+@pytest.fixture
+def storage(tmp_path):
+    """Holds a run."""
+    folder = RunFolder(tmp_path / "run")
+    fill(folder.path, HISTORY | {"config.yaml": "{}", "best.safetensors": "best"})
+    mirror = Mirror(folder, Storage(tmp_path / "storage"))
+    Ledger(folder, Identity(), mirror).reserve_versions()
+    mirror.push()
+    return tmp_path / "storage"
+
+
+def go_on(storage, path):
+    folder = RunFolder(path)
+    premises.download(str(storage), folder)
+    return premises.reclaim(folder, Config(checkpoint=CheckpointSettings(storage=str(storage))), None)
+
+
+def test_a_push_follows_the_folder_and_leaves_the_token_behind(tmp_path, storage):
+    folder = tmp_path / "run"
+    (folder / "episodes/part-9.parquet").unlink()
+    fill(folder, {"episodes/part-0.parquet": "trimmed", "admin-token": "secret"})
+    Mirror(RunFolder(folder), Storage(storage)).push()
+    assert contents(storage) == {k: v for k, v in contents(folder).items() if k != "admin-token"}
+
+
+def test_a_download_that_was_cut_short_is_finished_by_the_next(tmp_path, storage, monkeypatch):
+    def read(self, name):
+        if name == "episodes/part-9.parquet":
+            raise OSError("the connection broke")
+        return whole(self, name)
+
+    whole = Storage.read
+    with monkeypatch.context() as patch:
+        patch.setattr(Storage, "read", read)
+        with pytest.raises(InputError, match="the connection broke"):
+            go_on(storage, tmp_path / "new")
+    assert go_on(storage, tmp_path / "new").ledger.identity.reserved_version > 0
+    assert contents(tmp_path / "new") == contents(storage)
+
+
+def test_a_folder_whose_run_went_on_elsewhere_drops_its_own_history(tmp_path, storage):
+    elsewhere = go_on(storage, tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/episodes/part-9.parquet").rename(tmp_path / "elsewhere/episodes/part-7.parquet")
+    versions = elsewhere.ledger.reserve_versions()
+    elsewhere.mirror.push()
+    back = go_on(storage, tmp_path / "run")
+    assert contents(tmp_path / "run") == contents(storage)
+    assert back.ledger.reserve_versions()[0] > versions[-1]
+
+
+def test_a_download_replaces_no_other_run(tmp_path, storage):
+    other = RunFolder(tmp_path / "other")
+    other.path.mkdir()
+    Ledger(other, Identity(), None).record()
+    with pytest.raises(InputError, match="already holds a run"):
+        go_on(storage, other.path)
+
+
+def test_a_storage_that_has_gone_is_an_error(tmp_path, storage, monkeypatch):
+    def write(*_):
+        raise FileNotFoundError("no such bucket")
+
+    monkeypatch.setattr(Storage, "write", write)
+    with pytest.raises(OSError, match="no such bucket"):
+        Mirror(RunFolder(tmp_path / "run"), Storage(storage)).push()
+
+
+def test_checkpoints_without_a_config_do_not_pass_for_an_unused_place(storage):
+    (storage / "config.yaml").unlink()
+    assert not premises.holds_run(str(storage))
+    fill(storage, {"checkpoints/000001/manifest.json": ""})
+    with pytest.raises(InputError, match=r"no config\.yaml"):
+        premises.holds_run(str(storage))

@@ -1,0 +1,45 @@
+import pytest
+
+from protos.errors import InputError
+from volley.store import ownership
+from volley.store.folder import RunFolder
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+
+
+def test_a_folder_has_one_owner_at_a_time(tmp_path):
+    folder = RunFolder(tmp_path)
+    touch(tmp_path, "run.json")
+    with ownership.locked(folder), pytest.raises(InputError, match="Another process is running"):
+        ownership.check_free(folder, overwrite=True)
+    ownership.check_free(folder, overwrite=True)
+
+
+def test_a_run_is_replaced_only_on_request(tmp_path):
+    touch(tmp_path, "run.json")
+    with pytest.raises(InputError, match="already holds a run"):
+        ownership.check_free(RunFolder(tmp_path), overwrite=False)
+
+
+def test_files_that_are_no_runs_are_never_replaced(tmp_path):
+    touch(tmp_path, "config.yaml")
+    with pytest.raises(InputError, match=r"would replace .*config\.yaml"):
+        ownership.check_free(RunFolder(tmp_path), overwrite=True)
+
+
+def test_clearing_leaves_the_users_own_files(tmp_path):
+    users = {"notes.txt", "logs/mine.log", "checkpoints/actor.pth"}
+    touch(tmp_path, *users, "run.json", "logs/volley.log", "checkpoints/000001/manifest.json")
+    ownership.clear(RunFolder(tmp_path))
+    assert {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*") if path.is_file()} == users
+
+
+def test_runs_that_start_together_get_their_own_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths = {ownership.new_folder("../Odd name/v1").path for _ in range(3)}
+    assert len(paths) == 3
+    assert all(path.is_dir() and path.parent.name == "runs" for path in paths)
