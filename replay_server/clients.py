@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import ActorDiedError, RayActorError, RayError, RayTaskError
 
 from protos.arrays import Floats
 from protos.roles import Flow, Sample
@@ -35,8 +35,11 @@ class ReplayWriter:
                 shard = self._in_flight.pop(answer)
                 try:
                     ray.get(answer)
-                except RayActorError:
+                except ActorDiedError:
                     self._shards = [other for other in self._shards if other is not shard]
+                except RayActorError:
+                    # Out of reach from here, perhaps only for a moment, so no replacement may ever come.
+                    time.sleep(timeout_seconds)
         if not self._shards:
             time.sleep(timeout_seconds)
         return bool(self._shards) and len(self._in_flight) < CHUNKS_IN_FLIGHT

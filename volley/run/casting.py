@@ -32,6 +32,7 @@ from volley.weights.access import Access
 from volley.weights.ray_actor import HubActor, HubWriter
 
 MOST_CHUNK_ROWS = 8192
+PORT_WAIT_SECONDS = 30.0
 _STREAMS = ("worker", "evaluator", "shard", "learner", "noise", "sampler")
 
 
@@ -53,12 +54,14 @@ class Casting:
         self._plan, self._config, self._cluster = plan, plan.config, cluster
         self._folder, self._seeds = folder, seeds
         self._opener = opener_for(plan.recipe, cluster)
+        self.learner_first = not cluster.embedded
+        """Workers wait until the learner has a node, or they might take every CPU beside its GPU."""
         is_unity = plan.recipe.kind in ("build", "editor")
         self._patience_seconds = plan.config.unity.step_timeout_seconds if is_unity else 0.0
 
-    def hub(self, run_id: str, access: Access, addresses: Sequence[str]) -> Member:
+    def hub(self, run_id: str, access: Access, addresses: Sequence[str], *, again: bool) -> Member:
         member = self._member("hub", 0, HubActor, (run_id, access), 0.5, at_home=True)
-        member.handle.start.remote(*addresses)
+        member.handle.start.remote(addresses, PORT_WAIT_SECONDS if again else 0.0)
         return member
 
     def shard(self, index: int) -> Member:
@@ -133,7 +136,7 @@ class Casting:
 
 
 def opener_for(recipe: EnvRecipe, cluster: Cluster) -> Opener:
-    parcel = None if cluster.embedded else parcel_for(recipe, cluster.options("courier", at_home=True))
+    parcel = None if cluster.embedded else parcel_for(recipe, cluster.home_node)
     # Embedded Ray runs under a scratch HOME, but an environment should see the real one.
     homes = {name: os.environ[name] for name in ("HOME", "USERPROFILE") if name in os.environ}
     path = tuple(str(Path(entry).resolve()) for entry in sys.path)

@@ -8,7 +8,8 @@ from protos.errors import InputError
 from protos.policy import Policy
 from volley.config.schema import Config
 from volley.planning import Plan, draw_seed
-from volley.run import cluster
+from volley.run import machine
+from volley.run.joining import is_local
 from volley.store.checkpoints import Checkpoint, load_learner_state
 from volley.store.policies import load_policy
 from volley.store.storage import is_uri
@@ -32,12 +33,12 @@ def settle(plan: Plan) -> Plan:
         if plan.recipe.kind == "build":
             raise InputError("A Unity player sends no frames to record. Use evaluation.watch instead.")
         VideoWriter(Path(f"trial.{config.evaluation.video}"), None)
-    if cluster.is_local(config.cluster):
-        cluster.check_local_memory(plan.shard_bytes * config.replay.shards)
+    if is_local(config.cluster):
+        machine.check_local_memory(plan.shard_bytes * config.replay.shards)
         plan = plan.having(
-            "worker", workers=plan.config.worker.workers or cluster.local_workers(config.cluster)
+            "worker", workers=plan.config.worker.workers or machine.local_workers(config.cluster)
         )
-        cluster.check_local_room(plan.config.worker.workers or 1)
+        machine.check_local_room(plan.config.worker.workers or 1)
     if (place := config.checkpoint.storage) is not None and not is_uri(place):
         plan = plan.having("checkpoint", storage=str(Path(place).expanduser().resolve()))
     return plan if config.run.seed is not None else plan.having("run", seed=draw_seed())

@@ -1,29 +1,19 @@
-"""The Ray cluster that a run uses: connecting to it, what it can hold, and where each role goes."""
+"""The Ray cluster that a run uses: what it can hold, and where each role goes."""
 
-import logging
-import os
-import signal
-import socket
-import sys
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+import time
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-import psutil
 import ray
-from ray._private import ray_constants, state
-from ray.exceptions import RayError
+from ray._private import state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from protos.errors import InputError
-from volley.config.schema import ClusterSettings, Config
-from volley.shadowing import INTERNAL_PACKAGES
+from volley.config.schema import Config
+from volley.run.machine import MOST_DEFAULT_WORKERS, check_local_room, local_workers, replay_too_big
 
-MOST_DEFAULT_WORKERS = 8
-WORKER_BYTES = 150 * 2**20
+RELEASE_SECONDS = 5.0
+"""How long Ray may go on counting the resources of a run that has just ended as taken."""
 
 
 class Cluster:
@@ -55,9 +45,12 @@ class Cluster:
         if self._waits:
             return None
         each = self._settings.cpus_per_worker
-        by_node = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
-        resources = ray.cluster_resources() if running else ray.available_resources()
-        free, needed = resources.get("CPU", 0), 1 + workers * each
+        by_node = [node.get("CPU", 0) for node in _nodes()]
+        needed = 1 + workers * each
+        resources = (
+            ray.cluster_resources() if running else _free_resources({"CPU": needed, "GPU": self._gpus})
+        )
+        free = resources.get("CPU", 0)
         if needed > free or (each and workers > sum(cpus // each for cpus in by_node)):
             raise InputError(
                 f"{workers} workers at {each:g} CPU each and the learner need {needed:g} CPUs, but the "
@@ -68,13 +61,20 @@ class Cluster:
             raise InputError(
                 "The learner needs 1 GPU, and the cluster has 0 free. Free one, or use --device cpu."
             )
+        if self._gpus and not any(node.get("GPU", 0) >= 1 and node.get("CPU", 0) >= 1 for node in _nodes()):
+            raise InputError(
+                "The learner needs 1 GPU and 1 CPU on one node, but the nodes that have a GPU offer 0 CPUs. "
+                "Raise --num-cpus of `ray start` there, or use --device cpu."
+            )
         return None
 
     def check_memory(self, shard_bytes: int, shards: int) -> None:
         if not (self.embedded or self._waits):
-            by_node = [node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"]]
+            by_node = [node.get("memory", 0) for node in _nodes()]
             if shards > sum(memory // shard_bytes for memory in by_node):
-                raise _too_big(shard_bytes * shards, sum(by_node), f"the cluster's {len(by_node)} nodes have")
+                raise replay_too_big(
+                    shard_bytes * shards, sum(by_node), f"the cluster's {len(by_node)} nodes have"
+                )
 
     def options(
         self, role: str, *, at_home: bool = False, memory: int = 0, again: bool = False
@@ -95,91 +95,18 @@ class Cluster:
         return options
 
 
-@contextmanager
-def connect(config: Config, processes: int) -> Iterator[Cluster]:
-    """Uses the Ray that this process already has, or the given cluster, or starts one with `processes`."""
-    if ray.is_initialized():
-        yield Cluster(config, None)
-        return
-    address = cluster_address(config.cluster)
-    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    with ExitStack() as stack:
-        with _neutral_surroundings():
-            if address is None:
-                from volley.run.embedded import embedded_ray
-
-                logs = stack.enter_context(embedded_ray(processes, **options))
-            else:
-                logs = None
-                stack.callback(ray.shutdown)
-                _join(address, options)
-        yield Cluster(config, logs)
+def _nodes() -> list[dict[str, float]]:
+    """Each one's resources."""
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def cluster_address(settings: ClusterSettings) -> str | None:
-    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-    return settings.address or ("auto" if in_job else None)
+def _free_resources(needed: dict[str, float]) -> dict[str, float]:
+    """Waits a moment for what is needed, if the cluster has that much."""
 
+    def suffice(resources: dict[str, float]) -> bool:
+        return all(resources.get(name, 0) >= amount for name, amount in needed.items())
 
-def is_local(settings: ClusterSettings) -> bool:
-    return cluster_address(settings) is None and not ray.is_initialized()
-
-
-def local_workers(settings: ClusterSettings) -> int:
-    cpus = settings.cpus or int(ray._private.utils.get_num_cpus(override_docker_cpu_warning=True))
-    if not settings.cpus and hasattr(os, "sched_getaffinity"):
-        cpus = min(cpus, len(os.sched_getaffinity(0)))
-    return max(1, min(MOST_DEFAULT_WORKERS, cpus - 1))
-
-
-def check_local_room(workers: int) -> None:
-    if workers * WORKER_BYTES > (total := psutil.virtual_memory().total):
-        raise InputError(
-            f"{workers:,} workers need about {_gib(workers * WORKER_BYTES)}, but this machine has "
-            f"{_gib(total)}. Use fewer workers, or a cluster."
-        )
-
-
-def check_local_memory(replay_bytes: int) -> None:
-    available = min(psutil.virtual_memory().available, ray._common.utils.get_system_memory())
-    if replay_bytes > available:
-        raise _too_big(replay_bytes, available, "this machine has")
-
-
-def _too_big(needed: float, available: float, holder: str) -> InputError:
-    return InputError(
-        f"Replay needs {_gib(needed)} of memory, but {holder} {_gib(available)} available. Lower "
-        "replay.capacity, or spread it over more nodes with --shards."
-    )
-
-
-def _gib(size: float) -> str:
-    return f"{size / 2**30:,.1f} GiB"
-
-
-def _join(address: str, options: dict[str, Any]) -> None:
-    remedy = "Give the head's HOST:PORT or `auto`, from a node of the cluster, or use `ray job submit`."
-    if "://" in address:
-        raise InputError(f"The coordinator cannot run through {address}. {remedy}")
-    try:
-        if address != "auto":
-            # Ray would try a dead address for minutes.
-            host, _, port = address.rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-        ray.init(address, **options)
-    except (OSError, ValueError, OverflowError, RuntimeError, RayError) as error:
-        raise InputError(f"Cannot join the Ray cluster at {address}: {error}. {remedy}") from None
-
-
-@contextmanager
-def _neutral_surroundings() -> Iterator[None]:
-    """Keeps `ray.init` from passing on a folder that shadows our packages, and from taking SIGTERM."""
-    with ExitStack() as stack:
-        if any(Path(name).exists() or Path(f"{name}.py").exists() for name in INTERNAL_PACKAGES):
-            # Ray puts the driver's current folder first on every worker's path.
-            stack.enter_context(chdir(sys.prefix))
-        # Under `uv run`, Ray would upload the current folder.
-        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False, create=True))
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
-        yield
+    deadline = time.monotonic() + RELEASE_SECONDS * suffice(ray.cluster_resources())
+    while not suffice(free := ray.available_resources()) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return free

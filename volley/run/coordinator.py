@@ -92,7 +92,9 @@ class Coordinator:
         if premises.folder.best.is_file():
             crew.publish_best(premises.ledger.identity.best_version, premises.folder.best.read_bytes())
         if premises.checkpoint is not None:
-            crew.restore(premises.checkpoint.replay())
+            # Restoring may take long, and there is nothing new to save yet.
+            with self._signals.deferring(False):
+                crew.restore(premises.checkpoint.replay())
         crew.start(task, first_worker)
         try:
             state, reason = self._train(callback)

@@ -14,6 +14,7 @@ from ray.exceptions import RayError
 from actors.rollout import Episode
 from actors.worker import Directive, WorkerReport
 from learner.messages import LearnerReport, LearnerTask
+from protos.errors import RunError
 from replay_server.clients import ReplayWriter
 from replay_server.shard import Slice
 from volley.config.schema import Config
@@ -63,7 +64,7 @@ class Crew:
         self._config, self._casting, self._supervisor = config, casting, supervisor
         self._ledger, self._access = ledger, access
         self._pause_seconds = 0.0
-        self.hub = self._new_hub()
+        self.hub = self._new_hub(again=False)
         self.shards = [casting.shard(index) for index in range(config.replay.shards)]
 
     def restore(self, replay: Iterable[Slice]) -> None:
@@ -74,7 +75,10 @@ class Crew:
             parts = [
                 Slice(part.rows[s], None if part.priorities is None else part.priorities[s]) for s in shares
             ]
-            ray.get([shard.handle.restore.remote(p) for shard, p in zip(self.shards, parts, strict=True)])
+            try:
+                ray.get([shard.handle.restore.remote(p) for shard, p in zip(self.shards, parts, strict=True)])
+            except RayError as error:
+                raise RunError(f"A shard was lost while replay was restored. Resume again. {error}") from None
             dealt += len(part.rows)
 
     def start(self, task: LearnerTask, first_worker: Any = None) -> None:
@@ -120,8 +124,8 @@ class Crew:
         deadline = time.monotonic() + timeout_seconds
         with suppress(RayError):
             report = None
-            while report is None and time.monotonic() < deadline:
-                report = ray.get(self.learner.handle.stop.remote(), timeout=deadline - time.monotonic())
+            while report is None and (left := deadline - time.monotonic()) > 0:
+                report = ray.get(self.learner.handle.stop.remote(), timeout=left)
                 time.sleep(0 if report else 0.1)
             if report is not None:
                 self.tally.learner, self.tally.updates = report, report.updates
@@ -138,17 +142,23 @@ class Crew:
             ray.kill(member.handle)
         self._supervisor.close()
 
-    def _new_hub(self) -> Member:
+    def _new_hub(self, *, again: bool) -> Member:
         wanted, port = self._config.serve.address, self._ledger.identity.port
         address = Address.parse(wanted)
         addresses = [str(replace(address, port=port)), wanted] if port and not address.port else [wanted]
-        hub = self._casting.hub(self._ledger.identity.run_id, self._access, addresses)
+        hub = self._casting.hub(self._ledger.identity.run_id, self._access, addresses, again=again)
         if self.best is not None:
             hub.handle.publish_best.remote(*self.best)
         return hub
 
     def _new_learner(self, *, again: bool) -> Member:
-        self._versions = self._ledger.reserve_versions()
+        try:
+            self._versions = self._ledger.reserve_versions()
+        except OSError as error:
+            raise RunError(
+                f"Cannot record the versions of a new learner: {error}. Check the run's folder and storage, "
+                "then resume."
+            ) from None
         task = replace(self.task, versions=self._versions, updates=self.tally.updates)
         if task.state is None and self.policy:
             task = replace(task, policy=self.policy)
@@ -164,7 +174,8 @@ class Crew:
 
     def _scale(self, episodes: int) -> None:
         wanted = self.workers_wanted
-        if len(self.workers) == wanted:
+        no_room_yet = self._casting.learner_first and self.learner.process is None and not self.workers
+        if len(self.workers) == wanted or no_room_yet:
             return
         self._pause_seconds = wanted / CALLS_PER_SECOND
         while len(self.workers) > wanted:
@@ -229,7 +240,7 @@ class Crew:
                 worker.handle.use_replay.remote(self._writer(worker))
         else:
             # The new hub starts empty, since clients may have seen a later version than the one kept here.
-            self.hub = self._new_hub()
+            self.hub = self._new_hub(again=True)
             self.learner.handle.use_hub.remote(HubWriter(self.hub.handle))
             for worker in self.workers:
                 worker.handle.use_hub.remote(HubReader(self.hub.handle, self._pause_seconds))

@@ -1,15 +1,19 @@
 """A Ray instance for one run on this machine, which listens on loopback only and contacts nothing outside."""
 
 import os
+import re
 import secrets
 import shutil
 import site
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
+import psutil
 import ray
 from ray._private import node, ray_constants
 
@@ -21,6 +25,9 @@ _TOKEN = secrets.token_hex(32)
 # Each is a Python process that takes most of a second to start, and that a single run has no use for: the
 # dashboard's head, the autoscaler's monitor, and the relay of workers' output.
 _UNUSED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
+
+_JANITOR = Path(__file__).with_name("janitor.py")
+_AGENT = re.compile(r"ray::\w+Agent|[/\\]agent\.py|[/\\]agent[/\\]main\.py")
 
 
 def ray_environment(home: Path) -> dict[str, str]:
@@ -46,6 +53,14 @@ def embedded_ray(processes: int, **options: object) -> Iterator[Path]:
     """Starts Ray with that many processes ready for roles. Yields the folder of its logs."""
     # Ray's sockets lie in here, and their paths may have only about 100 characters.
     scratch = Path(tempfile.mkdtemp(prefix="volley-", dir="/tmp" if os.access("/tmp", os.W_OK) else None))
+    janitor = subprocess.Popen(
+        [sys.executable, "-I", "-S", _JANITOR, str(os.getpid()), scratch],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        start_new_session=True,
+    )
     try:
         with ExitStack() as changes:
             changes.enter_context(patch.dict(os.environ, ray_environment(scratch)))
@@ -61,7 +76,20 @@ def embedded_ray(processes: int, **options: object) -> Iterator[Path]:
                 _temp_dir=str(scratch),
                 **options,  # type: ignore[arg-type]
             )
+        assert janitor.stdin is not None
+        janitor.stdin.write(f"{' '.join(map(str, _agents()))}\n".encode())
         yield scratch / "session_latest" / "logs"
     finally:
         ray.shutdown()
+        janitor.kill()
+        janitor.communicate()
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _agents() -> Iterator[int]:
+    """Their pids stay theirs for as long as Ray runs, because it ends when one of them does."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            started_by_ray = (parent := process.parent()) is not None and parent.name().startswith("raylet")
+            if started_by_ray and _AGENT.search(" ".join(process.cmdline())):
+                yield process.pid

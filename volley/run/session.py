@@ -19,9 +19,10 @@ from volley.planning import Plan, describe, draw_seed, make_plan, probe
 from volley.reports.wording import count
 from volley.run import checks, premises
 from volley.run.casting import Seeds
-from volley.run.cluster import Cluster, connect
+from volley.run.cluster import Cluster
 from volley.run.coordinator import Callback, Coordinator
 from volley.run.editor import open_editor
+from volley.run.joining import connect
 from volley.run.premises import Premises
 from volley.run.signals import Signals
 from volley.scoring import verdict
@@ -148,12 +149,10 @@ class Session:
 
     def _connect(self, config: Config) -> Cluster:
         if self._cluster is None:
-            # Ray cannot clean up after a start that was cut short.
-            self._signals.defer()
             processes = 2 + config.replay.shards + (config.worker.workers or 1)
-            self._cluster = self._stack.enter_context(connect(config, processes))
-            self._signals.defer(False)
-            self._signals.raise_if_received()
+            # Ray cannot clean up after a start that was cut short.
+            with self._signals.deferring():
+                self._cluster = self._stack.enter_context(connect(config, processes))
         return self._cluster
 
     def _find_room(self, plan: Plan) -> Plan:

@@ -3,16 +3,15 @@
 import getpass
 import hashlib
 import os
-import shutil
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import ray
 from filelock import FileLock
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.envs.recipe import EnvRecipe
 from actors.envs.unity.builds import find_build
@@ -29,13 +28,11 @@ class Item:
     sha256: str
 
 
-class Courier:
-    """A Ray actor on the coordinator's node."""
-
-    def read(self, path: str, offset: int) -> bytes:
-        with Path(path).open("rb") as file:
-            file.seek(offset)
-            return file.read(PIECE_BYTES)
+@ray.remote(num_cpus=0)
+def _read_piece(path: Path, offset: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(PIECE_BYTES)
 
 
 @dataclass(frozen=True)
@@ -44,37 +41,34 @@ class Parcel:
     items: tuple[Item, ...]
     entry: str
     """The environment's name, relative to `root`."""
-    courier: Any
+    home_node: str
+    """The Ray node that has the files."""
 
     def deliver(self) -> str:
         """The environment's name on this node: where it already lies, or else in a cache."""
-        if self._lies_in(self.root):
+        if all(_lies_in(self.root, item) for item in self.items):
             return str(self.root / self.entry)
         place = _cache() / hashlib.sha256(repr(self.items).encode()).hexdigest()[:24]
         with FileLock(place.with_suffix(".lock")):
-            if not self._lies_in(place):
-                shutil.rmtree(place, ignore_errors=True)
-                for item in self.items:
-                    self._fetch(item, place / item.name)
-                if not self._lies_in(place):
-                    raise EnvError(f"The files in {self.root} have changed since the run started. Resume it.")
+            # File by file, so that a worker's replacement goes on where the worker had got to.
+            for item in self.items:
+                if not _lies_in(place, item):
+                    self._fetch(item, place)
         return str(place / self.entry)
 
-    def _lies_in(self, root: Path) -> bool:
-        try:
-            return all(_item(root, root / item.name) == item for item in self.items)
-        except OSError:
-            return False
-
-    def _fetch(self, item: Item, file: Path) -> None:
+    def _fetch(self, item: Item, place: Path) -> None:
+        source, file = self.root / item.name, place / item.name
+        read = _read_piece.options(scheduling_strategy=NodeAffinitySchedulingStrategy(self.home_node, False))
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("wb") as stream:
             for offset in range(0, item.size, PIECE_BYTES):
-                stream.write(ray.get(self.courier.read.remote(str(self.root / item.name), offset)))
+                stream.write(ray.get(read.remote(source, offset)))
         file.chmod(0o755 if item.executable else 0o644)
+        if not _lies_in(place, item):
+            raise EnvError(f"{source} has changed since the run started. Resume the run to use it as it is.")
 
 
-def parcel_for(recipe: EnvRecipe, courier_options: dict[str, Any]) -> Parcel | None:
+def parcel_for(recipe: EnvRecipe, home_node: str) -> Parcel | None:
     """None where the environment is installed, and needs no files."""
     source = Path(recipe.name.rpartition(":")[0])
     if recipe.kind == "build":
@@ -86,8 +80,7 @@ def parcel_for(recipe: EnvRecipe, courier_options: dict[str, Any]) -> Parcel | N
     else:
         return None
     items = tuple(_item(root, file) for file in files)
-    courier = ray.remote(Courier).options(**courier_options).remote()
-    return Parcel(root, items, Path(recipe.name).relative_to(root).as_posix(), courier)
+    return Parcel(root, items, Path(recipe.name).relative_to(root).as_posix(), home_node)
 
 
 def _files_under(paths: Iterable[Path]) -> Iterator[Path]:
@@ -96,6 +89,13 @@ def _files_under(paths: Iterable[Path]) -> Iterator[Path]:
             yield from _files_under(sorted(path.iterdir()))
         elif path.is_file():
             yield path
+
+
+def _lies_in(root: Path, item: Item) -> bool:
+    try:
+        return _item(root, root / item.name) == item
+    except OSError:
+        return False
 
 
 def _item(root: Path, file: Path) -> Item:

@@ -2,6 +2,8 @@
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
@@ -26,6 +28,15 @@ class Signals:
 
     def defer(self, deferring: bool = True) -> None:
         self._deferring = deferring
+        if not deferring:
+            self.raise_if_received()
+
+    @contextmanager
+    def deferring(self, deferring: bool = True) -> Iterator[None]:
+        earlier = self._deferring
+        self.defer(deferring)
+        yield
+        self.defer(earlier)
 
     def raise_if_received(self) -> None:
         if self.received == signal.SIGINT:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import ActorUnavailableError, OutOfMemoryError, RayActorError, RayError, RayTaskError
 
 from protos.errors import RunError
 from protos.loop import Vitals
@@ -17,6 +17,7 @@ from volley.run.remote import whereabouts
 from volley.store.records import Process, Role
 
 ANSWER_WAIT_SECONDS = 0.03
+LONGEST_TICK_SECONDS = 2.0
 RESTART_WINDOW_SECONDS = 600.0
 UNPLACED_NOTICE_SECONDS = 20.0
 STOP_SECONDS = 8.0
@@ -43,7 +44,8 @@ class Member:
     players: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        self.asked_at = time.monotonic()
+        self.asked_at = self.missed_at = time.monotonic()
+        self.silent_seconds = 0.0
         self.answer: ray.ObjectRef[Any] | None = self.handle.__ray_call__.remote(whereabouts)
 
     def __str__(self) -> str:
@@ -73,7 +75,8 @@ class Supervisor:
         for member, arguments in questions.items():
             period = member.period_seconds if member.started else min(member.period_seconds, 0.05)
             if member.answer is None and now >= member.asked_at + period:
-                member.answer, member.asked_at = member.handle.poll.remote(*arguments), now
+                member.answer = member.handle.poll.remote(*arguments)
+                member.asked_at, member.missed_at, member.silent_seconds = now, now, 0.0
         waiting = [member.answer for member in questions if member.answer is not None]
         ready = set(
             ray.wait(waiting, num_returns=len(waiting), timeout=ANSWER_WAIT_SECONDS)[0] if waiting else ()
@@ -109,9 +112,8 @@ class Supervisor:
         except RayTaskError as error:
             raise _LostError(f"it raised {error.cause!r}") from None
         except RayError as error:
-            cause = str(error).strip().splitlines()[-1]
-            died = isinstance(error, RayActorError) and member.started
-            raise _LostError("its process died" if died else cause) from None
+            log.debug("Ray on %s: %s", member, error)
+            raise _LostError(_cause(error, member)) from None
         if member.process is None:
             member.process = Process(member.role, *reply)
             return None
@@ -136,7 +138,9 @@ class Supervisor:
             )
 
     def _check_silence(self, member: Member, now: float) -> None:
-        silence = now - member.asked_at
+        # Time in which this process was itself held up, by Ctrl-Z or a slow disk, is not the member's fault.
+        member.silent_seconds += min(now - member.missed_at, LONGEST_TICK_SECONDS)
+        member.missed_at, silence = now, member.silent_seconds
         if member.process is None:
             if silence > UNPLACED_NOTICE_SECONDS:
                 self._notice(f"Waiting for the cluster to find room for {member}.")
@@ -146,6 +150,7 @@ class Supervisor:
                 raise _LostError(f"it gave no answer for {silence:.0f} s (see cluster.hang_seconds)")
 
     def _count_loss(self, member: Member, cause: str) -> None:
+        ray.kill(member.handle)
         now, losses = time.monotonic(), self._losses[str(member)]
         losses.append(now)
         while losses[0] < now - RESTART_WINDOW_SECONDS:
@@ -154,7 +159,6 @@ class Supervisor:
             raise RunError(f"Gave up after {member} failed {len(losses)} times. The last cause: {cause}")
         log.warning("Replacing %s: %s", member, cause)
         self.restarts += 1
-        ray.kill(member.handle)
 
     def _notice(self, text: str) -> None:
         if text not in self._noticed:
@@ -169,3 +173,14 @@ class Supervisor:
             if answer in done or time.monotonic() >= deadline:
                 ray.kill(member.handle)
                 del self._leaving[answer]
+
+
+def _cause(error: RayError, member: Member) -> str:
+    text = str(error).strip()
+    if isinstance(error, OutOfMemoryError) or "running low on memory" in text:
+        return "its node ran out of memory"
+    if isinstance(error, ActorUnavailableError) or "node has died" in text or "node was terminated" in text:
+        return "it or its node is out of reach"
+    return (
+        "its process died" if isinstance(error, RayActorError) and member.started else text.splitlines()[-1]
+    )

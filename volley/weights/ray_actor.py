@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from volley.weights.access import Access
 
 LONG_POLL_SECONDS = 5.0
+RETRY_SECONDS = 0.25
 
 
 class HubActor:
@@ -27,14 +29,15 @@ class HubActor:
         self._endpoint: str | None = None
         self._failure: InputError | None = None
 
-    async def start(self, *addresses: str) -> None:
-        """Serves at the first of the addresses that is free."""
-        for address in addresses:
+    async def start(self, addresses: Sequence[str], wait_seconds: float) -> None:
+        """Serves at the first free address. It waits for the first, which a dying hub may still hold."""
+        for address in [addresses[0]] * int(wait_seconds / RETRY_SECONDS) + list(addresses):
             try:
                 self._endpoint = await self._hub.start(address)
                 return
             except InputError as error:
                 failure = error
+                await asyncio.sleep(RETRY_SECONDS)
         self._failure = failure
 
     async def publish(self, version: int, policy: bytes) -> None:

@@ -1,0 +1,82 @@
+"""Connects to Ray: the one that this process has, a cluster, or one started for the run."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants, worker
+from ray.exceptions import RayError
+
+from protos.errors import InputError
+from volley.config.schema import ClusterSettings, Config
+from volley.run.cluster import Cluster
+from volley.shadowing import INTERNAL_PACKAGES
+
+
+@contextmanager
+def connect(config: Config, processes: int) -> Iterator[Cluster]:
+    """Uses the Ray that this process already has, or the given cluster, or starts one with `processes`."""
+    if ray.is_initialized():
+        yield Cluster(config, None)
+        return
+    address = cluster_address(config.cluster)
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    with ExitStack() as stack:
+        with _neutral_surroundings():
+            if address is None:
+                from volley.run.embedded import embedded_ray
+
+                logs = stack.enter_context(embedded_ray(processes, **options))
+            else:
+                logs = None
+                stack.callback(ray.shutdown)
+                _join(address, options)
+        yield Cluster(config, logs)
+
+
+def cluster_address(settings: ClusterSettings) -> str | None:
+    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return settings.address or ("auto" if in_job else None)
+
+
+def is_local(settings: ClusterSettings) -> bool:
+    return cluster_address(settings) is None and not ray.is_initialized()
+
+
+def _join(address: str, options: dict[str, Any]) -> None:
+    remedy = "Give the head's HOST:PORT or `auto`, from a node of the cluster, or use `ray job submit`."
+    if "://" in address:
+        raise InputError(f"The coordinator cannot run through {address}. {remedy}")
+    try:
+        if address != "auto":
+            # Ray would try a dead address for minutes.
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        ray.init(address, **options)
+    except (OSError, ValueError, OverflowError, RuntimeError, RayError) as error:
+        raise InputError(f"Cannot join the Ray cluster at {address}: {error}. {remedy}") from None
+
+
+@contextmanager
+def _neutral_surroundings() -> Iterator[None]:
+    """Keeps `ray.init` from passing on a folder that shadows our packages, printing, or taking SIGTERM."""
+    with ExitStack() as stack:
+        if any(Path(name).exists() or Path(f"{name}.py").exists() for name in INTERNAL_PACKAGES):
+            # Ray puts the driver's current folder first on every worker's path.
+            stack.enter_context(chdir(sys.prefix))
+        # Under `uv run`, Ray would upload the current folder.
+        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False, create=True))
+        # Ray would print a paragraph on standard output for each process that dies. The log gets the cause.
+        stack.enter_context(patch.object(worker, "listen_error_messages", lambda *_: None, create=True))
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
+        yield
