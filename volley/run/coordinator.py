@@ -136,10 +136,10 @@ class Coordinator:
             standing.run_clock(True)
         if records := standing.score(finished):
             self._scribe.tell(lambda reporter: reporter.on_episodes(records, self._status))
-        just_solved = standing.solved_at is not None and not was_solved
+        just_solved = None if was_solved else standing.solved_at
         if just_solved and self._plan.config.stop.past_target:
-            log.info("Solved after %s episodes. Training goes on.", f"{standing.episodes:,}")
-        self._scribe.snapshot(crew.policy, standing.counts(), anyway=just_solved)
+            log.info("Solved after %s episodes. Training goes on.", f"{just_solved.episodes:,}")
+        self._scribe.snapshot(crew.policy, standing.counts(), anyway=bool(just_solved))
 
     def _record(self, evaluated: Evaluated | None) -> None:
         if evaluated is None:

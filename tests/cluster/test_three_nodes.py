@@ -1,0 +1,170 @@
+"""A real Ray cluster of three nodes that share no files. The last test cuts one of them off."""
+
+import json
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pytest
+
+import volley as api
+from tests.cluster.hosts import RAY, Host, Network, can_make_hosts
+from tests.faults.evidence import UNHURRIED, assert_whole_history, waiting
+from tests.live import ENVIRONMENTS
+from tests.players import real_player, stand_in
+from tests.support import VOLLEY, require, wait_for
+
+METRICS_PORT = 8080
+SCRAPE = """
+import os, sys, urllib.request as http
+token = {"Authorization": "Bearer " + os.environ["RAY_AUTH_TOKEN"]}
+print(http.urlopen(http.Request(sys.argv[1], headers=token)).read().decode())
+"""
+
+
+@dataclass
+class Cluster:
+    network: Network
+    head: Host
+    plain: Host
+    gpu: Host
+    outsider: Host
+
+    @property
+    def address(self):
+        return f"{self.head.address}:6379"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """The head offers no CPU, so no worker sees its files. The GPU is only declared."""
+    require(can_make_hosts(), "making namespaces needs root on Linux, with iproute2 and util-linux")
+    with ExitStack() as cleanup:
+        root = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
+        network = Network(root, [real_player().parent], cleanup)
+        made = Cluster(network, *map(network.add, ("head", "plain", "gpu", "outsider")))
+        for host, flags in (
+            (made.head, ("--head", "--num-cpus=0", "--dashboard-host=0.0.0.0")),
+            (made.plain, ("--address", made.address, "--num-cpus=2")),
+            (made.gpu, ("--address", made.address, "--num-cpus=3", "--num-gpus=1")),
+        ):
+            sizes = ("--object-store-memory=200000000", f"--metrics-export-port={METRICS_PORT}")
+            host.run(RAY, "start", "--node-ip-address", host.address, *sizes, *flags)
+        yield made
+
+
+class Training:
+    """A command that trains, with its run folder on the head."""
+
+    def __init__(self, cluster, name):
+        self.path, self.folder = cluster.head.home / name, cluster.head.disk / name
+        self._output = cluster.head.disk / f"{name}.output"
+
+    @contextmanager
+    def through(self, host, *command):
+        with self._output.open("w") as output:
+            self.process = host.start(*command, "--run-dir", self.path, stdout=output, stderr=output)
+        try:
+            yield self
+        finally:
+            if self.process.poll() is None:
+                for process in psutil.Process(self.process.pid).children():
+                    process.kill()
+                self.process.wait()
+            print(self.output)
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def until(self, condition):
+        def met():
+            assert self.process.poll() is None
+            with suppress(FileNotFoundError):
+                status = json.loads((self.folder / "status.json").read_text())
+                return condition(status) and status
+
+        return wait_for(met, 240)
+
+
+def nodes(status, role):
+    return sorted(process["node"] for process in status["processes"] if process["role"] == role)
+
+
+def test_a_request_that_cannot_be_met_is_refused_with_the_numbers(cluster):
+    head = cluster.head
+    train = (VOLLEY, "train", "tennis", "--address", cluster.address, "--run-dir", head.home / "refused")
+    assert "need 10 CPUs, but the cluster has 5" in head.run(*train, "--workers", 9, status=2)
+    assert "Replay needs" in head.run(*train, "--set", "replay.capacity=1e11", status=2)
+    assert not (head.disk / "refused").exists()
+
+
+def test_roles_spread_and_an_environment_file_follows_them(cluster):
+    head, both = cluster.head, sorted((cluster.plain.address, cluster.gpu.address))
+    shutil.copy(ENVIRONMENTS, head.disk / "beside.py")
+    (head.disk / "mine.py").write_text("from beside import Echo\n")
+    train = (VOLLEY, "train", f"{head.home}/mine.py:Echo", "--address", cluster.address)
+    flags = ("--workers", 2, "--shards", 3, *UNHURRIED, *waiting(0.005))
+    with Training(cluster, "spread").through(head, *train, *flags) as run:
+        status = run.until(lambda status: status["workers"] == 2 and status["updates"])
+        assert nodes(status, "learner") == [cluster.gpu.address]
+        assert nodes(status, "hub") == [head.address]
+        assert nodes(status, "worker") == both
+        assert len(set(nodes(status, "shard"))) > 1
+        assert cluster.plain.holds("volley-environments-*/*/beside.py")
+
+        assert "need 6 CPUs, but the cluster has 5" in head.run(VOLLEY, "scale", run.path, 5, status=2)
+
+        def gauge():
+            page = cluster.outsider.run(
+                sys.executable, "-c", SCRAPE, f"http://{head.address}:{METRICS_PORT}/metrics"
+            )
+            lines = [line for line in page.splitlines() if line.startswith("ray_volley_episodes{")]
+            return [line for line in lines if status["run_id"] in line and float(line.split()[-1]) > 0]
+
+        wait_for(gauge, 120)
+        head.run(VOLLEY, "stop", run.path)
+        assert run.process.wait(120) == 0
+    assert api.load_run(run.folder).state == "stopped"
+
+
+def test_a_build_that_only_the_head_has_reaches_workers_executable(cluster):
+    head = cluster.head
+    build = stand_in(head.disk / "build", "API-4", "tennis")
+    # More than one piece.
+    (build.parent / "Tennis_Data" / "level0").write_bytes(bytes(range(256)) * 80_000)
+    train = (VOLLEY, "train", head.home / "build", "--address", "auto", "--run-dir", head.home / "shipped")
+    head.run(*train, "--workers", 1, "--max-episodes", 5, *UNHURRIED)
+    assert api.load_run(head.disk / "shipped").summary.episodes == 5
+    [copy] = [file for host in (cluster.plain, cluster.gpu) for file in host.holds("level0")]
+    assert copy.read_bytes() == (build.parent / "Tennis_Data" / "level0").read_bytes()
+
+
+def test_a_submitted_job_is_solved_in_real_players_though_a_node_is_cut_off(cluster):
+    head, outsider, lost = cluster.head, cluster.outsider, cluster.plain
+    shutil.copytree(real_player().parent, outsider.disk / "job" / "ball")
+    submit = (RAY, "job", "submit", "--address", f"http://{head.address}:8265")
+    train = ("--working-dir", outsider.home / "job", "--", "volley", "train", "./ball", "--target", 10)
+    flags = ("--workers", 2, "--shards", 3, "--serve", "0.0.0.0:50051", "--set", "evaluation.episodes=0")
+    flags += ("--set", "stop.past_target=true", "--set", "report.picture=false")
+    with Training(cluster, "job").through(outsider, *submit, *train, *flags) as run:
+        status = run.until(lambda status: len(nodes(status, "player")) == 2 and status["updates"])
+        assert lost.address in nodes(status, "player")
+        cluster.network.cut_off(lost)
+        assert not lost.holds("run.json")
+
+        pulled = outsider.home / "pulled.safetensors"
+        outsider.run(VOLLEY, "pull", f"{head.address}:50051", "-o", pulled)
+        assert api.load_policy(outsider.disk / pulled.name).run_id == status["run_id"]
+
+        run.until(lambda status: status["restarts"] and nodes(status, "player") == [cluster.gpu.address] * 2)
+        solved = run.until(lambda status: status["solved_at"])["solved_at"]
+        assert solved["episodes"] > status["episodes"]
+        head.run(VOLLEY, "stop", run.path)
+        assert run.process.wait(120) == 0
+    assert api.load_run(run.folder).solved
+    assert_whole_history(run.folder)
