@@ -45,6 +45,6 @@ class Echo(gymnasium.Env):
 
 def spread():
     """Three agents that must cover three landmarks."""
-    from mpe2 import simple_spread_v3
+    from mpe2 import simple_spread_v4
 
-    return simple_spread_v3.parallel_env(N=3, continuous_actions=True)
+    return simple_spread_v4.parallel_env(N=3, continuous_actions=True)

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from actors.envs.interface import End, Ends, Step
+from actors.nstep import NStepAssembler
+from protos.errors import InputError
+from protos.transitions import RowLayout
+
+
+def step(agents=(), observations=(), rewards=(), ends=None):
+    column = np.float32(observations).reshape(-1, 1)
+    return Step(np.int64(agents), column, np.float32(rewards), ends)
+
+
+def ends(agents, observations, rewards, kinds):
+    return Ends(np.int64(agents), np.float32(observations)[:, None], np.float32(rewards), np.int64(kinds))
+
+
+def as_tuples(rows, layout):
+    """observation, action, next observation, reward, discount, version"""
+    return [
+        (*row[:-1].tolist(), int(version)) for row, version in zip(rows, layout.versions(rows), strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        (End.TERMINATED, [(0, 2, 2, 0.25), (1, 3, 4, 0), (2, 3, 4, 0)]),
+        (End.TRUNCATED, [(0, 2, 2, 0.25), (1, 3, 4, 0.25), (2, 3, 4, 0.5)]),
+        (End.CUT, [(0, 2, 2, 0.25), (1, 2, 2, 0.5)]),
+    ],
+)
+def test_the_three_kinds_of_end(kind, expected):
+    layout = RowLayout(1, 1, 1)
+    assembler = NStepAssembler(layout, n_step=2, gamma=0.5)
+    steps = [step([0], [0], [0]), step([0], [1], [1]), step([0], [2], [2])]
+    for each in [*steps, step([0], [99], [0], ends([0], [3], [4], [kind]))]:
+        assembler.note(each, each.observations, 7)
+    assert as_tuples(assembler.assemble(), layout) == [(s, s, s2, r, d, 7) for s, s2, r, d in expected]
+
+
+def windows(visits, kind, n_step):
+    """The transitions of one episode, the slow way. A visit is (observation, reward, version)."""
+    usable = len(visits) - (kind == End.CUT)
+    for start in range(usable - 1):
+        last = min(start + n_step, usable - 1)
+        if kind is None and last - start < n_step:
+            return
+        reward = sum(0.5**k * visits[start + 1 + k][1] for k in range(last - start))
+        discount = 0 if kind == End.TERMINATED and last == usable - 1 else 0.5 ** (last - start)
+        yield visits[start][0], -visits[start][0], visits[last][0], reward, discount, visits[start][2]
+
+
+EVENTS = st.tuples(st.none() | st.none() | st.sampled_from(End), st.booleans(), st.integers(-8, 8))
+
+
+@given(
+    st.integers(1, 5),
+    st.lists(st.tuples(st.dictionaries(st.integers(0, 3), EVENTS), st.booleans()), max_size=40),
+)
+def test_any_comings_and_goings_give_each_episodes_own_windows(n_step, ticks):
+    layout = RowLayout(1, 1, 1)
+    assembler, playing, expected, got = NStepAssembler(layout, n_step, 0.5), {}, [], []
+    for tick, (events, flush) in enumerate(ticks):
+        ended, acting = [], []
+        for agent, (kind, acts, reward) in sorted(events.items()):
+            label = 10 * tick + 2 * agent
+            if kind and agent in playing:
+                ended.append((agent, label, reward, kind))
+                expected += windows([*playing.pop(agent), (label, reward, tick)], kind, n_step)
+            if acts:
+                acting.append((agent, label + 1, reward if agent in playing else 0))
+                playing.setdefault(agent, []).append((label + 1, acting[-1][2], tick))
+        now = step(*zip(*acting, strict=True), ends=ends(*zip(*ended, strict=True)) if ended else None)
+        assembler.note(now, -now.observations, tick)
+        got += as_tuples(assembler.assemble(), layout) if flush else []
+    got += as_tuples(assembler.assemble(), layout)
+    expected += [window for visits in playing.values() for window in windows(visits, None, n_step)]
+    assert sorted(got) == sorted(expected)
+
+
+def test_a_scenes_row_has_a_reward_and_a_discount_for_each_agent():
+    layout = RowLayout(2, 1, 1)
+    assembler = NStepAssembler(layout, n_step=3, gamma=0.5)
+    first = step([0, 1, 2, 3], [0, 1, 2, 3], [0] * 4)
+    assembler.note(first, -first.observations, 1)
+    last = step(ends=ends([2, 3], [12, 13], [5, 6], [End.TERMINATED, End.TRUNCATED]))
+    assembler.note(last, last.observations, 1)
+    assert as_tuples(assembler.assemble(), layout) == [(2, 3, -2, -3, 12, 13, 5, 6, 0, 0.5, 1)]
+
+
+@pytest.mark.parametrize("agents", [[0], [1, 2], [0, 2]])
+def test_a_scene_out_of_step_is_refused(agents):
+    now = step(agents, agents, agents)
+    with pytest.raises(InputError, match="end_together"):
+        NStepAssembler(RowLayout(2, 1, 1), 1, 0.9).note(now, now.observations, 0)

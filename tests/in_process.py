@@ -1,0 +1,79 @@
+"""A worker, shards and the learner joined in one process, with no Ray."""
+
+from actors.envs.interface import Launch
+from actors.worker import Directive, Worker, WorkerTask
+from learner.learner import Learner
+from learner.messages import LearnerTask
+from protos.roles import Flow
+from replay_server.sampler import Sampler
+from replay_server.shard import Request, Shard
+from volley.config.layers import values_layer
+from volley.planning import make_plan
+
+
+class LocalReplay:
+    def __init__(self, settings, width, fetch_rows):
+        self.shards = [Shard(settings, width, seed) for seed in range(settings.shards)]
+        self.sampler = Sampler(settings, fetch_rows, 0)
+        self._chunks = 0
+
+    def has_room(self, timeout_seconds):
+        self.sampler.merge([shard.serve(Request(0, 0)) for shard in self.shards], 0)
+        return self.sampler.limiter.headroom() > 0
+
+    def insert(self, rows):
+        self._chunks += 1
+        self.shards[self._chunks % len(self.shards)].insert(rows)
+
+    @property
+    def flow(self):
+        return Flow(self.sampler.limiter.size)
+
+    def fetch(self, updates):
+        requests = self.sampler.plan()
+        return self.sampler.merge([s.serve(r) for s, r in zip(self.shards, requests, strict=True)], updates)
+
+    def reprioritise(self, ticket, errors):
+        self.sampler.reprioritise(ticket, errors)
+
+
+class LocalHub:
+    def __init__(self):
+        self.versions, self.policy, self._unread = [], None, None
+
+    def publish(self, version, policy):
+        self.versions.append(version)
+        self.policy = self._unread = policy
+
+    def poll(self, timeout_seconds=0.0):
+        policy, self._unread = self._unread, None
+        return policy
+
+
+class LocalRun:
+    """Takes turns, so that a seed fixes the whole run."""
+
+    def __init__(self, env, settings, seed=0, **start):
+        plan = self.plan = make_plan(env, [values_layer(settings, "the test")])
+        config = plan.config
+        self.replay, self.hub = LocalReplay(config.replay, plan.layout.width, plan.fetch_rows), LocalHub()
+        task = LearnerTask(
+            config.learner, plan.spec, plan.layout, seed, prioritised=config.replay.prioritised, **start
+        )
+        self.learner = Learner(task, self.replay, self.hub)
+        chunk_rows = int(plan.fetch_rows / config.replay.min_samples_per_insert)
+        work = (config.exploration, plan.layout, config.learner.n_step, config.learner.gamma, chunk_rows, 1e9)
+        task = WorkerTask(*work, seed, random_start=not start)
+        self.worker = Worker(task, plan.recipe.open(Launch(seed)), self.replay, self.hub)
+        self.episodes = []
+
+    def train(self, updates):
+        goal = self.learner.report().updates + updates
+        while self.learner.report().updates < goal:
+            self.worker.step()
+            self.learner.step()
+            self.learner.publish()
+            report = self.worker.report()
+            self.episodes += report.episodes
+            self.worker.directive = Directive(report.transitions, len(self.episodes))
+        return self

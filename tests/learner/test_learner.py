@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+import volley
+from protos import policy_format
+from protos.critic import critics_in
+from protos.errors import InputError, RunError
+from tests.in_process import LocalRun
+from tests.live import ENVIRONMENTS
+
+ECHO = f"{ENVIRONMENTS}:Echo"
+SMALL = {"actor_hidden": (32, 32), "critic_hidden": (32, 32), "batch_size": 64, "warmup": 500}
+SMALL |= {"capacity": 50_000, "min_samples_per_insert": 16, "gamma": 0.5, "n_step": 1}
+OBSERVATIONS = np.random.default_rng(0).uniform(0, 1, (50, 3))
+
+
+def policy_of(run):
+    return policy_format.decode(run.hub.policy)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"algo": "ddpg"},
+        {"algo": "td3"},
+        {"algo": "d4pg"},
+        {"algo": "d4pg", "env.kwargs.reward_size": 1000.0},
+        {"layer_norm": True, "noise": "ou"},
+        {"prioritised": True, "shards": 2},
+    ],
+    ids=str,
+)
+def test_it_learns(settings):
+    run = LocalRun(ECHO, SMALL | settings).train(1000)
+    last = np.mean([episode.returns for episode in run.episodes[-50:]])
+    assert last / settings.get("env.kwargs.reward_size", 1) > -2
+
+
+def test_maddpg_beats_random_play_with_three_agents():
+    settings = SMALL | {"agents": "maddpg", "algo": "ddpg", "policy_delay": 2, "gamma": 0.9, "n_step": 5}
+    settings |= {"actor_hidden": (64, 64), "critic_hidden": (64, 64), "batch_size": 256, "tau": 0.03}
+    run = LocalRun(f"{ENVIRONMENTS}:spread", settings | {"warmup": 2500, "min_samples_per_insert": 48}).train(
+        4000
+    )
+    random_play = np.mean([episode.returns for episode in run.episodes[:100]])
+    assert (
+        volley.evaluate(policy_of(run), f"{ENVIRONMENTS}:spread", episodes=100).mean_score > random_play + 4
+    )
+
+
+def test_a_seed_fixes_the_networks_and_zero_is_a_seed():
+    first, same, other = (policy_of(LocalRun("Pendulum-v1", SMALL, seed).train(64)) for seed in (0, 0, 1))
+    assert np.array_equal(first.act(OBSERVATIONS), same.act(OBSERVATIONS))
+    assert not np.array_equal(first.act(OBSERVATIONS), other.act(OBSERVATIONS))
+
+
+def test_state_brings_everything_back():
+    run = LocalRun(ECHO, SMALL | {"algo": "d4pg"}).train(64)
+    state = run.learner.state()
+    again = LocalRun(
+        ECHO, SMALL | {"algo": "d4pg"}, seed=1, state=state, updates=64, versions=range(500, 600)
+    )
+    assert sorted(again.learner.state()) == sorted(state)
+    assert np.array_equal(policy_of(again).act(OBSERVATIONS), policy_of(run).act(OBSERVATIONS))
+    assert (policy_of(again).version, policy_of(again).updates) == (500, 64)
+    with pytest.raises(InputError, match="do not fit"):
+        LocalRun(ECHO, SMALL, state=state)
+
+
+def test_no_version_is_used_before_it_is_reserved():
+    run = LocalRun(ECHO, SMALL, versions=range(1, 3), policy=LocalRun(ECHO, SMALL).hub.policy).train(200)
+    assert run.hub.versions == [1, 2]
+    run.learner.last_version = 3
+    assert run.train(100).hub.versions == [1, 2, 3]
+
+
+def test_an_initial_policy_is_kept_until_its_critic_has_learnt():
+    start = LocalRun(ECHO, SMALL | {"actor_hidden": (20, 10, 5)}).train(200)
+    run = LocalRun(ECHO, SMALL | {"init_critic_updates": 96}, policy=start.hub.policy).train(96)
+    expected = policy_of(start).act(OBSERVATIONS[:, :3] * [1, 0, 0.001])
+    np.testing.assert_allclose(policy_of(run).act(OBSERVATIONS * [1, 0, 0.001]), expected, atol=1e-3)
+    assert np.abs(policy_of(run.train(96)).act(OBSERVATIONS * [1, 0, 0.001]) - expected).max() > 1e-2
+
+
+def test_critics_come_along_and_can_be_read_without_torch():
+    start = LocalRun("Pendulum-v1", SMALL | {"gamma": 0.0}).train(1000)
+    run = LocalRun("Pendulum-v1", SMALL, policy=start.hub.policy, critics=start.learner.state())
+    rows = start.replay.shards[0].slice(0, 1000).rows
+    rewards = rows[:, start.plan.layout.fields["reward"]]
+    for critic in critics_in(run.learner.state()):
+        assert np.abs(critic.network(rows[:, :4]) - rewards).mean() < 0.2 * rewards.std()
+
+
+def test_a_diverged_learner_says_so_and_publishes_nothing_broken():
+    run = LocalRun(ECHO, SMALL | {"reward_scale": 1e38})
+    with pytest.raises(RunError, match="diverged"):
+        run.train(200)
+    assert np.isfinite(policy_of(run).act(OBSERVATIONS)).all()

@@ -1,0 +1,93 @@
+"""These need only torch, NumPy and pytest, so they run on a bare GPU machine."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from learner import pipeline
+from learner.pipeline import Pipeline
+from learner.update import Recipe, UpdateRule
+from protos.roles import Sample
+from protos.transitions import RowLayout
+
+CPU = torch.device("cpu")
+BASE = Recipe((32, 32), (32, 32), batch_size=64, batches=4, target_noise=0.0, prioritised=True)
+RECIPES = {
+    "td3": (BASE, 1),
+    "d4pg": (replace(BASE, atoms=21, critic_layer_norm=True, critic_max_grad_norm=1.0), 1),
+    "maddpg": (replace(BASE, agents="maddpg"), 3),
+}
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+def samples(layout):
+    random = np.random.default_rng(0)
+    rows = random.uniform(0, 0.9, (5, 256, layout.width)).astype(np.float32)
+    return [Sample(part, random.uniform(0.5, 1.5, 256).astype(np.float32), i) for i, part in enumerate(rows)]
+
+
+def learn_directly(recipe, layout):
+    rule, errors = UpdateRule(recipe, layout, CPU, seed=0), []
+    for sample in samples(layout):
+        rule.rows.copy_(torch.tensor(sample.rows).view_as(rule.rows))
+        rule.weights.copy_(torch.tensor(sample.weights).view_as(rule.weights))
+        rule.learn()
+        errors.append(rule.errors.flatten().clone())
+    return rule, torch.stack(errors)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize(
+    ("device", "graph"),
+    [
+        ("cpu", False),
+        pytest.param("cuda", False, marks=needs_cuda),
+        pytest.param("cuda", True, marks=needs_cuda),
+    ],
+)
+def test_the_buffered_path_learns_what_the_cpu_rule_does(name, device, graph):
+    recipe, agents = RECIPES[name]
+    layout = RowLayout(agents, 5, 2)
+    expected, errors = learn_directly(recipe, layout)
+    rule = UpdateRule(recipe, layout, torch.device(device), seed=0)
+    feed = Pipeline(rule, graph=graph)
+    first, *outcomes = [*map(feed.submit, samples(layout)), feed.drain()]
+    assert (first, feed.drain(), feed.graphed) == (None, None, graph)
+    assert [outcome.ticket for outcome in outcomes] == list(range(5))
+    close = {"atol": 0 if device == "cpu" else 2e-2, "rtol": 0, "check_device": False}
+    torch.testing.assert_close(
+        torch.tensor(np.stack([outcome.errors for outcome in outcomes])), errors, **close
+    )
+    torch.testing.assert_close(rule.actor.online.flat, expected.actor.online.flat, **close)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_the_update_never_reads_a_value_on_the_host(name):
+    """A graph would replay whatever was read at capture, and write to the addresses of that time."""
+    recipe, agents = RECIPES[name]
+    rule = UpdateRule(replace(recipe, target_noise=0.2), RowLayout(agents, 5, 2), CPU, seed=0)
+    addresses = {key: tensor.data_ptr() for key, tensor in rule.tensors().items()}
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        rule.learn()
+    reads = [event for event in profile.events() if event.name in ("aten::item", "aten::nonzero")]
+    assert [event.name for event in reads if event.cpu_parent is None] == []
+    assert {key: tensor.data_ptr() for key, tensor in rule.tensors().items()} == addresses
+
+
+def test_a_failed_capture_warns_and_leaves_no_trace(monkeypatch, caplog):
+    def capture(work):
+        work()
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(pipeline, "_capture", capture)
+    layout = RowLayout(1, 5, 2)
+    expected, _ = learn_directly(BASE, layout)
+    rule = UpdateRule(BASE, layout, CPU, seed=0)
+    feed = Pipeline(rule, graph=True)
+    for sample in samples(layout):
+        feed.submit(sample)
+    assert not feed.graphed
+    assert "could not be captured" in caplog.text
+    torch.testing.assert_close(rule.tensors(), expected.tensors(), atol=0, rtol=0)

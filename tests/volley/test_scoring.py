@@ -1,0 +1,35 @@
+import pytest
+
+from volley.config.schema import ScoreSettings, StopSettings
+from volley.scoring import ScoreWindow, verdict
+from volley.store.records import Counts
+
+
+@pytest.mark.parametrize(("reduction", "score"), [("mean", 2), ("max", 3), ("min", 1), ("sum", 4)])
+def test_reductions(reduction, score):
+    assert ScoreWindow(ScoreSettings(reduction=reduction)).add((1.0, 3.0)) == score
+
+
+def test_only_a_full_window_solves():
+    window = ScoreWindow(ScoreSettings(window=3))
+    reached = [(window.add((score, score + 2)), window.reaches(0.0))[1] for score in (9, 9, -30, 9, 9, 9)]
+    assert reached == [False] * 5 + [True]
+    assert window.agent_means() == [9, 11]
+
+
+@pytest.mark.parametrize(
+    ("rules", "solved", "state"),
+    [
+        ({}, False, None),
+        ({"target": 0}, True, "solved"),
+        ({"target": 0, "past_target": True}, True, None),
+        ({"target": 0, "past_target": True, "max_episodes": 5}, True, "solved"),
+        ({"target": 0, "max_episodes": 5}, False, "finished"),
+        ({"max_episodes": 6, "max_transitions": 51, "max_seconds": 2.5}, False, None),
+        ({"max_transitions": 50}, False, "finished"),
+        ({"max_seconds": 2}, False, "finished"),
+    ],
+)
+def test_stop_rules(rules, solved, state):
+    result = verdict(StopSettings(**rules), Counts(episodes=5, transitions=50, seconds=2.0), solved)
+    assert (result and result[0]) == state
