@@ -103,6 +103,16 @@ def test_a_request_that_cannot_be_met_is_refused_with_the_numbers(cluster):
     assert not (head.disk / "refused").exists()
 
 
+def test_a_run_that_may_wait_for_nodes_says_that_it_does(cluster):
+    train = (VOLLEY, "train", "tennis", "--address", cluster.address, "--workers", 1, *UNHURRIED)
+    flags = ("--set", "cluster.cpus_per_worker=8", "--set", "cluster.wait_for_nodes=true")
+    with Training(cluster, "waiting").through(cluster.head, *train, *flags) as run:
+        run.until(lambda status: "find room for worker 0" in run.output)
+        assert "0 (1 wanted)" in cluster.head.run(VOLLEY, "status", run.path)
+        cluster.head.run(VOLLEY, "stop", run.path)
+        assert run.process.wait(120) == 0
+
+
 def test_roles_spread_and_an_environment_file_follows_them(cluster):
     head, both = cluster.head, sorted((cluster.plain.address, cluster.gpu.address))
     shutil.copy(ENVIRONMENTS, head.disk / "beside.py")

@@ -1,10 +1,10 @@
-"""Takes checkpoints of a live run on a thread of its own, so that training never waits for one."""
+"""Takes a live run's checkpoints, on a thread so that training never waits, and puts replay back."""
 
 import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
@@ -33,6 +33,20 @@ class Checkpointer:
         self._due = time.monotonic() + self._interval_seconds
         self._thread: threading.Thread | None = None
         self._abandon = threading.Event()
+
+    def restore(self, replay: Iterable[Slice]) -> None:
+        """Deals a checkpoint's rows out to the shards, however many there are now."""
+        shards, count, dealt = self._crew.shards, len(self._crew.shards), 0
+        for part in replay:
+            shares = [slice((index - dealt) % count, None, count) for index in range(count)]
+            parts = [
+                Slice(part.rows[s], None if part.priorities is None else part.priorities[s]) for s in shares
+            ]
+            try:
+                ray.get([shard.handle.restore.remote(p) for shard, p in zip(shards, parts, strict=True)])
+            except RayError as error:
+                raise RunError(f"A shard was lost while replay was restored. Resume again. {error}") from None
+            dealt += len(part.rows)
 
     def is_due(self) -> bool:
         busy = self._thread is not None and self._thread.is_alive()

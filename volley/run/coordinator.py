@@ -94,7 +94,7 @@ class Coordinator:
         if premises.checkpoint is not None:
             # Restoring may take long, and there is nothing new to save yet.
             with self._signals.deferring(False):
-                crew.restore(premises.checkpoint.replay())
+                self._checkpointer.restore(premises.checkpoint.replay())
         crew.start(task, first_worker)
         try:
             state, reason = self._train(callback)

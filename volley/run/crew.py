@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,7 +15,6 @@ from actors.worker import Directive, WorkerReport
 from learner.messages import LearnerReport, LearnerTask
 from protos.errors import RunError
 from replay_server.clients import ReplayWriter
-from replay_server.shard import Slice
 from volley.config.schema import Config
 from volley.run.casting import Casting
 from volley.run.supervision import Member, Supervisor
@@ -66,20 +64,6 @@ class Crew:
         self._pause_seconds = 0.0
         self.hub = self._new_hub(again=False)
         self.shards = [casting.shard(index) for index in range(config.replay.shards)]
-
-    def restore(self, replay: Iterable[Slice]) -> None:
-        """Deals a checkpoint's rows out to the shards, however many there are now."""
-        count, dealt = len(self.shards), 0
-        for part in replay:
-            shares = [slice((index - dealt) % count, None, count) for index in range(count)]
-            parts = [
-                Slice(part.rows[s], None if part.priorities is None else part.priorities[s]) for s in shares
-            ]
-            try:
-                ray.get([shard.handle.restore.remote(p) for shard, p in zip(self.shards, parts, strict=True)])
-            except RayError as error:
-                raise RunError(f"A shard was lost while replay was restored. Resume again. {error}") from None
-            dealt += len(part.rows)
 
     def start(self, task: LearnerTask, first_worker: Any = None) -> None:
         self.task = task

@@ -86,6 +86,15 @@ def embedded_ray(processes: int, **options: object) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def keep_output(logs: Path, folder: Path) -> None:
+    """Copies what the roles and their environments printed out of embedded Ray's scratch folder."""
+    for file in logs.glob("worker-*"):
+        with suppress(OSError), file.open("rb") as stream:
+            # Ray marks each file with lines of its own, which start with a colon.
+            if any(line.strip() and not line.startswith(b":") for line in stream):
+                shutil.copyfile(file, folder / f"ray-{file.name.rpartition('-')[2]}")
+
+
 def _agents() -> Iterator[int]:
     """Their pids stay theirs for as long as Ray runs, because it ends when one of them does."""
     for process in psutil.Process().children(recursive=True):

@@ -19,6 +19,7 @@ from ray.exceptions import RayError
 from protos.errors import InputError
 from volley.config.schema import ClusterSettings, Config
 from volley.run.cluster import Cluster
+from volley.run.embedded import embedded_ray
 from volley.shadowing import INTERNAL_PACKAGES
 
 
@@ -33,8 +34,6 @@ def connect(config: Config, processes: int) -> Iterator[Cluster]:
     with ExitStack() as stack:
         with _neutral_surroundings():
             if address is None:
-                from volley.run.embedded import embedded_ray
-
                 logs = stack.enter_context(embedded_ray(processes, **options))
             else:
                 logs = None

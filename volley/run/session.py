@@ -1,9 +1,8 @@
 """One stretch of training, from the user's words to a saved run: a new run, or one that goes on."""
 
 import logging
-import shutil
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from volley.run.casting import Seeds
 from volley.run.cluster import Cluster
 from volley.run.coordinator import Callback, Coordinator
 from volley.run.editor import open_editor
+from volley.run.embedded import keep_output
 from volley.run.joining import connect
 from volley.run.premises import Premises
 from volley.run.signals import Signals
@@ -169,7 +169,8 @@ class Session:
         config, folder = plan.config, place.folder
         place.open_for(config)
         self._stack.enter_context(log_file(folder.logs / "volley.log"))
-        self._stack.callback(_keep_output, self._cluster, folder)
+        if self._cluster.logs is not None:
+            self._stack.callback(keep_output, self._cluster.logs, folder.logs)
         roles = f"{count(config.worker.workers or 0, 'worker')}, {count(config.replay.shards, 'shard')}"
         log.info("Run folder %s, seed %s, %s.", folder.path, config.run.seed, roles)
         coordinator = Coordinator(plan, self._cluster, place, access, self._signals, self._stack)
@@ -204,12 +205,3 @@ def _opening(plan: Plan) -> str:
     return (
         f"{describe(plan.spec)}; {goal}. Learning with {config.learner.algo}, {config.learner.agents} agents."
     )
-
-
-def _keep_output(cluster: Cluster, folder: RunFolder) -> None:
-    """Copies what the roles and their environments printed out of embedded Ray's scratch folder."""
-    for file in cluster.logs.glob("worker-*") if cluster.logs else ():
-        with suppress(OSError), file.open("rb") as stream:
-            # Ray marks each file with lines of its own, which start with a colon.
-            if any(line.strip() and not line.startswith(b":") for line in stream):
-                shutil.copyfile(file, folder.logs / f"ray-{file.name.rpartition('-')[2]}")

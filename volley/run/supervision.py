@@ -13,13 +13,14 @@ from ray.exceptions import ActorUnavailableError, OutOfMemoryError, RayActorErro
 from protos.errors import RunError
 from protos.loop import Vitals
 from volley.config.schema import ClusterSettings
+from volley.reports.wording import count
 from volley.run.remote import whereabouts
 from volley.store.records import Process, Role
 
 ANSWER_WAIT_SECONDS = 0.03
 LONGEST_TICK_SECONDS = 2.0
 RESTART_WINDOW_SECONDS = 600.0
-UNPLACED_NOTICE_SECONDS = 20.0
+UNPLACED_NOTICE_SECONDS = 15.0
 STOP_SECONDS = 8.0
 
 log = logging.getLogger("volley")
@@ -153,10 +154,13 @@ class Supervisor:
         ray.kill(member.handle)
         now, losses = time.monotonic(), self._losses[str(member)]
         losses.append(now)
-        while losses[0] < now - RESTART_WINDOW_SECONDS:
+        # One that never starts is not forgiven, however long each try takes.
+        while member.started and losses[0] < now - RESTART_WINDOW_SECONDS:
             losses.popleft()
         if len(losses) > self._settings.max_restarts:
-            raise RunError(f"Gave up after {member} failed {len(losses)} times. The last cause: {cause}")
+            raise RunError(
+                f"Gave up after {member} failed {count(len(losses), 'time')}. The last cause: {cause}"
+            )
         log.warning("Replacing %s: %s", member, cause)
         self.restarts += 1
 
