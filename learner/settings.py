@@ -49,6 +49,8 @@ class LearnerSettings(Settings):
     """Clip the critics' gradient to this norm."""
     reward_scale: PositiveFloat = 1.0
     """Multiplies rewards for learning. Scores are never scaled."""
+    saturation_penalty: NonNegativeFloat = 0.0
+    """The weight of the mean square of the actor network's outputs before tanh, in its loss."""
     twin_critics: bool | None = None
     """Train two critics, and bootstrap from the lower."""
     target_noise: NonNegativeFloat | None = None

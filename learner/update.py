@@ -36,6 +36,7 @@ class Recipe:
     atoms: int = 1
     tau: float = 0.005
     reward_scale: float = 1.0
+    saturation_penalty: float = 0.0
     actor_lr: float = 1e-3
     critic_lr: float = 1e-3
     actor_weight_decay: float = 0.0
@@ -180,14 +181,17 @@ class UpdateRule:
 
     def _update_actor(self, batch: Batch) -> Tensor:
         observation = batch.observation
-        action = self.actor.online.learning(self._actor_inputs(observation)).tanh()
+        unsquashed = self.actor.online.learning(self._actor_inputs(observation))
+        action = unsquashed.tanh()
         if self.recipe.agents == "maddpg":
             # Each critic judges its own agent's new action, beside what the others really did.
             action = torch.where(self._own_action, _whole_scene(action), _whole_scene(batch.action))
             observation = _whole_scene(observation)
         value = self.head.value(self._first_critics.through(torch.cat([observation, action], 2)))
         loss = -value.mean()
-        self.actor.minimise(loss)
+        # Far into tanh's tails no gradient is left to bring an action back.
+        penalty = self.recipe.saturation_penalty
+        self.actor.minimise(loss + penalty * unsquashed.square().mean() if penalty else loss)
         return loss.detach()
 
     def _actor_inputs(self, observation: Tensor) -> Tensor:

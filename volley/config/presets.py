@@ -5,7 +5,7 @@ from typing import Any
 _SMALL_AND_QUICK: dict[str, Any] = {
     "learner.actor_hidden": (64, 64),
     "learner.critic_hidden": (64, 64),
-    "learner.gamma": 0.95,
+    "learner.n_step": 5,
     "learner.tau": 0.02,
     "learner.policy_delay": 2,
 }
@@ -13,38 +13,45 @@ _SMALL_AND_QUICK: dict[str, Any] = {
 _REACHER = _SMALL_AND_QUICK | {
     "stop.target": 30.0,
     "learner.algo": "ddpg",
+    "learner.batch_size": 512,
+    "learner.gamma": 0.9,
+    "learner.tau": 0.05,
     "learner.actor_lr": 2e-3,
-    "learner.critic_lr": 2e-3,
+    "learner.critic_lr": 5e-3,
     "learner.reward_scale": 10.0,
+    "learner.saturation_penalty": 1e-2,
     "exploration.scale": 0.5,
     "exploration.half_life_transitions": 1e6,
-    "replay.capacity": 500_000,
+    "replay.capacity": 300_000,
     "replay.warmup": 10_000,
-    "replay.min_samples_per_insert": 2.0,
+    "replay.min_samples_per_insert": 1.5,
     "evaluation.episodes": 3,
 }
 
 _TENNIS = _SMALL_AND_QUICK | {
     "stop.target": 0.5,
     "score.reduction": "max",
+    "learner.gamma": 0.98,
     "learner.reward_scale": 10.0,
+    "learner.saturation_penalty": 3e-3,
     "exploration.scale": 0.6,
-    "replay.capacity": 500_000,
+    "replay.capacity": 300_000,
     "replay.warmup": 10_000,
     "replay.min_samples_per_insert": 4.0,
-    "evaluation.episodes": 20,
+    "evaluation.episodes": 50,
 }
 
 _BALL = _SMALL_AND_QUICK | {
     "learner.gamma": 0.97,
-    "learner.n_step": 5,
+    "learner.saturation_penalty": 1e-2,
+    "exploration.half_life_transitions": 3e5,
     "replay.min_samples_per_insert": 8.0,
     "evaluation.episodes": 12,
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "reacher": _REACHER | {"env.scenes": 4},
-    "reacher-1": _REACHER | {"env.scenes": 64, "evaluation.episodes": 20},
+    "reacher": _REACHER | {"env.scenes": 10},
+    "reacher-1": _REACHER | {"env.scenes": 100, "evaluation.episodes": 20},
     "tennis": _TENNIS | {"env.scenes": 32},
     "ReacherBrain": _REACHER | {"evaluation.episodes": 1},
     "TennisBrain": _TENNIS | {"evaluation.episodes": 5},
