@@ -72,7 +72,7 @@ class Checkpointer:
 
     def _save(self, progress: Progress, *, last: bool = False) -> None:
         """The last one does without the learner or without shards, as the run would have, but not both."""
-        crew, state = self._crew, None
+        crew, state, began = self._crew, None, time.monotonic()
         try:
             with suppress(RayError, RunError) if last and crew.task.state else nullcontext():
                 state = self._get(crew.learner.handle.state.remote())
@@ -84,7 +84,7 @@ class Checkpointer:
                 self._mirror.push()
             replay = self._slices(skip_lost=last and state is not None) if self._settings.replay else ()
             folder = self._checkpoints.save(progress, self._layout, crew.task.state, replay)
-            log.debug("Saved %s", folder)
+            log.debug("Saved %s in %.2f s", folder, time.monotonic() - began)
         except (OSError, RayError, RunError) as error:
             if not self._abandon.is_set():
                 cause = (

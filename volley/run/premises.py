@@ -42,7 +42,8 @@ class Premises:
             for stale in (folder.summary, folder.status, *folder.path.glob(".draft-*")):
                 stale.unlink(missing_ok=True)
             folder.logs.mkdir(exist_ok=True)
-            if self.mirror is not None:
+        if self.mirror is not None:
+            with storage_errors(self.mirror.storage.place):
                 self.mirror.storage.remove(folder.summary.name)
                 self.mirror.push_identity()
 
