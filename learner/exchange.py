@@ -15,10 +15,10 @@ from protos.tensors import pack
 
 
 def actor_networks(rule: UpdateRule) -> tuple[Network, ...]:
-    """A copy of the actor networks as they are now."""
+    """A copy of the actor networks to publish."""
     mlp, agents = rule.actor.online, rule.layout.agents
     shape = mlp.shape
-    layers = [(w.numpy(), b.numpy()) for w, b in mlp.views(mlp.flat.to("cpu", copy=True))]
+    layers = [(w.numpy(), b.numpy()) for w, b in mlp.views(rule.policy.to("cpu", copy=True))]
     mean, scale = (_by_network(rule, x).to("cpu", copy=True).numpy() for x in _normalisation(rule))
     networks = []
     for agent in range(agents):
@@ -57,6 +57,7 @@ def adopt_networks(rule: UpdateRule, networks: tuple[Network, ...]) -> None:
     bias.baddbmm_(mean.unsqueeze(1), weight)
     weight /= scale.unsqueeze(2)
     rule.actor.move_target(1.0)
+    rule.policy.copy_(mlp.flat)
 
 
 def actor_shape_of(networks: tuple[Network, ...]) -> dict[str, Any]:

@@ -131,7 +131,7 @@ class Learner:
     def _check_finite(self) -> None:
         rule = self._rule
         normaliser = rule.normaliser
-        tensors = (rule.actor.online.flat, rule.critic.online.flat, normaliser.mean, normaliser.scale)
+        tensors = (rule.policy, rule.critic.online.flat, normaliser.mean, normaliser.scale)
         if not math.isfinite(sum(float(tensor.sum()) for tensor in tensors)):
             raise self._divergence()
 

@@ -51,6 +51,14 @@ class Mlp:
         shaped = [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
         return list(zip(shaped[::2], shaped[1::2], strict=True))
 
+    def named(self, prefix: str, flat: Tensor) -> dict[str, Tensor]:
+        """`views`, as `prefix.0.weight`, `prefix.0.bias` and so on."""
+        return {
+            f"{prefix}.{index}.{kind}": tensor
+            for index, layer in enumerate(self.views(flat))
+            for kind, tensor in zip(("weight", "bias"), layer, strict=True)
+        }
+
     def initialise(self, generator: torch.Generator) -> None:
         """As in the DDPG paper: uniform in ±1/√inputs, and ±0.003 in the last layer."""
         for index, layer in enumerate(self.layers):

@@ -9,7 +9,7 @@ from protos.settings import Settings
 ALGORITHMS: dict[str, dict[str, Any]] = {
     "ddpg": {"twin_critics": False, "target_noise": 0.0, "policy_delay": 1, "atoms": 1},
     "td3": {"twin_critics": True, "target_noise": 0.2, "policy_delay": 2, "atoms": 1},
-    "d4pg": {"twin_critics": False, "target_noise": 0.0, "policy_delay": 1, "atoms": 51},
+    "d4pg": {"twin_critics": False, "target_noise": 0.0, "policy_delay": 1, "atoms": 32},
 }
 
 
@@ -51,6 +51,9 @@ class LearnerSettings(Settings):
     """Multiplies rewards for learning. Scores are never scaled."""
     saturation_penalty: NonNegativeFloat = 0.0
     """The weight of the mean square of the actor network's outputs before tanh, in its loss."""
+    policy_average_updates: NonNegativeInt = 0
+    """Publish a running average of the actor network over about this many updates, which is steadier than
+    its newest weights. 0 publishes those."""
     twin_critics: bool | None = None
     """Train two critics, and bootstrap from the lower."""
     target_noise: NonNegativeFloat | None = None

@@ -64,6 +64,5 @@ class Trainable:
         }
         tensors = {f"{name}_steps": self._steps.view(1)}
         for prefix, flat in flats.items():
-            for index, (weight, bias) in enumerate(self.online.views(flat)):
-                tensors |= {f"{prefix}.{index}.weight": weight, f"{prefix}.{index}.bias": bias}
+            tensors |= self.online.named(prefix, flat)
         return tensors

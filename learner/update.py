@@ -37,6 +37,7 @@ class Recipe:
     tau: float = 0.005
     reward_scale: float = 1.0
     saturation_penalty: float = 0.0
+    policy_average_updates: int = 0
     actor_lr: float = 1e-3
     critic_lr: float = 1e-3
     actor_weight_decay: float = 0.0
@@ -100,6 +101,8 @@ class UpdateRule:
             weight_decay=recipe.critic_weight_decay,
             max_grad_norm=recipe.critic_max_grad_norm,
         )
+        self.policy = self.actor.online.flat.clone()
+        """The actor networks' parameters as they are published."""
         self._first_critics = self.critic.online.first(agents)
         self.head = CategoricalHead(recipe.atoms, device) if recipe.atoms > 1 else ScalarHead()
         self.normaliser = Normaliser(agents * observations, device)
@@ -139,10 +142,14 @@ class UpdateRule:
         self.losses[0] = critic_loss
         if train_actor:
             self.losses[1] = actor_loss
+            self.policy.lerp_(
+                self.actor.online.flat, recipe.batches / max(recipe.policy_average_updates, recipe.batches)
+            )
 
     def tensors(self) -> dict[str, Tensor]:
         """Views of the whole state, by the names that checkpoints use."""
         networks = self.actor.tensors("actor") | self.critic.tensors("critic")
+        networks |= self.actor.online.named("policy", self.policy)
         return networks | self.normaliser.tensors() | self.head.tensors()
 
     def _prepare_rows(self) -> None:
