@@ -1,0 +1,52 @@
+import json
+import subprocess
+import sys
+
+from tests.support import ROOT
+
+SCRIPT = """
+import json, pathlib, gymnasium, volley
+
+def make():
+    return gymnasium.make("Pendulum-v1", g=2.0)
+
+small = dict(actor_hidden=[16], critic_hidden=[16], warmup=300, quiet=True, picture=False, run_dir="run")
+first = volley.train(make, max_transitions=1234, workers=2, shards=2, max_episode_steps=50, **small)
+first = first.summary, set(first.episodes["length"].to_pylist())
+pathlib.Path("run/notes.txt").write_text("mine")
+pathlib.Path("run/logs/mine.log").write_text("mine")
+seen = []
+second = volley.train(make, overwrite=True, callback=lambda status: seen.append(status) or status.updates, **small)
+print(json.dumps([
+    first[0].state, first[0].transitions, list(first[1]), second.state, second.summary.run_id != first[0].run_id,
+    [bool(status.updates) for status in seen[-1:]], len(second.episodes) == second.summary.episodes,
+]))
+"""
+
+
+def python(code, folder):
+    return subprocess.run(
+        [sys.executable, "-c", code], cwd=folder, capture_output=True, text=True, timeout=600
+    )
+
+
+def test_train_takes_a_function_and_a_callback_and_can_be_called_again(tmp_path):
+    done = python(SCRIPT, tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    state, transitions, *rest = json.loads(done.stdout)
+    assert (state, rest) == ("finished", [[50], "stopped", True, [True], True])
+    assert 1234 <= transitions < 1234 * 1.5
+    assert [(tmp_path / "run" / name).read_text() for name in ("notes.txt", "logs/mine.log")] == ["mine"] * 2
+
+
+def test_a_users_file_that_hides_our_package_is_named(tmp_path):
+    (tmp_path / "learner.py").touch()
+    assert f"{tmp_path.resolve() / 'learner.py'} hides" in python("import volley", tmp_path).stderr
+
+
+def test_the_light_parts_load_neither_torch_nor_ray():
+    light = "volley.cli, volley.load_policy, volley.WeightsClient, volley.load_run, volley.evaluate"
+    code = f"import sys, volley.cli; {light}; print(sorted({{'torch', 'ray'}} & set(sys.modules)))"
+    assert python(code, ROOT).stdout == "[]\n"
+    code = "import sys, volley.training, volley.run.remote; print('torch' in sys.modules)"
+    assert python(code, ROOT).stdout == "False\n"

@@ -1,0 +1,81 @@
+"""`volley eval`, `volley inspect` and `volley config`, which need no Ray."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import volley as api
+from protos import policy_format
+from tests.in_process import LocalRun
+from tests.players import real_player
+from tests.support import ROOT, volley
+from volley.config.layers import file_layer, resolve
+from volley.config.writing import to_markdown
+
+
+@pytest.fixture(scope="module")
+def policy(tmp_path_factory):
+    file = tmp_path_factory.mktemp("policy") / "policy.safetensors"
+    file.write_bytes(LocalRun("tennis", {}).hub.policy)
+    return file
+
+
+def test_evaluation_follows_its_seed_and_has_noise_only_on_request(policy):
+    first, again, noisy = (api.evaluate(policy, "tennis", episodes=100, noise=noise) for noise in (0, 0, 1))
+    assert first == again != noisy
+    assert (first.mean_score, first.std_score) == pytest.approx((np.mean(first.scores), np.std(first.scores)))
+    assert api.evaluate(policy, "tennis", episodes=3, max_episode_steps=4).lengths == [4, 4, 4]
+
+
+def test_a_video_shows_the_first_episode(policy, tmp_path):
+    done = volley("eval", policy, "tennis", "--video", tmp_path / "rally.gif", "--json", "--episodes", 2)
+    assert Image.open(tmp_path / "rally.gif").n_frames == json.loads(done.stdout)["lengths"][0]
+
+
+def test_a_policy_for_another_environment_is_refused(policy):
+    with pytest.raises(api.InputError, match="takes 24 observations and gives 2 actions"):
+        api.evaluate(policy, "reacher")
+
+
+def test_a_policy_that_reads_both_rackets_plays_and_can_be_trained_on(data, tmp_path):
+    assert volley("import", data / "checkpoints" / "tennis-joint48.pth", "-o", tmp_path / "p").returncode == 0
+    assert len(api.evaluate(tmp_path / "p", "tennis").agent_scores) == 2
+    fitted = api.load_policy(tmp_path / "p").fitted_to(LocalRun("tennis", {}).plan.spec)
+    run = LocalRun("tennis", {"agents": "maddpg", "warmup": 100}, policy=policy_format.encode(fitted)).train(
+        32
+    )
+    observations = np.random.default_rng(0).normal(size=(9, 2, 24))
+    np.testing.assert_allclose(
+        policy_format.decode(run.hub.policy).act(observations), fitted.act(observations), atol=1e-3
+    )
+
+
+def test_inspect_describes_the_real_player():
+    found = json.loads(volley("inspect", real_player(), "--json", "--seconds", 60).stdout)
+    facts = [found[key] for key in ("protocol", "behaviours", "agents", "observation_size", "action_size")]
+    assert facts == ["Unity API-2", ["Ball3DBrain"], 12, 8, 2]
+    assert 0 < found["random_score"] < 5
+    assert all(
+        plain <= absolute
+        for plain, absolute in zip(found["observation_mean"], found["absolute_mean"], strict=True)
+    )
+
+
+def test_config_applies_defaults_then_the_preset_then_the_file_then_flags(tmp_path):
+    (tmp_path / "mine.yaml").write_text("learner:\n  tau: 0.5\n  n_step: 9\n")
+    done = volley("config", "tennis", "--config", tmp_path / "mine.yaml", "--set", "learner.n_step=7")
+    (tmp_path / "all.yaml").write_text(done.stdout)
+    config = resolve([file_layer(tmp_path / "all.yaml")])
+    assert (config.score.window, config.score.reduction) == (100, "max")
+    assert (config.learner.tau, config.learner.n_step) == (0.5, 7)
+
+
+def test_the_settings_page_is_current():
+    assert to_markdown() in (ROOT / "docs" / "settings.md").read_text(encoding="utf-8"), "run `make docs`"
+
+
+def test_the_classic_ddpg_config_is_valid():
+    config = resolve([file_layer(ROOT / "examples" / "classic-ddpg.yaml")])
+    assert (config.learner.actor_hidden, config.learner.switch("policy_delay")) == ((400, 300), 1)
