@@ -125,7 +125,9 @@ class Learner:
         task, settings = self._task, self._settings
         recipe = replace(recipe_for(settings), prioritised=task.prioritised, **actor_shape)
         if task.fine_tune:
-            recipe = replace(recipe, actor_lr=recipe.actor_lr * settings.init_actor_lr_scale)
+            # Many trained networks live in tanh's tails, and the penalty would drag them out.
+            actor_lr = recipe.actor_lr * settings.init_actor_lr_scale
+            recipe = replace(recipe, actor_lr=actor_lr, saturation_penalty=0.0)
         return UpdateRule(recipe, task.layout, _prepare_device(settings), task.seed)
 
     def _check_finite(self) -> None:

@@ -50,7 +50,8 @@ class LearnerSettings(Settings):
     reward_scale: PositiveFloat = 1.0
     """Multiplies rewards for learning. Scores are never scaled."""
     saturation_penalty: NonNegativeFloat = 0.0
-    """The weight of the mean square of the actor network's outputs before tanh, in its loss."""
+    """The weight of the mean square of the actor network's outputs before tanh, in its loss.
+    It is not applied after --init."""
     policy_average_updates: NonNegativeInt = 0
     """Publish a running average of the actor network over about this many updates, which is steadier than
     its newest weights. 0 publishes those."""
@@ -68,9 +69,9 @@ class LearnerSettings(Settings):
     """Apply LayerNorm before each hidden activation."""
     normalise_observations: bool = True
     """Standardise observations by their running mean and deviation."""
-    init_critic_updates: NonNegativeInt = 3000
+    init_critic_updates: NonNegativeInt = 4000
     """After --init, the updates in which only the critic learns."""
-    init_actor_lr_scale: PositiveFloat = 0.05
+    init_actor_lr_scale: PositiveFloat = 0.03
     """After --init, multiplies actor_lr."""
     batches_per_fetch: PositiveInt = 32
     """Batches in one fetch from replay, and in one transfer to a GPU. Rounded up to whole policy delays."""
