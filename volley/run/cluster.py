@@ -81,6 +81,8 @@ class Cluster:
     ) -> dict[str, Any]:
         """For a Ray actor. `again` marks a replacement."""
         options: dict[str, Any] = {"num_cpus": 0, "max_restarts": 0, "max_task_retries": 0}
+        # Ray would record every call for its dashboard, at a cost in time and in the head's memory.
+        options["enable_task_events"] = False
         if role == "learner":
             # After the loss of a node, workers may hold every CPU that is left.
             options |= {"num_gpus": self._gpus, "num_cpus": 0 if self.embedded or again else 1}
