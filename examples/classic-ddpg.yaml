@@ -17,6 +17,8 @@ learner:
   n_step: 1
   reward_scale: 1
   layer_norm: false
+  saturation_penalty: 0
+  policy_average_updates: 0
   normalise_observations: false
   critic_max_grad_norm: 1
 exploration:

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from actors.envs.interface import Launch
-from actors.envs.recipe import EnvArgument, identify
+from actors.envs.recipe import EnvArgument
 from actors.exploration import Explorer
 from actors.rollout import Rollout
 from actors.settings import ExplorationSettings
 from actors.trial import play
 from protos.errors import InputError
 from protos.policy import Policy
+from volley.config import inheritance
 from volley.config.flags import layers_from
-from volley.config.layers import Layer, file_layer, resolve, values_layer
+from volley.files import user_path
 from volley.planning import open_here
 from volley.scoring import REDUCTIONS
-from volley.store.folder import RunFolder
 from volley.store.policies import load_policy
 
 
@@ -56,17 +56,19 @@ def evaluate(
     environment's window, and `video` records the first episode.
     `assignments` are KEY=VALUE, as for `--set`.
     """
-    if episodes < 1 or not 0 <= seed < 2**31 or not 0 <= noise < float("inf"):
-        raise InputError(
-            f"Evaluation needs 1 or more episodes, a seed from 0 to {2**31 - 1} and noise of 0 or more, "
-            f"not {episodes}, {seed} and {noise}."
-        )
+    for name, value, least, limit in (
+        ("episodes", episodes, 1, 10**7),
+        ("seed", seed, 0, 2**31),
+        ("noise", noise, 0, 1000),
+    ):
+        if not least <= value < limit:
+            raise InputError(f"{name} cannot be {value}. It must be at least {least}, and under {limit:,}.")
     layers = layers_from(config, settings, "the evaluation's settings", assignments)
     if not isinstance(policy, Policy):
-        path, policy = Path(policy).expanduser(), load_policy(policy, snapshot)
-        if path.is_dir() and RunFolder(path).config.is_file():
-            env, inherited = _inherit(RunFolder(path), env)
-            layers.insert(0, inherited)
+        path, policy = user_path(policy), load_policy(policy, snapshot)
+        if (run := inheritance.settings_of(path)) is not None:
+            env = env or run.env.name
+            layers.insert(0, inheritance.environment_layer(run, env, path))
     if env is None:
         raise InputError("A policy file does not say how to open its environment. Give ENV as well.")
 
@@ -93,12 +95,3 @@ def evaluate(
     lengths = [episode.length for episode in played]
     spread = statistics.pstdev(scores)
     return Evaluation(statistics.fmean(scores), spread, scores, agents, lengths, spec.name, policy.version)
-
-
-def _inherit(folder: RunFolder, env: EnvArgument | None) -> tuple[EnvArgument, Layer]:
-    """The run's environment, unless another is given, and the run's settings for it."""
-    config = resolve([file_layer(folder.config)])
-    sections = config.model_dump(include={"env", "unity", "score"})
-    if env is not None and identify(env, config.env, config.unity).kind == "task":
-        sections["env"].pop("kwargs")
-    return env or config.env.name, values_layer(sections, str(folder.config))

@@ -9,6 +9,11 @@ from pathlib import Path
 from protos.errors import InputError
 
 
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """Expands `~`. Unlike `Path.expanduser`, it takes `~name` as it stands if there is no such user."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a hidden path beside `path`, with its suffix, that replaces it if the block succeeds."""

@@ -3,6 +3,8 @@
 import functools
 import importlib
 import importlib.util
+import inspect
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -28,7 +30,7 @@ def name_of(factory: Callable[..., Any]) -> str:
 def anchored(text: str) -> str:
     """Names a file, or a module that is a file in the current folder, by its full path."""
     module, _, attribute = text.rpartition(":")
-    file = Path(module if module.endswith(".py") else f"{module}.py").expanduser()
+    file = Path(os.path.expanduser(module if module.endswith(".py") else f"{module}.py"))  # noqa: PTH111
     return f"{file.resolve()}:{attribute}" if module.endswith(".py") or file.is_file() else text
 
 
@@ -59,13 +61,19 @@ def adapt(
     from actors.envs.pettingzoo_env import PettingZooEnv, is_parallel_env
     from actors.envs.unity.foreign import UnityAgentsEnv, is_unityagents_style
 
-    make = functools.partial(factory, **env.kwargs)
+    make = functools.partial(factory, **(_offered(factory, launch) | env.kwargs))
     try:
         made = make()
     except VolleyError:
         raise
     except Exception as error:
         raise InputError(f"Calling {name} failed: {type(error).__name__}: {error}") from error
+    if launch.watch and getattr(made, "render_mode", "human") != "human":
+        made.close()
+        raise InputError(
+            f"{name} opens no window. Give the function a `render_mode` parameter, or pass one on with "
+            "--set env.kwargs.render_mode=human."
+        )
     if isinstance(made, gymnasium.Env):
         return GymnasiumEnv(make, env, launch, made)
     if is_parallel_env(made) or hasattr(made, "possible_agents"):
@@ -76,6 +84,17 @@ def adapt(
         f"{name} returned a {type(made).__name__}. It must return a Gymnasium environment, a PettingZoo "
         "parallel environment, or an object in the style of unityagents."
     )
+
+
+def _offered(factory: Callable[..., Any], launch: Launch) -> dict[str, Any]:
+    """The seed and the render mode, for a function that has parameters of those names."""
+    offers: dict[str, Any] = {"seed": launch.seed}
+    if launch.record or launch.watch:
+        offers["render_mode"] = "rgb_array" if launch.record else "human"
+    try:
+        return {name: offers[name] for name in offers.keys() & inspect.signature(factory).parameters}
+    except ValueError:  # Some compiled callables show no signature.
+        return {}
 
 
 def _import_module(name: str) -> ModuleType:

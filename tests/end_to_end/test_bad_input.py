@@ -5,12 +5,14 @@ import pytest
 from tests.players import real_player, stand_in
 from tests.support import volley
 
-UNBOUNDED = """
+OWN_FILE = """
 import gymnasium
 def make():
     env = gymnasium.make("Pendulum-v1").unwrapped
     env.action_space = gymnasium.spaces.Box(float("-inf"), float("inf"), (1,))
     return env
+def blind():
+    return gymnasium.make("Pendulum-v1")
 """
 
 
@@ -30,7 +32,16 @@ def refused(folder, *arguments):
         ("reachr", "Did you mean 'reacher'"),
         ("Pendulm-v1", "Pendulum-v1"),
         ("reacher --set learner.gama=0.9", "learner.gamma"),
-        ("reacher --workers 0", "workers"),
+        ("reacher --workers 0", "--workers"),
+        ("reacher --serve nonsense", "--serve"),
+        ("reacher --config ~nobody-here/x", "nobody-here"),
+        (f"reacher --run-dir {'x' * 300}", "too long"),
+        ("reacher --run-dir theirs --resume-if-exists", "holds no run"),
+        ("reacher --run-dir theirs --overwrite", "holds no run"),
+        ("reacher --set checkpoint.storage=theirs --overwrite", "holds no run"),
+        ("tennis --set evaluation.watch=true", "window"),
+        ("own:blind --set evaluation.video=gif", "render_mode"),
+        ("own:blind --set evaluation.watch=true", "render_mode"),
         ("./Missing.x86_64", "no Unity build"),
         ("CartPole-v1", "[Dd]iscrete"),
         ("own.py:make", "unbounded"),
@@ -44,8 +55,10 @@ def refused(folder, *arguments):
     ],
 )
 def test_mistakes_are_named(tmp_path, arguments, message):
-    (tmp_path / "own.py").write_text(UNBOUNDED)
+    (tmp_path / "own.py").write_text(OWN_FILE)
     (tmp_path / "config.yaml").write_text("mine")
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs" / "run.json").write_text('{"experiment": 1}')
     assert re.search(message, refused(tmp_path, *arguments.split()))
 
 

@@ -11,14 +11,19 @@ def make():
     return gymnasium.make("Pendulum-v1", g=2.0)
 
 small = dict(actor_hidden=[16], critic_hidden=[16], warmup=300, quiet=True, picture=False, run_dir="run")
-first = volley.train(make, max_transitions=1234, workers=2, shards=2, max_episode_steps=50, **small)
+first = volley.train(make, max_transitions=3210, workers=2, shards=2, max_episode_steps=50, **small)
 first = first.summary, set(first.episodes["length"].to_pylist())
 pathlib.Path("run/notes.txt").write_text("mine")
 pathlib.Path("run/logs/mine.log").write_text("mine")
 seen = []
-second = volley.train(make, overwrite=True, callback=lambda status: seen.append(status) or status.updates, **small)
+def learnt(status):
+    seen.append(status)
+    return status.updates
+second = volley.train(make, overwrite=True, callback=learnt, **small)
+volley.evaluate(second, make, episodes=1)
 print(json.dumps([
-    first[0].state, first[0].transitions, list(first[1]), second.state, second.summary.run_id != first[0].run_id,
+    first[0].state, first[0].transitions, list(first[1]), second.state,
+    second.summary.run_id != first[0].run_id,
     [bool(status.updates) for status in seen[-1:]], len(second.episodes) == second.summary.episodes,
 ]))
 """
@@ -35,7 +40,7 @@ def test_train_takes_a_function_and_a_callback_and_can_be_called_again(tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     state, transitions, *rest = json.loads(done.stdout)
     assert (state, rest) == ("finished", [[50], "stopped", True, [True], True])
-    assert 1234 <= transitions < 1234 * 1.5
+    assert 3210 <= transitions < 3210 * 1.5
     assert [(tmp_path / "run" / name).read_text() for name in ("notes.txt", "logs/mine.log")] == ["mine"] * 2
 
 

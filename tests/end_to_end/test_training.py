@@ -67,6 +67,8 @@ def test_a_run_is_never_replaced_by_accident(reacher):
     before = (reacher[0] / "policy.safetensors").read_bytes()
     done = volley("train", "tennis", "--run-dir", reacher[0])
     assert (done.returncode, "--overwrite" in done.stderr) == (2, True)
+    done = volley("train", "tennis", "--run-dir", reacher[0], "--resume-if-exists")
+    assert (done.returncode, "trains in reacher" in done.stderr) == (2, True)
     assert (reacher[0] / "policy.safetensors").read_bytes() == before
 
 
@@ -90,6 +92,11 @@ def test_tennis_through_a_current_player_takes_its_preset_and_maddpg(tmp_path):
     assert all(row["score"] == max(row["returns"]) for row in run.episodes.to_pylist())
     assert run.policy().act(np.zeros((2, 24))).shape == (2, 2)
     assert run.summary.updates > 0
+
+    limits = ("--max-episodes", 150, "--set", "evaluation.episodes=0")
+    done = volley("train", "tennis", "--init", folder, "--run-dir", tmp_path / "on", *limits)
+    assert (done.returncode, "do not fit" in done.stderr) == (0, False), done.stderr
+    assert api.load_run(tmp_path / "on").config.learner.agents == "maddpg"
 
 
 def test_weights_are_pulled_during_a_run_and_ctrl_c_saves_it(tmp_path):

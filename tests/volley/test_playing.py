@@ -12,6 +12,7 @@ from tests.in_process import LocalRun
 from tests.players import real_player
 from tests.support import ROOT, volley
 from volley.config.layers import file_layer, resolve
+from volley.config.presets import PRESETS
 from volley.config.writing import to_markdown
 
 
@@ -32,6 +33,17 @@ def test_evaluation_follows_its_seed_and_has_noise_only_on_request(policy):
 def test_a_video_shows_the_first_episode(policy, tmp_path):
     done = volley("eval", policy, "tennis", "--video", tmp_path / "rally.gif", "--json", "--episodes", 2)
     assert Image.open(tmp_path / "rally.gif").n_frames == json.loads(done.stdout)["lengths"][0]
+
+
+def test_a_function_that_takes_a_seed_gets_one(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from volley.unityagents import UnityEnvironment\n"
+        "def make(seed):\n"
+        "    return UnityEnvironment('tennis', seed=seed)\n"
+    )
+    found = [volley("inspect", tmp_path / "own.py:make", "--json", "--seed", seed) for seed in (1, 1, 2)]
+    first, same, other = (json.loads(done.stdout)["sample_observation"] for done in found)
+    assert first == same != other
 
 
 def test_a_policy_for_another_environment_is_refused(policy):
@@ -76,6 +88,8 @@ def test_the_settings_page_is_current():
     assert to_markdown() in (ROOT / "docs" / "settings.md").read_text(encoding="utf-8"), "run `make docs`"
 
 
-def test_the_classic_ddpg_config_is_valid():
+def test_the_classic_ddpg_config_leaves_nothing_to_the_preset():
     config = resolve([file_layer(ROOT / "examples" / "classic-ddpg.yaml")])
     assert (config.learner.actor_hidden, config.learner.switch("policy_delay")) == ((400, 300), 1)
+    spelt_out = file_layer(ROOT / "examples" / "classic-ddpg.yaml").keys()
+    assert {key for key in PRESETS["reacher"] if not key.startswith(("stop", "evaluation"))} <= spelt_out

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from protos.errors import InputError
+from volley.files import user_path
 
 
 def import_(
@@ -24,7 +25,7 @@ def import_(
     ] = False,
 ) -> None:
     """Turn PyTorch actors into a policy. Several actors drive one agent each, in order."""
-    output = output.expanduser()
+    output = user_path(output)
     if output.suffix.lower() in (".pth", ".pt", ".onnx") or output.resolve() in map(Path.resolve, files):
         raise InputError(f"{output} is not a name for a new policy. Give one such as policy.safetensors.")
     from volley.convert.importing import import_policy, save_policy
@@ -50,7 +51,7 @@ def export(
     from volley.convert.exporting import export_policy
     from volley.store.policies import load_policy
 
-    policy, output = policy.expanduser(), output.expanduser()
+    policy, output = user_path(policy), user_path(output)
     loaded = load_policy(policy, snapshot)
     if not critics:
         report = export_policy(loaded, output)

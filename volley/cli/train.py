@@ -99,22 +99,24 @@ def config(
     assignments: Assignments = None,
 ) -> None:
     """Print every setting for an environment, with its help, as a file that --config takes."""
-    from volley.config.flags import layers_from
+    from volley.config.flags import COMMAND_LINE, layers_from
     from volley.config.layers import resolve
     from volley.config.writing import to_yaml
     from volley.planning import make_plan
 
-    layers = layers_from(
-        config, given(max_episode_steps=max_episode_steps), "the command line", assignments or ()
-    )
+    layers = layers_from(config, given(max_episode_steps=max_episode_steps), COMMAND_LINE, assignments or ())
+    if env == "editor":
+        print(
+            "# These would override the editor's preset, unknown until it plays. Keep only what you change."
+        )
     print(to_yaml(resolve(layers) if env == "editor" else make_plan(env, layers).config, help=True), end="")
 
 
 def _session(config: "Path | None", flags: dict[str, Any], assignments: list[str] | None) -> "Session":
-    from volley.config.flags import layers_from
+    from volley.config.flags import COMMAND_LINE, layers_from
     from volley.config.layers import resolve
 
-    layers = layers_from(config, flags, "the command line", assignments or ())
+    layers = layers_from(config, flags, COMMAND_LINE, assignments or ())
     # A mistyped setting is refused before Ray's import keeps the user waiting.
     resolve(layers)
     from volley.run.session import Session

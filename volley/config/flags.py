@@ -8,6 +8,8 @@ from typing import Any
 from protos.errors import InputError
 from volley.config.layers import Layer, assignments_layer, file_layer, values_layer
 
+COMMAND_LINE = "the command line"
+
 _SETTINGS = {"run_dir": "run.dir", "address": "cluster.address"}
 """The others are named like their settings."""
 
@@ -21,13 +23,21 @@ def layers_from(
     """A config file or mapping, then flags, then `--set`."""
     if "episodes" in flags:
         raise InputError(f"{origin}: `episodes` is ambiguous. Give max_episodes, or evaluation.episodes.")
+    if isinstance(config, str | os.PathLike):
+        first = file_layer(Path(config))
+    else:
+        first = values_layer(config or {}, "config")
+    if origin == COMMAND_LINE:
+        by_flag = [values_layer(_as_settings({k: v}), f"--{k.replace('_', '-')}") for k, v in flags.items()]
+    else:
+        by_flag = [values_layer(_as_settings(flags), origin)]
+    return [first, *by_flag, assignments_layer(assignments)]
+
+
+def _as_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     values = {_SETTINGS.get(name, name): value for name, value in flags.items()}
     if isinstance(values.get("serve"), str):
         values["serve.address"] = values.pop("serve")
     if values.pop("quiet", False):
         values["report.progress"] = "quiet"
-    if isinstance(config, str | os.PathLike):
-        first = file_layer(Path(config))
-    else:
-        first = values_layer(config or {}, "config")
-    return [first, values_layer(values, origin), assignments_layer(assignments)]
+    return values

@@ -16,6 +16,7 @@ from volley.config.document import Table, Word, parse, read_document
 from volley.config.kinds import Kind, Misfit
 from volley.config.names import Setting
 from volley.config.schema import Config
+from volley.files import user_path
 
 FORMAT_VERSION = 1
 
@@ -49,7 +50,7 @@ class Layer:
 
 
 def file_layer(path: Path) -> Layer:
-    document = read_document(path.expanduser())
+    document = read_document(user_path(path))
     if document is None:
         return Layer()
     if not isinstance(document, Table):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from protos.errors import InputError, RunError
 from volley.control.client import ControlClient, NoAnswerError, parse_status
+from volley.files import user_path
 from volley.store.folder import RunFolder
 from volley.store.records import Status
 from volley.weights.addresses import Address
@@ -42,7 +43,7 @@ class Target:
     @property
     def folder(self) -> RunFolder | None:
         """None for an address."""
-        path = Path(self.run).expanduser()
+        path = user_path(self.run)
         if os.path.exists(path):  # noqa: PTH110  Path.exists raises for a name that is too long.
             return RunFolder(path)
         try:

@@ -11,7 +11,7 @@ from protos.spec import unit_bounds
 from volley.convert.inference import HiddenActivation, infer
 from volley.convert.pth_reading import read_tensors
 from volley.convert.stored import StoredNetwork, find_networks
-from volley.files import output_file
+from volley.files import output_file, user_path
 
 
 def import_policy(
@@ -22,7 +22,7 @@ def import_policy(
 ) -> tuple[Policy, list[str]]:
     """The policy, and lines that say what was inferred. Several actors drive one agent each, in order."""
     report: list[str] = []
-    actors = [actor for file in files for actor in _actors_in(file.expanduser(), keys, one_action, report)]
+    actors = [actor for file in files for actor in _actors_in(user_path(file), keys, one_action, report)]
     networks = []
     for agent, actor in enumerate(actors):
         inferred = infer(actor, activation)

@@ -29,7 +29,7 @@ class Curve:
         seen = np.arange(1, len(y) + 1)
         if smoothing == "window":
             sums = np.concatenate([[0.0], np.cumsum(y)])
-            y = (sums[seen] - sums[np.maximum(seen - window, 0)]) / np.minimum(seen, window)
+            y = (sums[seen] - sums[seen - (span := np.minimum(seen, min(window, len(y))))]) / span
         elif smoothing == "exponential":
             # This decay gives the points the same mean age as a window of that length does.
             decay = (window - 1) / (window + 1)

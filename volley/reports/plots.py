@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import cycle, product, takewhile
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from protos.errors import InputError, suggestion
-from volley.files import output_file
+from volley.files import output_file, user_path
 from volley.reports import figures
 from volley.reports.curves import Curve, agent_curves, band
 from volley.reports.figures import COLOURS, INK, LITERAL, Picture, column
@@ -68,7 +67,7 @@ def plot(
     for name, value in (("window", window), ("max_episodes", max_episodes)):
         if value is not None and value < 1:
             raise InputError(f"{name} cannot be {value}. Give a number of episodes from 1 up.")
-    file = None if output is None else Path(output).expanduser()
+    file = None if output is None else user_path(output)
     if file and file.suffix.lower() not in _SUFFIXES:
         raise InputError(f"Cannot tell what to write from the name {file}. End it in {', '.join(_SUFFIXES)}.")
     loaded = _load(runs)

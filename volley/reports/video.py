@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import GifImagePlugin, Image, ImageChops
 
 from protos.errors import InputError
-from volley.files import output_file
+from volley.files import output_file, user_path
 
 DEFAULT_STEP_SECONDS = 1 / 30
 # Browsers slow down an animation whose frames are shorter than this.
@@ -28,7 +28,7 @@ class VideoWriter:
     """Writes a .gif, .webp or .mp4 that plays at real speed. It appears only if the `with` block succeeds."""
 
     def __init__(self, path: Path, step_seconds: float | None) -> None:
-        self._path, suffix = path.expanduser(), path.suffix.lower()
+        self._path, suffix = user_path(path), path.suffix.lower()
         if suffix not in _ENCODERS:
             raise InputError(f"Cannot tell the video format of {path}. End its name in .gif, .webp or .mp4.")
         if suffix == ".mp4" and find_spec("imageio_ffmpeg") is None:

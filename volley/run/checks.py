@@ -3,18 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
+from actors.envs.interface import Launch
+from actors.trial import frame_of
 from protos import policy_format
 from protos.errors import InputError
 from protos.policy import Policy
+from volley.config.inheritance import NETWORK_SETTINGS
 from volley.config.schema import Config
+from volley.files import user_path
 from volley.planning import Plan, draw_seed
 from volley.run import machine
 from volley.run.joining import is_local
 from volley.store.checkpoints import Checkpoint, load_learner_state
 from volley.store.policies import load_policy
 from volley.store.storage import is_uri
-
-_FIXED_SETTINGS = ("agents", "actor_hidden", "critic_hidden", "twin_critics", "atoms", "layer_norm")
 
 
 def settle(plan: Plan) -> Plan:
@@ -27,12 +29,8 @@ def settle(plan: Plan) -> Plan:
         )
     if plan.recipe.kind == "editor":
         plan = plan.having("worker", workers=1).having("evaluation", episodes=0)
-    if config.evaluation.video is not None:
-        from volley.reports.video import VideoWriter
-
-        if plan.recipe.kind == "build":
-            raise InputError("A Unity player sends no frames to record. Use evaluation.watch instead.")
-        VideoWriter(Path(f"trial.{config.evaluation.video}"), None)
+    elif config.evaluation.video or config.evaluation.watch:
+        _try_showing(plan)
     if is_local(config.cluster):
         machine.check_local_memory(plan.shard_bytes * config.replay.shards)
         plan = plan.having(
@@ -40,7 +38,7 @@ def settle(plan: Plan) -> Plan:
         )
         machine.check_local_room(plan.config.worker.workers or 1)
     if (place := config.checkpoint.storage) is not None and not is_uri(place):
-        plan = plan.having("checkpoint", storage=str(Path(place).expanduser().resolve()))
+        plan = plan.having("checkpoint", storage=str(user_path(place).resolve()))
     return plan if config.run.seed is not None else plan.having("run", seed=draw_seed())
 
 
@@ -48,7 +46,7 @@ def initial_networks(plan: Plan, *, agents_chosen: bool) -> tuple[Plan, bytes | 
     """For --init: the plan, the policy fitted to the environment, and the state that holds its critics."""
     if plan.config.run.init is None:
         return plan, None, None
-    path = Path(plan.config.run.init).expanduser()
+    path = user_path(plan.config.run.init)
     policy = load_policy(path).fitted_to(plan.spec)
     _check_trainable(policy, path)
     if not policy.shared and plan.config.learner.agents == "shared":
@@ -66,7 +64,7 @@ def initial_networks(plan: Plan, *, agents_chosen: bool) -> tuple[Plan, bytes | 
 def check_continuation(plan: Plan, earlier: Config, checkpoint: Checkpoint) -> None:
     """Refuses changes that the checkpoint's networks or transitions could not survive."""
     was, now = earlier.learner, plan.config.learner
-    for name in _FIXED_SETTINGS:
+    for name in NETWORK_SETTINGS:
         if was.switch(name) != now.switch(name):
             raise InputError(
                 f"learner.{name} is {was.switch(name)} in this run's checkpoint, and cannot become "
@@ -79,6 +77,19 @@ def check_continuation(plan: Plan, earlier: Config, checkpoint: Checkpoint) -> N
             f"{stored.agents} agents, but {plan.spec.name} has {layout.observation_size} and "
             f"{layout.action_size} for {layout.agents}. Use the environment that the run began with."
         )
+
+
+def _try_showing(plan: Plan) -> None:
+    """Finds out now, and not at the first evaluation, whether the environment can be watched or recorded."""
+    from volley.reports.video import VideoWriter
+
+    settings = plan.config.evaluation
+    if settings.video is not None:
+        VideoWriter(Path(f"trial.{settings.video}"), None)
+    with plan.recipe.for_episodes(1).open(Launch(0, settings.watch, settings.video is not None)) as env:
+        env.reset()
+        if settings.video is not None:
+            frame_of(env)
 
 
 def _check_trainable(policy: Policy, path: Path) -> None:

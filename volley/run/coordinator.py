@@ -184,6 +184,8 @@ class Coordinator:
         with scribe.tolerating("policy"):
             scribe.save_policy(crew.version, crew.policy)
         if state != "failed" and self._signals.received is None:
+            if not crew.tally.updates:
+                log.warning("The run ended before its first update, so its policy has learnt nothing.")
             self._evaluate_last()
         self._evaluations.close()
         with scribe.tolerating("checkpoint"):

@@ -4,15 +4,14 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from protos.errors import InputError
 from volley.config.schema import Config
 from volley.config.writing import to_yaml
-from volley.files import write_atomically
+from volley.files import user_path, write_atomically
 from volley.store import ownership
 from volley.store.checkpoints import Checkpoint, Checkpoints, Progress
-from volley.store.folder import RunFolder
+from volley.store.folder import RunFolder, marks_run
 from volley.store.ledger import Ledger, new_identity, parse_identity
 from volley.store.mirror import Mirror
 from volley.store.storage import Storage
@@ -50,13 +49,14 @@ class Premises:
 
 def check_unused(config: Config, *, overwrite: bool) -> None:
     """Refuses, before anything is written, places in which a new run would replace something."""
-    folder = RunFolder(Path(config.run.dir or "runs/new").expanduser())
+    folder = RunFolder(user_path(config.run.dir or "runs/new"))
     if config.run.dir is not None:
-        ownership.check_free(folder, overwrite=overwrite)
+        with storage_errors(folder.path):
+            ownership.check_free(folder, overwrite=overwrite)
     if (mirror := mirror_for(folder, config.checkpoint.storage)) is not None:
         place = mirror.storage.place
         with storage_errors(place):
-            if mirror.stored_identity() is None:
+            if not marks_run(mirror.stored_identity() or b""):
                 if name := mirror.in_the_way():
                     raise InputError(
                         f"{place} holds no run, but a run would replace its {name}. Choose another place."
@@ -72,7 +72,7 @@ def check_unused(config: Config, *, overwrite: bool) -> None:
 def claim(config: Config, name: str, *, overwrite: bool) -> Iterator[Premises]:
     """For a new run."""
     check_unused(config, overwrite=overwrite)
-    folder = RunFolder(Path(config.run.dir).expanduser()) if config.run.dir else ownership.new_folder(name)
+    folder = RunFolder(user_path(config.run.dir)) if config.run.dir else ownership.new_folder(name)
     with ownership.locked(folder):
         mirror = mirror_for(folder, config.checkpoint.storage)
         ledger = Ledger(folder, new_identity(), mirror)
@@ -114,12 +114,12 @@ def reclaim(folder: RunFolder, config: Config, earlier_storage: str | None) -> P
 def holds_run(place: str) -> bool:
     storage = Storage(place)
     with storage_errors(place):
-        if not storage.exists("run.json"):
+        if not (storage.exists("run.json") and marks_run(storage.read("run.json"))):
             return False
         configured = storage.exists("config.yaml")
-        if not configured and storage.names("checkpoints"):
+        if not configured and (storage.names("checkpoints") or storage.exists("policy.safetensors")):
             raise InputError(
-                f"{place} holds a run's checkpoints, but no config.yaml. Put that back, or start a new run "
+                f"{place} holds what a run has learnt, but no config.yaml. Put that back, or start a new run "
                 "from this one with --init."
             )
         return configured

@@ -4,15 +4,16 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from actors.envs.recipe import EnvArgument, EnvRecipe
 from learner.messages import LearnerTask
 from protos.errors import InputError
 from protos.spec import EnvSpec
+from volley.config import inheritance
 from volley.config.layers import Layer, file_layer, resolve, values_layer
 from volley.config.schema import Config
+from volley.files import user_path
 from volley.messages import log_file, notices
 from volley.planning import Plan, describe, draw_seed, make_plan, probe
 from volley.reports.wording import count
@@ -84,26 +85,36 @@ class Session:
     def _begin(self, env: EnvArgument, draft: Config, overwrite: bool) -> RunFolder:
         premises.check_unused(draft, overwrite=overwrite)
         access = _access(draft)
-        plan = self._plan(env, self._layers)
+        layers = self._layers
+        if draft.run.init is not None and (
+            run := inheritance.settings_of(source := user_path(draft.run.init))
+        ):
+            layers = [
+                inheritance.environment_layer(run, env, source),
+                inheritance.network_layer(run, source),
+                *layers,
+            ]
+        plan = self._plan(env, layers)
         plan, policy, critics = checks.initial_networks(plan, agents_chosen="learner.agents" in self._given)
         plan = self._find_room(checks.settle(plan))
         place = self._stack.enter_context(premises.claim(plan.config, plan.spec.name, overwrite=overwrite))
         return self._run(plan, place, access, replace(_task(plan, place), policy=policy, critics=critics))
 
     def _go_on(self, source: str, env: EnvArgument | None, wanted_dir: str | None) -> RunFolder:
-        folder, moved = RunFolder(Path(source).expanduser()), {}
-        if is_uri(source) or (
-            wanted_dir and Path(wanted_dir).expanduser().resolve() != folder.path.resolve()
-        ):
-            folder = (
-                RunFolder(Path(wanted_dir).expanduser()) if wanted_dir else ownership.new_folder("resumed")
-            )
+        folder, moved = RunFolder(user_path(source)), {}
+        if is_uri(source) or (wanted_dir and user_path(wanted_dir).resolve() != folder.path.resolve()):
+            folder = RunFolder(user_path(wanted_dir)) if wanted_dir else ownership.new_folder("resumed")
             premises.download(source, folder)
             moved = {"checkpoint.storage": source}
         self._stack.enter_context(ownership.locked(folder))
         # The cluster that the run last had may be gone.
         layers = [file_layer(folder.config), values_layer(moved | {"cluster.address": None}, "the resume")]
         earlier, config = resolve(layers), resolve(layers := layers + self._layers)
+        if env is not None and not inheritance.is_same_env(earlier, env):
+            raise InputError(
+                f"The run in {source} trains in {earlier.env.name}, not in {env}. Give that environment, or "
+                "start a new run in another folder."
+            )
         place = premises.reclaim(folder, config, earlier.checkpoint.storage)
         start = place.progress
         solved = start.solved_at is not None and start.solved_target == config.stop.target

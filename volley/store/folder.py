@@ -1,6 +1,15 @@
 """Where things are in a run folder."""
 
+import json
 from pathlib import Path
+
+
+def marks_run(data: bytes) -> bool:
+    """Whether these are the contents of our run.json. Other programs use that name too."""
+    try:
+        return {"format_version", "run_id"} <= json.loads(data).keys()
+    except (ValueError, AttributeError):
+        return False
 
 
 class RunFolder:
@@ -27,7 +36,7 @@ class RunFolder:
         self.videos = path / "videos"
 
     def holds_run(self) -> bool:
-        return self.identity.is_file()
+        return self.identity.is_file() and marks_run(self.identity.read_bytes())
 
     def snapshot(self, number: int) -> Path:
         return self.snapshots / f"policy-{number:06d}.safetensors"

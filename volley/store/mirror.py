@@ -10,6 +10,7 @@ from volley.store.storage import Storage
 _FILES = ("config.yaml", "policy.safetensors", "best.safetensors", "summary.json", "progress.png")
 _FOLDERS = ("episodes", "evaluations", "metrics", "snapshots")
 _IDENTITY = "run.json"
+_OWN_NAMES = ("checkpoints", *_FOLDERS, *_FILES, _IDENTITY)
 
 
 class Mirror:
@@ -62,12 +63,12 @@ class Mirror:
         self._sent[name] = _stamp(file)
 
     def clear(self) -> None:
-        for name in ("checkpoints", *_FOLDERS, *_FILES, _IDENTITY):
+        for name in _OWN_NAMES:
             self.storage.remove(name)
 
     def in_the_way(self) -> str | None:
         """A name in storage that a run would write to."""
-        return next((name for name in ("checkpoints", *_FOLDERS, *_FILES) if self.storage.exists(name)), None)
+        return next((name for name in _OWN_NAMES if self.storage.exists(name)), None)
 
     def _send(self, file: Path) -> None:
         name = file.relative_to(self._folder.path).as_posix()

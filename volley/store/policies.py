@@ -6,6 +6,7 @@ from pathlib import Path
 from protos import policy_format
 from protos.errors import InputError
 from protos.policy import Policy
+from volley.files import user_path
 from volley.store.folder import RunFolder
 
 
@@ -16,7 +17,7 @@ def load_policy(path: str | PathLike[str], snapshot: int | str | None = None) ->
 
 
 def find_policy(path: Path, snapshot: int | str | None = None) -> Path:
-    path = path.expanduser()
+    path = user_path(path)
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a policy file or a run folder.")
     if not path.is_dir():

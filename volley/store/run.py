@@ -14,6 +14,7 @@ from protos.errors import InputError
 from protos.policy import Policy
 from volley.config.layers import file_layer, resolve
 from volley.config.schema import Config
+from volley.files import user_path
 from volley.store.folder import RunFolder
 from volley.store.history import read_history
 from volley.store.policies import load_policy
@@ -71,6 +72,9 @@ class Run:
         """The newest policy, the `"best"`, or a numbered snapshot."""
         return load_policy(self.path, snapshot)
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def __repr__(self) -> str:
         return (
             f"Run({str(self.path)!r}, state={self.state!r}, episodes={self.summary.episodes}, "
@@ -80,7 +84,7 @@ class Run:
 
 def load_run(path: str | PathLike[str]) -> Run:
     """Opens a run folder. It changes nothing there, so it is safe during training."""
-    folder = RunFolder(Path(path).expanduser().absolute())
+    folder = RunFolder(user_path(path).absolute())
     if not folder.holds_run():
         raise InputError(_not_a_run(Path(path), folder.path))
     identity = _read_json(folder.identity) or {}

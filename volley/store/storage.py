@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from protos.errors import InputError
-from volley.files import write_atomically
+from volley.files import user_path, write_atomically
 
 
 class Storage:
@@ -21,7 +21,7 @@ class Storage:
             if is_uri(self.place):
                 self._files, self._root = fs.FileSystem.from_uri(self.place)
             else:
-                self._files, self._root = fs.LocalFileSystem(), Path(place).expanduser().resolve().as_posix()
+                self._files, self._root = fs.LocalFileSystem(), user_path(place).resolve().as_posix()
         except (pa.ArrowException, OSError) as error:
             raise InputError(
                 f"Cannot use {place} as storage: {error}. Give a folder or a pyarrow.fs URI."

@@ -2,9 +2,9 @@
 
 import ssl
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from protos.errors import InputError
+from volley.files import user_path
 from volley.weights.addresses import Address, check_address_free
 from volley.weights.settings import ServeSettings
 from volley.weights.tokens import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, check_distinct, find_token
@@ -24,7 +24,8 @@ class Access:
     @classmethod
     def from_settings(cls, serve: ServeSettings) -> "Access":
         """Reads and checks everything that the settings name. It listens nowhere."""
-        weights, control = Address.parse(serve.address), Address.parse(serve.control_address)
+        weights = Address.parse(serve.address, "--serve: ")
+        control = Address.parse(serve.control_address, "serve.control_address: ")
         if weights.port and weights.port == control.port:
             raise InputError(
                 f"serve.address and serve.control_address both have port {weights.port}. Give each its own."
@@ -50,7 +51,7 @@ def _read_tls(certificate: str | None, key: str | None) -> tuple[bytes | None, b
     if certificate is None or key is None:
         missing = "key" if key is None else "certificate"
         raise InputError(f"TLS needs a certificate and its key, but no {missing} was given. Give both.")
-    files = Path(certificate).expanduser(), Path(key).expanduser()
+    files = user_path(certificate), user_path(key)
     try:
         pair = files[0].read_bytes(), files[1].read_bytes()
     except OSError as error:

@@ -20,13 +20,13 @@ class Address:
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> "Address":
+    def parse(cls, text: str, origin: str = "") -> "Address":
         if match := _HOST_AND_PORT.fullmatch(text.strip()):
             address = cls(match["name"] or match["ipv6"], int(match["port"]))
             if address.port <= 65535 and (match["name"] or isinstance(address._ip, IPv6Address)):
                 return address
         raise InputError(
-            f"{text!r} is not an address. Give HOST:PORT with a port up to 65535, "
+            f"{origin}{text!r} is not an address. Give HOST:PORT with a port up to 65535, "
             "such as 127.0.0.1:50051 or [::1]:50051."
         )
 

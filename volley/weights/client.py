@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from os import PathLike
-from pathlib import Path
 from typing import Self, overload
 
 import grpc
@@ -16,7 +15,7 @@ from protos.arrays import Floats
 from protos.errors import InputError, VolleyError
 from protos.generated import weights_pb2
 from protos.policy import Policy
-from volley.files import output_file
+from volley.files import output_file, user_path
 from volley.weights.addresses import Address
 from volley.weights.hub import SERVICE, STARTING
 from volley.weights.subscription import PASSING_FAILURES, RETRY_SECONDS, Subscription
@@ -39,7 +38,7 @@ class Weights:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Replaces the file atomically, so that a reader never sees part of a policy."""
-        with output_file(Path(path).expanduser()) as draft:
+        with output_file(user_path(path)) as draft:
             draft.write_bytes(self.data)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from protos import policy_format
 from protos.errors import InputError
+from volley.files import user_path
 from volley.store.folder import RunFolder
 from volley.store.policies import find_policy, read_policy_bytes
 from volley.weights.access import Access
@@ -67,7 +68,7 @@ async def serve_files(
     stopping: Callable[[], bool],
 ) -> None:
     """Serves until `stopping()`, and follows the files as a run replaces them."""
-    path = path.expanduser()
+    path = user_path(path)
     newest = _PolicyFile(find_policy(path))
     best = _PolicyFile(RunFolder(path).best) if path.is_dir() else newest
     endpoint = None

@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
 
 from protos.errors import InputError
+from volley.files import user_path
 
 TOKEN_VARIABLE = "VOLLEY_TOKEN"
 ADMIN_TOKEN_VARIABLE = "VOLLEY_ADMIN_TOKEN"
@@ -23,7 +23,7 @@ def find_token(variable: str, file: str | PathLike[str] | None = None) -> str | 
         text = os.environ.get(variable, "")
         return checked_token(text, variable) if text else None
     try:
-        with Path(file).expanduser().open(encoding="utf-8-sig", errors="replace") as stream:
+        with user_path(file).open(encoding="utf-8-sig", errors="replace") as stream:
             text = stream.read(2 * _MAX_LENGTH)
     except OSError as error:
         raise InputError(f"Cannot read the token file {file}: {error.strerror}.") from None

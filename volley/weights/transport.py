@@ -11,6 +11,7 @@ from grpc_reflection.v1alpha import reflection
 
 from protos.errors import InputError
 from protos.policy_format import MAX_BYTES
+from volley.files import user_path
 from volley.weights.access import Access
 from volley.weights.addresses import Address, check_address_free
 
@@ -103,8 +104,8 @@ def raise_if_tls_failed(error: grpc.RpcError, address: Address) -> None:
 
 def _read_roots(file: Path) -> bytes:
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file.expanduser())
-        return file.expanduser().read_bytes()
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(user_path(file))
+        return user_path(file).read_bytes()
     except ssl.SSLError:
         raise InputError(f"{file} holds no certificate. Give the authority's, as PEM.") from None
     except OSError as error:
