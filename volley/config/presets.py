@@ -19,7 +19,7 @@ _REACHER = _SMALL_AND_QUICK | {
     "learner.gamma": 0.9,
     "learner.tau": 0.05,
     "learner.actor_lr": 1.5e-3,
-    "learner.critic_lr": 8e-3,
+    "learner.critic_lr": 5e-3,
     "learner.reward_scale": 10.0,
     "learner.saturation_penalty": 1e-2,
     "exploration.scale": 0.4,
