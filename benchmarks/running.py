@@ -1,0 +1,122 @@
+"""Rates and memory inside live runs."""
+
+import logging
+import os
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+import ray
+from matplotlib.figure import Figure
+
+import volley
+from benchmarks import harness
+from benchmarks.harness import OUT, note, show
+from benchmarks.updates import update_rate
+from learner.learner import recipe_for
+from protos.transitions import RowLayout
+from tests.live import ENVIRONMENTS
+from tests.players import real_player, run_genuine
+from volley.run.embedded import embedded_ray
+
+WORKER_COUNTS = (1, 2, 4, 8, 16, 32)
+ACTING_ONLY = {"min_samples_per_insert": None, "max_samples_per_insert": 1, "warmup": 200}
+"""The learner still trains and publishes, but leaves the cores to what is being measured."""
+
+
+def watch(env: object, callback: Callable[[volley.Status], bool], **settings: Any) -> volley.Run:
+    quiet = {"quiet": True, "picture": False, "evaluation": {"episodes": 0}}
+    return volley.train(env, run_dir=OUT / "running", overwrite=True, callback=callback, **quiet, **settings)
+
+
+class Stretch:
+    """A callback that times a stretch of steady training, and is true once it is over."""
+
+    def __init__(self, seconds: float, workers: int = 1) -> None:
+        self._seconds, self._workers = seconds, workers
+        self._seen: list[tuple[volley.Status, dict[str, float]]] = []
+
+    def __call__(self, status: volley.Status) -> bool:
+        if status.updates and status.workers == self._workers:
+            processes = {each.role: psutil.Process(each.pid) for each in status.processes}
+            processes["coordinator"] = psutil.Process()
+            self._seen.append((status, {role: sum(each.cpu_times()[:2]) for role, each in processes.items()}))
+            self.worker_megabytes = processes["worker"].memory_full_info().uss / 1e6
+        return len(self._seen) > 3 and status.seconds - self._seen[2][0].seconds >= self._seconds
+
+    def rate(self, counter: str) -> float:
+        (first, _), (last, _) = self._seen[2], self._seen[-1]
+        return (getattr(last, counter) - getattr(first, counter)) / (last.seconds - first.seconds)
+
+    def load(self, role: str) -> float:
+        """The part of a core that one process of this role used."""
+        (first, before), (last, after) = self._seen[2], self._seen[-1]
+        return (after[role] - before[role]) / (last.seconds - first.seconds)
+
+
+def learner() -> None:
+    """Default settings on Pendulum, taking turns with the same update alone."""
+    live, alone = [], []
+    for _ in range(3):
+        config = watch("Pendulum-v1", stretch := Stretch(6)).config
+        live.append(stretch.rate("updates"))
+        alone += [update_rate(recipe_for(config.learner), RowLayout(1, 3, 1)) for _ in range(2)]
+    rate, best = statistics.median(live), statistics.median(alone)
+    show("updates/s in a live run; alone", rate, best, rate / best, "0.85")
+
+
+def scaling() -> None:
+    """One run, scaled live, whose steps each wait 10 ms."""
+    counts, stretches = list(WORKER_COUNTS), {count: Stretch(8, count) for count in WORKER_COUNTS}
+
+    def advance(status: volley.Status) -> bool:
+        if stretches[counts[0]](status):
+            counts.pop(0)
+            if counts:
+                harness.volley("scale", OUT / "running", counts[0])
+        return not counts
+
+    watch(f"{ENVIRONMENTS}:Echo", advance, workers=1, kwargs={"wait_seconds": 0.01}, **ACTING_ONLY)
+    rates = [stretch.rate("transitions") for stretch in stretches.values()]
+    for (count, stretch), rate in zip(stretches.items(), rates, strict=True):
+        loads = ", ".join(
+            f"{role} {stretch.load(role):.1%}" for role in ("worker", "shard", "hub", "coordinator")
+        )
+        note(f"{count} workers: {rate:,.0f} transitions/s; of a core: {loads}")
+    linear = rates[0] * WORKER_COUNTS[-1]
+    show("transitions/s, 32 workers; linear", rates[-1], linear, rates[-1] / linear, "0.9")
+    draw_scaling(rates)
+    with embedded_ray(1, logging_level=logging.ERROR):
+        idle = ray.remote(type("Idle", (), {})).remote()
+        pid = ray.get(idle.__ray_call__.remote(lambda _: os.getpid()))
+        time.sleep(1)
+        idle_megabytes = psutil.Process(pid).memory_full_info().uss / 1e6
+    ours = stretches[WORKER_COUNTS[-1]].worker_megabytes
+    show(
+        "a worker's own MB; an idle Ray actor", ours, idle_megabytes, ours / idle_megabytes, "at most 110 MB"
+    )
+
+
+def draw_scaling(rates: list[float]) -> None:
+    figure = Figure((6, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="workers", ylabel="transitions per second", xticks=WORKER_COUNTS)
+    axes.plot(
+        WORKER_COUNTS, [rates[0] * count for count in WORKER_COUNTS], "--", color="grey", label="linear"
+    )
+    axes.plot(WORKER_COUNTS, rates, "o-", label="Volley")
+    axes.set_title("Steps that wait 10 ms, on two cores")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(OUT / "scaling.png", dpi=110)
+
+
+def player() -> None:
+    ours, theirs = [], []
+    for _ in range(3):
+        theirs.append(1 / run_genuine("API-2", real_player(), timed_steps=4000)[0])
+        watch(real_player(), stretch := Stretch(5), workers=1, **ACTING_ONLY)
+        ours.append(stretch.rate("transitions") / 12)
+    rate, genuine = statistics.median(ours), statistics.median(theirs)
+    show("3DBall steps/s, inference and inserts; genuine client", rate, genuine, rate / genuine, "0.9")

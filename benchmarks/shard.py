@@ -1,0 +1,81 @@
+"""One shard over Ray: rows per second in and out, its cost per call and per row, and its memory."""
+
+import json
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import psutil
+import ray
+
+from benchmarks.harness import note, peer, show
+from replay_server.clients import ReplayReader, ReplayWriter
+from replay_server.ray_actor import ShardActor
+from replay_server.settings import ReplaySettings
+from replay_server.shard import Request
+from volley.run.embedded import embedded_ray
+from volley.run.remote import whereabouts
+
+WIDTH = 73
+SECONDS = 2.0
+UNLIMITED = {"min_samples_per_insert": None, "max_samples_per_insert": None, "warmup": 1}
+
+
+def open_shard(settings: ReplaySettings) -> tuple[Any, psutil.Process]:
+    shard = ray.remote(ShardActor).remote(settings, WIDTH, 0)
+    ray.get(shard.serve.remote(Request(0, float("inf"))))
+    return shard, psutil.Process(ray.get(shard.__ray_call__.remote(whereabouts))[1])
+
+
+def measure(call: Callable[[], int], process: psutil.Process) -> tuple[float, float]:
+    """Rows per second, and the shard's processor seconds per row."""
+    call()
+    began, busy, rows = time.perf_counter(), sum(process.cpu_times()[:2]), 0
+    while time.perf_counter() - began < SECONDS:
+        rows += call()
+    return rows / (time.perf_counter() - began), (sum(process.cpu_times()[:2]) - busy) / rows
+
+
+def insert(writer: ReplayWriter, chunk: np.ndarray) -> int:
+    if not writer.has_room(1.0):
+        return 0
+    writer.insert(chunk)
+    return len(chunk)
+
+
+def throughput() -> None:
+    """Through the clients that workers and the learner use."""
+    theirs, ours = json.loads(peer("torchrl_replay").output.splitlines()[-1]), {}
+    settings = ReplaySettings(**UNLIMITED)
+    with embedded_ray(1, logging_level=logging.ERROR):
+        shard, process = open_shard(settings)
+        for rows in (256, 4096):
+            writer, reader = ReplayWriter([shard]), ReplayReader([shard], settings, rows, 0)
+            chunk = np.random.default_rng(0).random((rows, WIDTH), np.float32)
+            ours[f"in {rows}"] = measure(lambda w=writer, c=chunk: insert(w, c), process)
+            ours[f"out {rows}"] = measure(lambda r=reader, n=rows: n * (r.fetch(0) is not None), process)
+    for name, (rate, _) in ours.items():
+        show(f"rows/s {name} a call; TorchRL", rate, theirs[name], rate / theirs[name], "2")
+    for way in ("in", "out"):
+        small, large = 256 * ours[f"{way} 256"][1], 4096 * ours[f"{way} 4096"][1]
+        per_row = (large - small) / (4096 - 256)
+        note(f"{way}: {(small - 256 * per_row) * 1e6:.0f} µs a call, {per_row * 1e6:.2f} µs a row")
+
+
+def memory() -> None:
+    """What the shard's process gains as it fills."""
+    chunk = np.random.default_rng(0).random((10_000, WIDTH), np.float32)
+    with embedded_ray(1, logging_level=logging.ERROR):
+        for capacity, prioritised in ((10**6, False), (10**7, False), (10**6, True)):
+            shard, process = open_shard(
+                ReplaySettings(capacity=capacity, prioritised=prioritised, **UNLIMITED)
+            )
+            empty = process.memory_full_info().uss
+            for _ in range(capacity * 11 // 10 // len(chunk)):
+                ray.get(shard.insert.remote(chunk))
+            gained, raw = (process.memory_full_info().uss - empty) / 1e6, capacity * WIDTH * 4 / 1e6
+            name = f"replay MB, {capacity:,} rows{', prioritised' * prioritised}; raw"
+            show(name, gained, raw, gained / raw, "at most 1.1")
+            ray.kill(shard)

@@ -1,0 +1,67 @@
+"""TD3 updates per second, at batch 256 with 17 observations and 6 actions. It needs only torch and NumPy.
+
+python -m benchmarks.updates
+"""
+
+import statistics
+import time
+
+import numpy as np
+import torch
+
+from benchmarks.harness import peer, show
+from learner.pipeline import Pipeline
+from learner.update import Recipe, UpdateRule
+from protos.roles import Sample
+from protos.transitions import RowLayout
+
+LAYOUT = RowLayout(1, 17, 6)
+WIDTHS = (128, 256)
+SECONDS = 2.0
+ROUNDS = 3
+
+
+def update_rate(
+    recipe: Recipe, layout: RowLayout = LAYOUT, device: str = "cpu", *, graph: bool = False, threads: int = 1
+) -> float:
+    """Through the learner's own buffers, so the copying and normalising of each fetch are included."""
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)
+    pipeline = Pipeline(UpdateRule(recipe, layout, torch.device(device), seed=0), graph=graph)
+    shape = (recipe.batches * recipe.batch_size, layout.width)
+    sample = Sample(np.random.default_rng(0).random(shape, np.float32))
+    pipeline.submit(sample)
+    pipeline.drain()
+    began, updates = time.perf_counter(), 0
+    while time.perf_counter() - began < SECONDS:
+        pipeline.submit(sample)
+        updates += recipe.batches
+    pipeline.drain()
+    return updates / (time.perf_counter() - began)
+
+
+def against_sb3() -> None:
+    """One thread each, since in a run the other core belongs to the workers."""
+    for device in ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",):
+        for width in WIDTHS:
+            recipe, ours, theirs = Recipe((width, width), (width, width)), [], []
+            for _ in range(ROUNDS):
+                theirs.append(float(peer("sb3_updates", width, device, 1, SECONDS).output))
+                ours.append(update_rate(recipe, device=device, graph=device == "cuda"))
+            rate, their_rate = statistics.median(ours), statistics.median(theirs)
+            target = "1.5" if device == "cpu" else "5"
+            show(f"TD3 updates/s, width {width}, {device}; SB3", rate, their_rate, rate / their_rate, target)
+
+
+def main() -> None:
+    ways = [("cpu", False), *([("cuda", False), ("cuda", True)] if torch.cuda.is_available() else [])]
+    for width in WIDTHS:
+        for device, graph in ways:
+            rate = update_rate(Recipe((width, width), (width, width)), device=device, graph=graph)
+            print(f"width {width}, {device}{' graph' * graph}: {rate:,.0f} updates/s")
+    if len(ways) == 1:
+        print("No CUDA device, so the GPU path was skipped.")
+
+
+if __name__ == "__main__":
+    main()
