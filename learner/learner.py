@@ -156,8 +156,6 @@ def recipe_for(settings: LearnerSettings) -> Recipe:
 
 def _prepare_device(settings: LearnerSettings) -> torch.device:
     torch.set_num_threads(settings.threads)
-    # Adam's averages for dead units decay into denormals, which are many times slower to compute with.
-    torch.set_flush_denormal(True)
     if settings.device != "cpu" and torch.cuda.is_available():
         torch.set_float32_matmul_precision("high")
         return torch.device("cuda")

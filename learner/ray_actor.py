@@ -41,8 +41,13 @@ class LearnerActor:
         return self._learner.report()
 
     def _set_up(self) -> None:
+        import torch
+
         from learner.learner import Learner
 
+        # Adam's averages for dead units decay into denormals, which are many times slower to compute with.
+        # This changes all arithmetic on the thread, so it is for the thread's owner to do.
+        torch.set_flush_denormal(True)
         self._learner = Learner(self._task, self._replay, self._hub)
 
     def _step(self) -> None:
