@@ -85,7 +85,7 @@ class Run:
 def load_run(path: str | PathLike[str]) -> Run:
     """Opens a run folder. It changes nothing there, so it is safe during training."""
     folder = RunFolder(user_path(path).absolute())
-    if not folder.holds_run():
+    if not folder.identity.is_file():
         raise InputError(_not_a_run(Path(path), folder.path))
     identity = _read_json(folder.identity) or {}
     summary = _read_summary(folder.summary)

@@ -8,7 +8,7 @@ from volley.store.folder import RunFolder
 def touch(folder, *names):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).touch()
+        (folder / name).write_text('{"format_version": 1, "run_id": "a"}')
 
 
 def test_a_folder_has_one_owner_at_a_time(tmp_path):
