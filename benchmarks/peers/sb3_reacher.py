@@ -67,6 +67,9 @@ class MixedNoise(ActionNoise):
         self._explorer = Explorer(ExplorationSettings(**settings), 4, seed)
         self._arms, self._transitions = np.arange(arms), 0
 
+    def reset(self, indices: list[int] | None = None) -> None:
+        """All arms start their episodes together, which `__call__` sees by counting."""
+
     def __call__(self) -> np.ndarray:
         if self._transitions % (1000 * len(self._arms)) == 0:
             self._explorer.begin(self._arms)
