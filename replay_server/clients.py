@@ -4,6 +4,7 @@ Neither repeats a call that fails. The coordinator replaces a lost shard, and ha
 """
 
 import time
+from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -18,8 +19,9 @@ from replay_server.settings import ReplaySettings
 from replay_server.shard import Reply
 
 CHUNKS_IN_FLIGHT = 2
+FETCHES_IN_FLIGHT = 2
 WAIT_SECONDS = 0.1
-HELD_PAUSE_SECONDS = 0.02
+SHORTEST_PAUSE_SECONDS = 0.002
 
 
 class ReplayWriter:
@@ -51,13 +53,14 @@ class ReplayWriter:
 
 
 class ReplayReader:
-    """Keeps one fetch on its way while the learner works through the last."""
+    """Keeps fetches on their way while the learner works through the last."""
 
     def __init__(self, shards: Sequence[Any], settings: ReplaySettings, fetch_rows: int, seed: int) -> None:
         self._shards = shards
         self._sampling = settings, fetch_rows, seed
-        self._pending: list[ray.ObjectRef[Reply]] = []
+        self._pending: deque[list[ray.ObjectRef[Reply]]] = deque()
         self._held = True
+        self._pause_seconds = SHORTEST_PAUSE_SECONDS
         self._held_seconds = self._fetch_seconds = 0.0
 
     @cached_property
@@ -73,12 +76,15 @@ class ReplayReader:
 
     def fetch(self, updates: int) -> Sample | None:
         began, held, sample = time.monotonic(), self._held, None
-        if not self._pending:
-            self._request()
-        if not ray.wait(self._pending, num_returns=len(self._pending), timeout=WAIT_SECONDS)[1]:
-            sample = self._sampler.merge([_reply(answer) for answer in self._pending], updates)
-            if sample is None and not self._sampler.limiter.may_sample():
-                time.sleep(HELD_PAUSE_SECONDS)
+        self._request()
+        if not ray.wait(self._pending[0], num_returns=len(self._shards), timeout=WAIT_SECONDS)[1]:
+            sample = self._sampler.merge([_reply(answer) for answer in self._pending.popleft()], updates)
+            if sample is not None:
+                self._pause_seconds = SHORTEST_PAUSE_SECONDS
+            elif not self._sampler.limiter.may_sample():
+                # The longer workers take, the less often it is worth asking.
+                time.sleep(self._pause_seconds)
+                self._pause_seconds = min(2 * self._pause_seconds, WAIT_SECONDS)
             self._request()
         if held:
             self._held_seconds += time.monotonic() - began
@@ -90,9 +96,11 @@ class ReplayReader:
         self._sampler.reprioritise(ticket, errors)
 
     def _request(self) -> None:
-        requests = self._sampler.plan()
-        self._held = not any(request.rows for request in requests)
-        self._pending = [shard.serve.remote(r) for shard, r in zip(self._shards, requests, strict=True)]
+        """While the learner has to wait, one request for no rows keeps the counts and the credit current."""
+        while len(self._pending) < (FETCHES_IN_FLIGHT if self._sampler.limiter.may_sample() else 1):
+            requests = self._sampler.plan()
+            self._held = not any(request.rows for request in requests)
+            self._pending.append([s.serve.remote(r) for s, r in zip(self._shards, requests, strict=True)])
 
 
 def _reply(answer: "ray.ObjectRef[Reply]") -> Reply | None:

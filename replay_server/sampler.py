@@ -14,7 +14,7 @@ from replay_server.shard import Reply, Request
 
 
 class Sampler:
-    """Calls of `plan` and `merge` alternate."""
+    """`merge` takes the replies to one `plan`. Several plans may be under way."""
 
     def __init__(self, settings: ReplaySettings, fetch_rows: int, seed: int) -> None:
         self.limiter = Limiter(settings, fetch_rows)
@@ -22,7 +22,6 @@ class Sampler:
         self._random = np.random.default_rng(seed)
         self._inserted = np.zeros(settings.shards, np.int64)
         self._masses = np.zeros(settings.shards)
-        self._shares = np.zeros(settings.shards)
         self._answering = settings.shards
         self._feedback: list[list[tuple[Ints, Floats]]] = [[] for _ in range(settings.shards)]
         self._origins: dict[int, tuple[Ints, Ints]] = {}
@@ -31,16 +30,13 @@ class Sampler:
 
     def plan(self) -> list[Request]:
         """A request for each shard. They ask for no rows while the learner has to wait."""
-        counts = np.zeros_like(self._inserted)
+        counts, shares = np.zeros_like(self._inserted), self._masses / (self._masses.sum() or 1)
         if self.limiter.may_sample():
-            self._shares = self._masses / self._masses.sum()
-            counts = self._random.multinomial(self._fetch_rows, self._shares)
+            counts = self._random.multinomial(self._fetch_rows, shares)
             self.limiter.sampled += self._fetch_rows
         credits = self._inserted + self.limiter.headroom() / max(self._answering, 1)
         feedback, self._feedback = self._feedback, [[] for _ in self._feedback]
-        return [
-            Request(int(n), float(c), tuple(f)) for n, c, f in zip(counts, credits, feedback, strict=True)
-        ]
+        return list(map(Request, counts.tolist(), credits.tolist(), map(tuple, feedback), shares.tolist()))
 
     def merge(self, replies: Sequence[Reply | None], updates: int) -> Sample | None:
         """Takes each shard's reply, or None for a lost shard."""
@@ -48,7 +44,9 @@ class Sampler:
         before = self._inserted.sum()
         self._masses[:] = 0
         for shard, reply in answered.items():
-            self._inserted[shard], self._masses[shard] = reply.inserted, reply.mass
+            # Ray may serve two requests out of order.
+            self._inserted[shard] = max(self._inserted[shard], reply.inserted)
+            self._masses[shard] = reply.mass
         self._answering = len(answered)
         self.limiter.observe(sum(r.size for r in answered.values()), int(self._inserted.sum() - before))
         parts = {shard: reply for shard, reply in answered.items() if len(reply.rows)}
@@ -61,11 +59,9 @@ class Sampler:
             return Sample(rows)
         shards = np.repeat(list(parts), [len(reply.rows) for reply in parts.values()])[order]
         ids = _joined([reply.ids for reply in parts.values()])[order]
-        priorities = _joined([reply.priorities for reply in parts.values()])[order]
+        chances = _joined([reply.chances for reply in parts.values()])[order]
         self._ticket += 1
         self._origins[self._ticket] = shards, ids
-        # The chance with which each row was really drawn: its shard's share, times its share of the shard.
-        chances = self._shares[shards] * priorities / self._masses[shards]
         return Sample(rows, self._importance_weights(chances, updates), self._ticket)
 
     def reprioritise(self, ticket: int, errors: Floats) -> None:

@@ -21,6 +21,8 @@ class Request:
     """Workers wait once the shard's count of inserts passes this."""
     feedback: tuple[tuple[Ints, Floats], ...] = ()
     """Row ids with their absolute TD errors."""
+    share: float = 1.0
+    """The chance with which each row of the fetch was asked of this shard."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class Reply:
     mass: float
     """The sum of priorities, which is `size` without them."""
     ids: Ints | None = None
-    priorities: Floats | None = None
+    chances: Floats | None = None
+    """With which each row was really drawn: the shard's share, times the row's share of the shard."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,8 @@ class Shard:
                 # An all-time maximum would soon lie far above every row, as errors shrink.
                 self._highest = float(priorities.max())
         slots = tree.find(self._random.random(count))
-        return Reply(ring.take(slots), len(ring), ring.inserted, tree.total, ring.ids_at(slots), tree[slots])
+        chances = tree[slots] * np.float32(request.share / (tree.total or 1))
+        return Reply(ring.take(slots), len(ring), ring.inserted, tree.total, ring.ids_at(slots), chances)
 
     def slice(self, first_id: int, most_rows: int) -> Slice:
         """Rows from `first_id` on, or from the oldest if that one has been overwritten."""
