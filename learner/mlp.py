@@ -19,6 +19,9 @@ from protos.policy import LAYER_NORM_EPSILON
 _aten = torch.ops.aten
 Views = list[tuple[Tensor, Tensor]]
 
+FEW_OUTPUTS = 16
+"""With fewer, BLAS is several times faster with the outputs as rows than as columns."""
+
 
 @dataclass(frozen=True)
 class MlpShape:
@@ -100,8 +103,9 @@ class Mlp:
             )
         layer_inputs.append(x)
         weight, bias = self.layers[-1]
-        # BLAS is several times faster with the few outputs as rows than as columns.
-        return torch.baddbmm(bias.mT, weight.mT, x.mT).mT.contiguous()
+        if shape.outputs < FEW_OUTPUTS:
+            return torch.baddbmm(bias.mT, weight.mT, x.mT).mT.contiguous()
+        return torch.baddbmm(bias, x, weight)
 
     def _backward(
         self, grad: Tensor, layer_inputs: list[Tensor], norms: list[tuple[Tensor, ...]], learning: bool
@@ -111,7 +115,7 @@ class Mlp:
             x = layer_inputs[index]
             if learning:
                 weight_grad, bias_grad = self._gradients[index]
-                if index == len(self.layers) - 1:
+                if grad.shape[2] < FEW_OUTPUTS:
                     weight_grad.copy_(torch.bmm(grad.mT, x).mT)
                 else:
                     torch.bmm(x.mT, grad, out=weight_grad)

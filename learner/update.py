@@ -34,6 +34,7 @@ class Recipe:
     target_noise_clip: float = 0.5
     policy_delay: int = 2
     atoms: int = 1
+    """More than 1 makes the critic categorical."""
     tau: float = 0.005
     reward_scale: float = 1.0
     saturation_penalty: float = 0.0
@@ -118,27 +119,22 @@ class UpdateRule:
         self._factors = torch.ones(layout.width, device=device)
         self._factors[layout.fields["reward"]] = recipe.reward_scale
         self._columns = {name: self.rows.flatten(0, 1)[:, at] for name, at in layout.fields.items()}
-        self._batches = [
-            Batch(
-                **{
-                    k: rows[:, at].unflatten(1, (agents, -1)).transpose(0, 1)
-                    for k, at in layout.fields.items()
-                }
-            )
-            for rows in self.rows
-        ]
+        self._batches = [_view(rows, layout) for rows in self.rows]
+        self._rounds = [_view(rows.flatten(0, 1), layout) for rows in self.rows.split(recipe.policy_delay)]
+        """The batches between two moves of the target networks, joined, so that one pass serves them all."""
 
     def learn(self, train_actor: bool = True) -> None:
         """One update on each batch in `rows`, which it overwrites."""
         recipe = self.recipe
         self._prepare_rows()
-        for index, batch in enumerate(self._batches):
-            critic_loss = self._update_critic(batch, index)
-            if (index + 1) % recipe.policy_delay == 0:
-                self.critic.move_target(recipe.tau)
-                if train_actor:
-                    actor_loss = self._update_actor(batch)
-                    self.actor.move_target(recipe.tau)
+        for number, joined in enumerate(self._rounds):
+            targets = self._target(joined).split(recipe.batch_size, 1)
+            for index, target in enumerate(targets, number * recipe.policy_delay):
+                critic_loss = self._update_critic(index, target)
+            self.critic.move_target(recipe.tau)
+            if train_actor:
+                actor_loss = self._update_actor(self._batches[index])
+                self.actor.move_target(recipe.tau)
         self.losses[0] = critic_loss
         if train_actor:
             self.losses[1] = actor_loss
@@ -163,9 +159,8 @@ class UpdateRule:
         self.rows.sub_(self._offsets).mul_(self._factors)
         self.head.observe(columns["reward"], columns["discount"])
 
-    def _update_critic(self, batch: Batch, index: int) -> Tensor:
+    def _target(self, batch: Batch) -> Tensor:
         recipe = self.recipe
-        by_twin = (self._twins, self.layout.agents, recipe.batch_size, recipe.atoms)
         with torch.inference_mode():
             next_action = self.actor.target(self._actor_inputs(batch.next_observation)).tanh_()
             if recipe.target_noise:
@@ -173,13 +168,14 @@ class UpdateRule:
                 next_action += noise.clamp_(-recipe.target_noise_clip, recipe.target_noise_clip)
                 next_action.clamp_(-1, 1)
             next_outputs = self.critic.target(self._critic_inputs(batch.next_observation, next_action))
-        target = self.head.target(next_outputs.view(by_twin), batch.reward, batch.discount)
+        return self.head.target(self._by_twin(next_outputs), batch.reward, batch.discount)
 
-        outputs = self.critic.online.learning(self._critic_inputs(batch.observation, batch.action)).view(
-            by_twin
-        )
+    def _update_critic(self, index: int, target: Tensor) -> Tensor:
+        batch = self._batches[index]
+        inputs = self._critic_inputs(batch.observation, batch.action)
+        outputs = self._by_twin(self.critic.online.learning(inputs))
         losses = self.head.loss(outputs, target)
-        if recipe.prioritised:
+        if self.recipe.prioritised:
             losses = losses * self.weights[index, :, None]
             self.errors[index] = self.head.error(outputs.detach(), target).abs_().mean((0, 1, 3))
         loss = losses.mean()
@@ -210,6 +206,15 @@ class UpdateRule:
             observation, action = _whole_scene(observation), _whole_scene(action)
         inputs = torch.cat([observation, action], 2)
         return inputs.expand(self._twins, -1, -1, -1).flatten(0, 1)
+
+    def _by_twin(self, outputs: Tensor) -> Tensor:
+        """[twins, agents, batch, atoms]"""
+        return outputs.view(self._twins, -1, *outputs.shape[1:])
+
+
+def _view(rows: Tensor, layout: RowLayout) -> Batch:
+    fields = layout.fields.items()
+    return Batch(**{k: rows[:, at].unflatten(1, (layout.agents, -1)).transpose(0, 1) for k, at in fields})
 
 
 def _whole_scene(values: Tensor) -> Tensor:

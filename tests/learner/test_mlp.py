@@ -19,10 +19,10 @@ def reference(mlp, flat, x):
     return x @ last_weight + last_bias
 
 
-@pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.parametrize("outputs", [1, 3, 20])
 @pytest.mark.parametrize("layer_norm", [False, True])
 @pytest.mark.parametrize("negative_slope", [0.0, 0.1])
-@pytest.mark.parametrize("hidden", [(7,), (7, 1, 5)])
+@pytest.mark.parametrize("hidden", [(17,), (7, 1, 5)])
 def test_gradients_are_autograds(outputs, layer_norm, negative_slope, hidden):
     torch.manual_seed(0)
     mlp = Mlp(MlpShape(2, 4, hidden, outputs, layer_norm, negative_slope), CPU)

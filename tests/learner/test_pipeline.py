@@ -56,11 +56,11 @@ def test_the_buffered_path_learns_what_the_cpu_rule_does(name, device, graph):
     first, *outcomes = [*map(feed.submit, samples(layout)), feed.drain()]
     assert (first, feed.drain(), feed.graphed) == (None, None, graph)
     assert [outcome.ticket for outcome in outcomes] == list(range(5))
-    close = {"atol": 0 if device == "cpu" else 2e-2, "rtol": 0, "check_device": False}
-    torch.testing.assert_close(
-        torch.tensor(np.stack([outcome.errors for outcome in outcomes])), errors, **close
-    )
-    torch.testing.assert_close(rule.actor.online.flat, expected.actor.online.flat, **close)
+    rounding = 0 if device == "cpu" else 1e-4
+    seen = torch.tensor(np.stack([outcome.errors for outcome in outcomes]))
+    torch.testing.assert_close(seen, errors, atol=20 * rounding, rtol=0)
+    # Adam can turn rounding in a gradient near zero into a whole step, so single weights may differ.
+    assert (rule.actor.online.flat.cpu() - expected.actor.online.flat).abs().mean() <= rounding
 
 
 @pytest.mark.parametrize("name", RECIPES)
