@@ -15,7 +15,8 @@ class WorkerSettings(Settings):
     chunk_rows: PositiveInt | None = None
     """Transitions that a worker gathers for one insert. Unset, it follows from flow control."""
     chunk_seconds: PositiveFloat = 0.25
-    """The longest that a worker gathers before it inserts and looks for a newer policy."""
+    """The longest that a worker gathers before it inserts and looks for a newer policy.
+    With more than four workers, it is raised to spare the other roles: to 1 s from 16 workers on."""
 
 
 class ExplorationSettings(Settings):

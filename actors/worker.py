@@ -48,6 +48,8 @@ class Directive:
     """The whole run's counts, by which noise decays."""
     allowance: float = math.inf
     """The worker pauses once its own count of transitions reaches this."""
+    pause_seconds: float = 0.0
+    """Grows with the number of workers. A chunk is given at least this long to fill."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class Worker:
         task, rollout, directive = self._task, self._rollout, self.directive
         rollout.explorer.set_progress(directive.transitions, directive.episodes)
         enough = min(self._transitions + task.chunk_rows * task.layout.agents, directive.allowance)
-        deadline = time.monotonic() + task.chunk_seconds
+        deadline = time.monotonic() + max(task.chunk_seconds, directive.pause_seconds)
         while self._transitions < enough and time.monotonic() < deadline:
             actions = rollout.choose()
             self._assembler.note(rollout.step, actions, rollout.version)

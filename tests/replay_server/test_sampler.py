@@ -60,6 +60,19 @@ def test_the_others_go_on_when_a_shard_is_lost():
     assert sample.rows.min() >= SIZES[0]
 
 
+def test_replies_that_come_out_of_order_count_each_insert_once():
+    replay = two_uneven_shards(64)
+    replies = []
+    for _ in range(3):
+        replay.shards[0].insert(np.zeros((2, 1), np.float32))
+        replies.append([s.serve(r) for s, r in zip(replay.shards, replay.sampler.plan(), strict=True)])
+    counts = []
+    for index in (1, 0, 2):
+        assert len(replay.sampler.merge(replies[index], 0).rows) == 64
+        counts.append(replay.sampler.limiter.inserted)
+    assert counts == [4, 4, 6]
+
+
 @given(
     floor=st.none() | st.floats(0.1, 100),
     stretch=st.none() | st.floats(1, 4),

@@ -23,10 +23,16 @@ from volley.weights.access import Access
 from volley.weights.addresses import Address
 from volley.weights.ray_actor import HubReader, HubWriter
 
-CALLS_PER_SECOND = 250
-"""The most that all workers together ask of the hub, or are asked by the coordinator."""
-
 log = logging.getLogger("volley")
+
+
+def pause_seconds(workers: int) -> float:
+    """The time between a worker's calls to the hub, and between the coordinator's calls to it.
+
+    Each call costs both ends about a millisecond. All workers together get 16 a second, until that would
+    leave each with less than one. They never get more than 250.
+    """
+    return max(min(workers / 16, 1.0), workers / 250)
 
 
 @dataclass
@@ -161,7 +167,7 @@ class Crew:
         no_room_yet = self._casting.learner_first and self.learner.process is None and not self.workers
         if len(self.workers) == wanted or no_room_yet:
             return
-        self._pause_seconds = wanted / CALLS_PER_SECOND
+        self._pause_seconds = pause_seconds(wanted)
         while len(self.workers) > wanted:
             self.tally.workers.pop(self.workers[-1], None)
             self._supervisor.retire(self.workers.pop())
@@ -188,7 +194,7 @@ class Crew:
         if limit is not None:
             own = tally.workers[worker].transitions if worker in tally.workers else 0
             allowance = own + math.ceil((limit - tally.transitions) / max(self.workers_wanted, 1))
-        return Directive(tally.transitions, episodes, allowance)
+        return Directive(tally.transitions, episodes, allowance, self._pause_seconds)
 
     def _count_worker(self, worker: Member, report: WorkerReport) -> list[tuple[int, Episode]]:
         tally, last = self.tally, self.tally.workers.get(worker)

@@ -144,7 +144,7 @@ class Supervisor:
         member.missed_at, silence = now, member.silent_seconds
         if member.process is None:
             if silence > UNPLACED_NOTICE_SECONDS:
-                self._notice(f"Waiting for the cluster to find room for {member}.")
+                self._notice(f"Waiting for Ray to find room for {member} and start it.")
         elif member.answer is not None:
             limit = self._settings.hang_seconds if member.started else self._settings.start_seconds
             if silence > limit:
