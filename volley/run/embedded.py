@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 import psutil
 import ray
-from ray._private import node, ray_constants
+from ray._private import node, ray_constants, utils
 
 OBJECT_STORE_BYTES = 512 * 2**20
 
@@ -68,6 +68,11 @@ def embedded_ray(processes: int, **options: object) -> Iterator[Path]:
             changes.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
             for name in _UNUSED_PROCESSES:
                 changes.enter_context(patch.object(node.Node, name, lambda *_, **__: None, create=True))
+            # Told that its extras are missing, Ray starts its agent without metrics, which nothing here
+            # would read, and which cost seconds at the start and a twentieth of a core afterwards.
+            changes.enter_context(
+                patch.object(utils, "get_dashboard_dependency_error", ImportError, create=True)
+            )
             ray.init(
                 "local",
                 num_cpus=processes,
