@@ -1,14 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: train test check setup protos docs
+.PHONY: train test check setup players protos docs
 
 train: .venv/installed
 	$(BIN)/volley train reacher
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -17,8 +17,10 @@ check: .venv/installed-dev
 	$(BIN)/lint-imports
 
 # Everything that needs a network, so that the tests can run without one.
-setup: .venv/installed-dev
-	$(BIN)/python tests/players/prepare.py
+setup: .venv/installed-dev players
+
+players:
+	$(PYTHON) tests/players/prepare.py
 
 protos: .venv/installed-dev
 	$(BIN)/python -m grpc_tools.protoc -I protos --python_out=protos/generated --pyi_out=protos/generated \

@@ -10,6 +10,13 @@ settings.load_profile("volley")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
+SLOW = ("cluster", "end_to_end", "faults", "learner")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow tests go first, so that parallel processes finish together."""
+    items.sort(key=lambda item: item.path.parent.name not in SLOW)
+
 
 @pytest.fixture(scope="session")
 def data():
