@@ -31,6 +31,7 @@ def main() -> None:
     ).summary
     minutes = (time.monotonic() - began) / 60
     fresh = volley.evaluate(folder, snapshot="best", episodes=30, seed=1000)
+    volley.plot(folder, OUT / f"{arguments.task}.png", x="time", window=10, title=arguments.task)
     print(
         f"{arguments.task}: {fresh.mean_score:,.0f} ± {fresh.std_score:,.0f} over 30 episodes, after "
         f"{summary.transitions:,} steps, {summary.updates:,} updates and {minutes:.1f} minutes"

@@ -47,8 +47,10 @@ class Stretch:
         return len(self._seen) > 3 and status.seconds - self._seen[2][0].seconds >= self._seconds
 
     def rate(self, counter: str) -> float:
-        (first, _), (last, _) = self._seen[2], self._seen[-1]
-        return (getattr(last, counter) - getattr(first, counter)) / (last.seconds - first.seconds)
+        """A fitted slope, since a status may be up to a second behind the workers."""
+        seen = [status for status, _ in self._seen[2:]]
+        counts = [getattr(status, counter) for status in seen]
+        return statistics.linear_regression([status.seconds for status in seen], counts).slope
 
     def load(self, role: str) -> float:
         """The part of a core that one process of this role used."""

@@ -32,6 +32,8 @@ def reacher() -> None:
         config = json.dumps(volley.load_run(folder).config.model_dump())
         theirs.append(peer("sb3_reacher", config, most_seconds=PATIENCE * 5 * seconds))
         note(f"SB3, seed {seed}: {theirs[-1].seconds:.1f} s{'' if theirs[-1].finished else ', not solved'}")
+    folders = [OUT / f"reacher-seed{seed}" for seed in SEEDS]
+    volley.plot(folders, OUT / "reacher.png", x="time", title="Reacher, three seeds")
     seconds, sb3 = statistics.median(ours), statistics.median(each.seconds for each in theirs)
     cut_short = any(not each.finished and each.seconds <= sb3 for each in theirs)
     show("Reacher, seconds to solved; SB3 TD3", seconds, sb3, sb3 / seconds, "5", at_least=cut_short)

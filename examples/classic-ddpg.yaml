@@ -12,6 +12,7 @@ learner:
   actor_lr: 1e-4
   critic_lr: 1e-3
   batch_size: 128
+  batches_per_fetch: 10
   gamma: 0.99
   tau: 1e-3
   n_step: 1

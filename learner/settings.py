@@ -7,22 +7,25 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from protos.settings import Settings
 
 ALGORITHMS: dict[str, dict[str, Any]] = {
-    "ddpg": {"twin_critics": False, "target_noise": 0.0, "policy_delay": 1, "atoms": 1},
-    "td3": {"twin_critics": True, "target_noise": 0.2, "policy_delay": 2, "atoms": 1},
-    "d4pg": {"twin_critics": False, "target_noise": 0.0, "policy_delay": 1, "atoms": 32},
+    "ddpg": {"twin_critics": False, "target_noise": 0.0, "policy_delay": 1, "categorical": False},
+    "td3": {"twin_critics": True, "target_noise": 0.2, "policy_delay": 2, "categorical": False},
+    "d4pg": {"twin_critics": False, "target_noise": 0.0, "policy_delay": 2, "categorical": True},
 }
+
+GPU_DEFAULTS: dict[str, Any] = {"actor_hidden": (256, 256), "critic_hidden": (256, 256), "batch_size": 512}
+"""At these sizes a GPU's time goes on launching kernels, so the extra width and rows should cost little."""
 
 
 class LearnerSettings(Settings):
     """The update rule."""
 
-    algo: Literal["ddpg", "td3", "d4pg"] = "td3"
-    """Sets those of twin_critics, target_noise, policy_delay and atoms that are unset."""
+    algo: Literal["ddpg", "td3", "d4pg"] = "d4pg"
+    """Sets those of twin_critics, target_noise, policy_delay and categorical that are unset."""
     agents: Literal["shared", "independent", "maddpg"] = "shared"
     """One policy for all agents; an actor network and a critic each; or that, with critics that see the
     whole scene."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Auto takes a GPU where there is one."""
+    """Auto takes a GPU where there is one. A GPU has other defaults for the layers and the batch."""
     actor_hidden: tuple[PositiveInt, ...] = Field(default=(128, 128), min_length=1)
     """The actor network's hidden layers. A policy given to --init brings its own."""
     critic_hidden: tuple[PositiveInt, ...] = Field(default=(128, 128), min_length=1)
@@ -31,13 +34,13 @@ class LearnerSettings(Settings):
     """Adam's learning rate for the actor network."""
     critic_lr: PositiveFloat = 1e-3
     """Adam's learning rate for the critic."""
-    batch_size: PositiveInt = 256
+    batch_size: PositiveInt = 128
     """Transitions in one update."""
     gamma: float = Field(default=0.99, ge=0, le=1)
     """The discount per step, γ."""
-    tau: float = Field(default=0.01, gt=0, le=1)
+    tau: float = Field(default=0.03, gt=0, le=1)
     """How far the targets move towards the networks at each update of the actor network, τ."""
-    n_step: int = Field(default=3, ge=1, le=100)
+    n_step: int = Field(default=2, ge=1, le=100)
     """Steps of reward that a transition spans."""
     actor_weight_decay: NonNegativeFloat = 0.0
     """The L2 penalty on the actor network, as in torch's Adam."""
@@ -49,10 +52,10 @@ class LearnerSettings(Settings):
     """Clip the critics' gradient to this norm."""
     reward_scale: PositiveFloat = 1.0
     """Multiplies rewards for learning. Scores are never scaled."""
-    saturation_penalty: NonNegativeFloat = 0.0
+    saturation_penalty: NonNegativeFloat = 1e-3
     """The weight of the mean square of the actor network's outputs before tanh, in its loss.
     It is not applied after --init."""
-    policy_average_updates: NonNegativeInt = 0
+    policy_average_updates: NonNegativeInt = 1000
     """Publish a running average of the actor network over about this many updates, which is steadier than
     its newest weights. 0 publishes those."""
     twin_critics: bool | None = None
@@ -63,8 +66,10 @@ class LearnerSettings(Settings):
     """The limit of that noise."""
     policy_delay: PositiveInt | None = None
     """Updates of the critic for each one of the actor network."""
-    atoms: PositiveInt | None = None
-    """More than 1 makes the critic categorical. Its range follows the rewards seen."""
+    categorical: bool | None = None
+    """The critic gives a distribution over returns, whose range follows the rewards seen."""
+    atoms: int = Field(default=64, ge=2)
+    """The points of that distribution."""
     layer_norm: bool = False
     """Apply LayerNorm before each hidden activation."""
     normalise_observations: bool = True
@@ -73,7 +78,7 @@ class LearnerSettings(Settings):
     """After --init, the updates in which only the critic learns."""
     init_actor_lr_scale: PositiveFloat = 0.03
     """After --init, multiplies actor_lr."""
-    batches_per_fetch: PositiveInt = 32
+    batches_per_fetch: PositiveInt = 64
     """Batches in one fetch from replay, and in one transfer to a GPU. Rounded up to whole policy delays."""
     publish_seconds: PositiveFloat = 0.2
     """The least time between two versions of the policy."""
@@ -86,6 +91,10 @@ class LearnerSettings(Settings):
         """The setting of that name, or the algorithm's value where it is unset."""
         value = getattr(self, name)
         return ALGORITHMS[self.algo].get(name) if value is None else value
+
+    def gpu_defaults(self) -> dict[str, Any]:
+        """Those for settings that neither the user nor a preset has given."""
+        return {name: value for name, value in GPU_DEFAULTS.items() if name not in self.model_fields_set}
 
     @property
     def fetch_batches(self) -> int:

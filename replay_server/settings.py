@@ -16,7 +16,7 @@ class ReplaySettings(Settings):
     """Transitions kept, over all shards."""
     warmup: NonNegativeInt = 5000
     """Transitions in replay before learning starts. A new run collects them with random actions."""
-    min_samples_per_insert: PositiveFloat | None = 64.0
+    min_samples_per_insert: PositiveFloat | None = 32.0
     """The floor: workers wait while the learner has sampled fewer transitions than this per new one."""
     max_samples_per_insert: PositiveFloat | None = 512.0
     """The ceiling: the learner waits rather than sample more than this."""

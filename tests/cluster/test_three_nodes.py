@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import volley as api
+from learner.settings import GPU_DEFAULTS
 from tests.cluster.hosts import RAY, Host, Network, can_make_hosts
 from tests.faults.evidence import UNHURRIED, assert_whole_history, waiting
 from tests.live import ENVIRONMENTS
@@ -118,7 +119,9 @@ def test_roles_spread_and_an_environment_file_follows_them(cluster):
     shutil.copy(ENVIRONMENTS, head.disk / "beside.py")
     (head.disk / "mine.py").write_text("from beside import Echo\n")
     train = (VOLLEY, "train", f"{head.home}/mine.py:Echo", "--address", cluster.address)
-    flags = ("--workers", 2, "--shards", 3, *UNHURRIED, *waiting(0.005))
+    flags = ("--workers", 2, "--shards", 3, *waiting(0.005), "--set", "evaluation.episodes=0")
+    flags += ("--set", "replay.warmup=500", "--set", "learner.batches_per_fetch=2")
+    flags += ("--set", "replay.max_samples_per_insert=2", "--set", "replay.min_samples_per_insert=1")
     with Training(cluster, "spread").through(head, *train, *flags) as run:
         status = run.until(lambda status: status["workers"] == 2 and status["updates"])
         assert nodes(status, "learner") == [cluster.gpu.address]
@@ -140,6 +143,7 @@ def test_roles_spread_and_an_environment_file_follows_them(cluster):
         head.run(VOLLEY, "stop", run.path)
         assert run.process.wait(120) == 0
     assert api.load_run(run.folder).state == "stopped"
+    assert api.load_run(run.folder).config.learner.batch_size == GPU_DEFAULTS["batch_size"]
 
 
 def test_a_build_that_only_the_head_has_reaches_workers_executable(cluster):

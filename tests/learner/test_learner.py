@@ -7,10 +7,13 @@ from protos.critic import critics_in
 from protos.errors import InputError, RunError
 from tests.in_process import LocalRun
 from tests.live import ENVIRONMENTS
+from volley.config.layers import values_layer
+from volley.planning import make_plan
 
 ECHO = f"{ENVIRONMENTS}:Echo"
 SMALL = {"actor_hidden": (32, 32), "critic_hidden": (32, 32), "batch_size": 64, "warmup": 500}
 SMALL |= {"capacity": 50_000, "min_samples_per_insert": 16, "gamma": 0.5, "n_step": 1}
+SMALL |= {"batches_per_fetch": 32, "policy_average_updates": 100, "atoms": 32}
 OBSERVATIONS = np.random.default_rng(0).uniform(0, 1, (50, 3))
 
 
@@ -48,6 +51,12 @@ def test_maddpg_beats_random_play_with_three_agents():
     )
 
 
+def test_a_gpu_changes_only_the_sizes_that_nobody_chose():
+    chosen = [values_layer({"critic_hidden": (8,), "batch_size": 128}, "the test")]
+    assert make_plan("Pendulum-v1", chosen).config.learner.gpu_defaults() == {"actor_hidden": (256, 256)}
+    assert make_plan("reacher", []).config.learner.gpu_defaults() == {}
+
+
 def test_a_seed_fixes_the_networks_and_zero_is_a_seed():
     first, same, other = (policy_of(LocalRun("Pendulum-v1", SMALL, seed).train(64)) for seed in (0, 0, 1))
     assert np.array_equal(first.act(OBSERVATIONS), same.act(OBSERVATIONS))
@@ -64,7 +73,7 @@ def test_state_brings_everything_back():
     assert np.array_equal(policy_of(again).act(OBSERVATIONS), policy_of(run).act(OBSERVATIONS))
     assert (policy_of(again).version, policy_of(again).updates) == (500, 64)
     with pytest.raises(InputError, match="do not fit"):
-        LocalRun(ECHO, SMALL, state=state)
+        LocalRun(ECHO, SMALL | {"algo": "td3"}, state=state)
 
 
 def test_no_version_is_used_before_it_is_reserved():
@@ -83,16 +92,19 @@ def test_an_initial_policy_is_kept_until_its_critic_has_learnt():
 
 
 def test_critics_come_along_and_can_be_read_without_torch():
-    start = LocalRun("Pendulum-v1", SMALL | {"gamma": 0.0}).train(1000)
-    run = LocalRun("Pendulum-v1", SMALL, policy=start.hub.policy, critics=start.learner.state())
+    start = LocalRun("Pendulum-v1", SMALL | {"algo": "td3", "gamma": 0.0}).train(1000)
+    run = LocalRun(
+        "Pendulum-v1", SMALL | {"algo": "td3"}, policy=start.hub.policy, critics=start.learner.state()
+    )
     rows = start.replay.shards[0].slice(0, 1000).rows
     rewards = rows[:, start.plan.layout.fields["reward"]]
     for critic in critics_in(run.learner.state()):
         assert np.abs(critic.network(rows[:, :4]) - rewards).mean() < 0.2 * rewards.std()
 
 
-def test_a_diverged_learner_says_so_and_publishes_nothing_broken():
-    run = LocalRun(ECHO, SMALL | {"reward_scale": 1e38})
+@pytest.mark.parametrize("algo", ["td3", "d4pg"])
+def test_a_diverged_learner_says_so_and_publishes_nothing_broken(algo):
+    run = LocalRun(ECHO, SMALL | {"algo": algo, "reward_scale": 1e38})
     with pytest.raises(RunError, match="diverged"):
         run.train(200)
     assert np.isfinite(policy_of(run).act(OBSERVATIONS)).all()

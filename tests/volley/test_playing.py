@@ -92,4 +92,7 @@ def test_the_classic_ddpg_config_leaves_nothing_to_the_preset():
     config = resolve([file_layer(ROOT / "examples" / "classic-ddpg.yaml")])
     assert (config.learner.actor_hidden, config.learner.switch("policy_delay")) == ((400, 300), 1)
     spelt_out = file_layer(ROOT / "examples" / "classic-ddpg.yaml").keys()
-    assert {key for key in PRESETS["reacher"] if not key.startswith(("stop", "evaluation"))} <= spelt_out
+    assert {key for key in PRESETS["reacher"] if not key.startswith(("stop", "evaluation"))} - spelt_out == {
+        "learner.atoms"
+    }
+    assert not config.learner.switch("categorical")

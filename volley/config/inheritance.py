@@ -7,7 +7,15 @@ from volley.config.layers import Layer, file_layer, resolve, values_layer
 from volley.config.schema import Config
 from volley.store.folder import RunFolder
 
-NETWORK_SETTINGS = ("agents", "actor_hidden", "critic_hidden", "twin_critics", "atoms", "layer_norm")
+NETWORK_SETTINGS = (
+    "agents",
+    "actor_hidden",
+    "critic_hidden",
+    "twin_critics",
+    "categorical",
+    "atoms",
+    "layer_norm",
+)
 """The learner's settings that stored networks depend on."""
 
 

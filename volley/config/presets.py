@@ -5,6 +5,9 @@ from typing import Any
 _SMALL_AND_QUICK: dict[str, Any] = {
     "learner.actor_hidden": (64, 64),
     "learner.critic_hidden": (64, 64),
+    "learner.atoms": 32,
+    "learner.batch_size": 256,
+    "learner.batches_per_fetch": 32,
     "learner.n_step": 5,
     "learner.tau": 0.02,
     "learner.policy_delay": 2,
@@ -13,7 +16,6 @@ _SMALL_AND_QUICK: dict[str, Any] = {
 
 _REACHER = _SMALL_AND_QUICK | {
     "stop.target": 30.0,
-    "learner.algo": "d4pg",
     "learner.batch_size": 512,
     "learner.n_step": 4,
     "learner.gamma": 0.9,
@@ -31,7 +33,6 @@ _REACHER = _SMALL_AND_QUICK | {
 _TENNIS = _SMALL_AND_QUICK | {
     "stop.target": 0.5,
     "score.reduction": "max",
-    "learner.algo": "d4pg",
     "learner.critic_lr": 3e-3,
     "learner.gamma": 0.98,
     "learner.reward_scale": 10.0,
@@ -44,6 +45,7 @@ _TENNIS = _SMALL_AND_QUICK | {
 }
 
 _BALL = _SMALL_AND_QUICK | {
+    "learner.algo": "td3",
     "learner.gamma": 0.97,
     "learner.saturation_penalty": 1e-2,
     "exploration.half_life_transitions": 3e5,

@@ -30,7 +30,7 @@ class Cluster:
         if device == "cuda" and not (has_gpu or self._waits):
             where = "this machine" if self.embedded else "the cluster"
             raise InputError(f"--device cuda was given, but Ray finds no GPU on {where}. Use --device auto.")
-        self._gpus = int(device == "cuda" or (device == "auto" and has_gpu))
+        self.gpus = int(device == "cuda" or (device == "auto" and has_gpu))
 
     def default_workers(self) -> int:
         if self.embedded:
@@ -47,9 +47,7 @@ class Cluster:
         each = self._settings.cpus_per_worker
         by_node = [node.get("CPU", 0) for node in _nodes()]
         needed = 1 + workers * each
-        resources = (
-            ray.cluster_resources() if running else _free_resources({"CPU": needed, "GPU": self._gpus})
-        )
+        resources = ray.cluster_resources() if running else _free_resources({"CPU": needed, "GPU": self.gpus})
         free = resources.get("CPU", 0)
         if needed > free or (each and workers > sum(cpus // each for cpus in by_node)):
             raise InputError(
@@ -57,11 +55,11 @@ class Cluster:
                 f"cluster has {free:g} to give, on nodes of {', '.join(f'{cpus:g}' for cpus in by_node)}. "
                 "Use fewer workers, lower cluster.cpus_per_worker, or set cluster.wait_for_nodes=true."
             )
-        if self._gpus > resources.get("GPU", 0):
+        if self.gpus > resources.get("GPU", 0):
             raise InputError(
                 "The learner needs 1 GPU, and the cluster has 0 free. Free one, or use --device cpu."
             )
-        if self._gpus and not any(node.get("GPU", 0) >= 1 and node.get("CPU", 0) >= 1 for node in _nodes()):
+        if self.gpus and not any(node.get("GPU", 0) >= 1 and node.get("CPU", 0) >= 1 for node in _nodes()):
             raise InputError(
                 "The learner needs 1 GPU and 1 CPU on one node, but the nodes that have a GPU offer 0 CPUs. "
                 "Raise --num-cpus of `ray start` there, or use --device cpu."
@@ -85,7 +83,7 @@ class Cluster:
         options["enable_task_events"] = False
         if role == "learner":
             # After the loss of a node, workers may hold every CPU that is left.
-            options |= {"num_gpus": self._gpus, "num_cpus": 0 if self.embedded or again else 1}
+            options |= {"num_gpus": self.gpus, "num_cpus": 0 if self.embedded or again else 1}
         elif at_home:
             options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(self.home_node, soft=False)
         elif not self.embedded:

@@ -173,6 +173,8 @@ class Session:
         cluster.check_room(workers)
         cluster.check_memory(plan.shard_bytes, plan.config.replay.shards)
         self._signals.defer()
+        if cluster.gpus:
+            plan = plan.having("learner", **plan.config.learner.gpu_defaults())
         return plan.having("worker", workers=workers)
 
     def _run(self, plan: Plan, place: Premises, access: Access, task: LearnerTask) -> RunFolder:
