@@ -16,7 +16,7 @@ class WorkerSettings(Settings):
     """Transitions that a worker gathers for one insert. Unset, it follows from flow control."""
     chunk_seconds: PositiveFloat = 0.25
     """The longest that a worker gathers before it inserts and looks for a newer policy.
-    With more than four workers, it is raised to spare the other roles: to 1 s from 16 workers on."""
+    To spare the other roles, it is raised as workers are added: to 1 s at 16, and further from 250 on."""
 
 
 class ExplorationSettings(Settings):

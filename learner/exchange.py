@@ -54,7 +54,7 @@ def adopt_networks(rule: UpdateRule, networks: tuple[Network, ...]) -> None:
     # W x + b = (W / scale) ((x - mean) scale) + (b + W mean)
     mean, scale = (_by_network(rule, x) for x in _normalisation(rule))
     weight, bias = mlp.layers[0]
-    bias.baddbmm_(mean.unsqueeze(1), weight)
+    bias += (mean.unsqueeze(2) * weight).sum(1, keepdim=True)  # A GPU's matrix product would round to TF32.
     weight /= scale.unsqueeze(2)
     rule.actor.move_target(1.0)
     rule.policy.copy_(mlp.flat)

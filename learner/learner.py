@@ -145,10 +145,9 @@ class Learner:
 
 
 def recipe_for(settings: LearnerSettings) -> Recipe:
-    same = {field.name for field in fields(Recipe)} & LearnerSettings.model_fields.keys() - {"atoms"}
+    same = {field.name for field in fields(Recipe)} & LearnerSettings.model_fields.keys()
     return Recipe(
         **{name: settings.switch(name) for name in same},
-        atoms=settings.atoms if settings.switch("categorical") else 1,
         batches=settings.fetch_batches,
         actor_layer_norm=settings.layer_norm,
         critic_layer_norm=settings.layer_norm,

@@ -107,6 +107,7 @@ def _capture(work: Callable[[], None]) -> Callable[[], None]:
         work()
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    # The outer block puts the stream back after a failed capture, which `torch.cuda.graph` does not.
+    with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side):
         work()
     return graph.replay

@@ -54,7 +54,7 @@ class LearnerSettings(Settings):
     """Multiplies rewards for learning. Scores are never scaled."""
     saturation_penalty: NonNegativeFloat = 1e-3
     """The weight of the mean square of the actor network's outputs before tanh, in its loss.
-    It is not applied after --init."""
+    It competes with the values, so raise reward_scale if returns are far below 1. It is off after --init."""
     policy_average_updates: NonNegativeInt = 1000
     """Publish a running average of the actor network over about this many updates, which is steadier than
     its newest weights. 0 publishes those."""
@@ -69,7 +69,7 @@ class LearnerSettings(Settings):
     categorical: bool | None = None
     """The critic gives a distribution over returns, whose range follows the rewards seen."""
     atoms: int = Field(default=64, ge=2)
-    """The points of that distribution."""
+    """The points of that distribution. Only a categorical critic has any."""
     layer_norm: bool = False
     """Apply LayerNorm before each hidden activation."""
     normalise_observations: bool = True

@@ -24,7 +24,7 @@ class Trainable:
         self._lr, self._weight_decay, self._max_grad_norm = lr, weight_decay, max_grad_norm
         self._momentum = torch.zeros_like(self.online.flat)
         self._variance = torch.zeros_like(self.online.flat)
-        self._steps, self._one = torch.zeros((), device=device), torch.ones((), device=device)
+        self.steps, self._one = torch.zeros((), device=device), torch.ones((), device=device)
 
     def minimise(self, loss: Tensor) -> None:
         """One step of Adam on a loss made with `online.learning`."""
@@ -32,7 +32,7 @@ class Trainable:
         gradient = self.online.gradient
         if self._max_grad_norm is not None:
             gradient *= (self._max_grad_norm / (gradient.norm() + 1e-6)).clamp_(max=1)
-        self._steps += self._one
+        self.steps += self._one
         # The kernel behind torch.optim.Adam(fused=True). Making that class imports the compiler stack,
         # which costs over a second at start-up, and its `step` costs more than the kernel.
         torch._fused_adam_(
@@ -41,7 +41,7 @@ class Trainable:
             [self._momentum],
             [self._variance],
             [],
-            [self._steps],
+            [self.steps],
             lr=self._lr,
             beta1=0.9,
             beta2=0.999,
@@ -62,7 +62,7 @@ class Trainable:
             f"{name}_momentum": self._momentum,
             f"{name}_variance": self._variance,
         }
-        tensors = {f"{name}_steps": self._steps.view(1)}
+        tensors = {f"{name}_steps": self.steps.view(1)}
         for prefix, flat in flats.items():
             tensors |= self.online.named(prefix, flat)
         return tensors

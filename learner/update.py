@@ -33,8 +33,8 @@ class Recipe:
     target_noise: float = 0.2
     target_noise_clip: float = 0.5
     policy_delay: int = 2
-    atoms: int = 1
-    """More than 1 makes the critic categorical."""
+    categorical: bool = False
+    atoms: int = 64
     tau: float = 0.005
     reward_scale: float = 1.0
     saturation_penalty: float = 0.0
@@ -93,7 +93,7 @@ class UpdateRule:
                 count=self._twins * agents,
                 inputs=(observations + actions) * (agents if recipe.agents == "maddpg" else 1),
                 hidden=recipe.critic_hidden,
-                outputs=recipe.atoms,
+                outputs=recipe.atoms if recipe.categorical else 1,
                 layer_norm=recipe.critic_layer_norm,
             ),
             device,
@@ -105,7 +105,7 @@ class UpdateRule:
         self.policy = self.actor.online.flat.clone()
         """The actor networks' parameters as they are published."""
         self._first_critics = self.critic.online.first(agents)
-        self.head = CategoricalHead(recipe.atoms, device) if recipe.atoms > 1 else ScalarHead()
+        self.head = CategoricalHead(recipe.atoms, device) if recipe.categorical else ScalarHead()
         self.normaliser = Normaliser(agents * observations, device)
         self._own_action = torch.eye(agents, device=device).repeat_interleave(actions, 1).bool().unsqueeze(1)
 
@@ -138,9 +138,9 @@ class UpdateRule:
         self.losses[0] = critic_loss
         if train_actor:
             self.losses[1] = actor_loss
-            self.policy.lerp_(
-                self.actor.online.flat, recipe.batches / max(recipe.policy_average_updates, recipe.batches)
-            )
+            # Until there have been enough updates, the average is over those, and not over the random start.
+            span = (self.actor.steps * recipe.policy_delay).clamp_(max=recipe.policy_average_updates)
+            self.policy.lerp_(self.actor.online.flat, recipe.batches / span.clamp_(min=recipe.batches))
 
     def tensors(self) -> dict[str, Tensor]:
         """Views of the whole state, by the names that checkpoints use."""

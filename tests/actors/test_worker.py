@@ -15,7 +15,7 @@ from tests.live import ENVIRONMENTS
 
 ECHO = f"{ENVIRONMENTS}:Echo"
 SMALL = {"actor_hidden": 8, "critic_hidden": 8, "batch_size": 50, "warmup": 400, "capacity": 5000}
-SMALL |= {"min_samples_per_insert": 16, "n_step": 1}
+SMALL |= {"min_samples_per_insert": 16, "n_step": 1, "batches_per_fetch": 32}
 
 
 def stored(run):

@@ -144,6 +144,7 @@ def test_roles_spread_and_an_environment_file_follows_them(cluster):
         assert run.process.wait(120) == 0
     assert api.load_run(run.folder).state == "stopped"
     assert api.load_run(run.folder).config.learner.batch_size == GPU_DEFAULTS["batch_size"]
+    assert "torch cannot use one" in run.output or "learner is on a GPU" in run.output
 
 
 def test_a_build_that_only_the_head_has_reaches_workers_executable(cluster):

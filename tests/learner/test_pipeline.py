@@ -16,7 +16,14 @@ CPU = torch.device("cpu")
 BASE = Recipe((32, 32), (32, 32), batch_size=64, batches=4, target_noise=0.0, prioritised=True)
 RECIPES = {
     "td3": (BASE, 1),
-    "d4pg": (replace(BASE, atoms=21, critic_layer_norm=True, critic_max_grad_norm=1.0), 1),
+    "d4pg": (
+        replace(BASE, twin_critics=False, categorical=True, saturation_penalty=0.1, policy_average_updates=8),
+        1,
+    ),
+    "switches": (
+        replace(BASE, categorical=True, atoms=5, critic_layer_norm=True, critic_max_grad_norm=1.0),
+        1,
+    ),
     "maddpg": (replace(BASE, agents="maddpg"), 3),
 }
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -60,7 +67,21 @@ def test_the_buffered_path_learns_what_the_cpu_rule_does(name, device, graph):
     seen = torch.tensor(np.stack([outcome.errors for outcome in outcomes]))
     torch.testing.assert_close(seen, errors, atol=20 * rounding, rtol=0)
     # Adam can turn rounding in a gradient near zero into a whole step, so single weights may differ.
-    assert (rule.actor.online.flat.cpu() - expected.actor.online.flat).abs().mean() <= rounding
+    assert (rule.policy.cpu() - expected.policy).abs().mean() <= rounding
+
+
+@needs_cuda
+def test_each_replay_of_the_graph_draws_new_target_noise():
+    layout = RowLayout(1, 5, 2)
+    frozen = replace(BASE, target_noise=0.2, actor_lr=0.0, critic_lr=0.0, normalise_observations=False)
+    feed, sample = (
+        Pipeline(UpdateRule(frozen, layout, torch.device("cuda"), 0), graph=True),
+        samples(layout)[0],
+    )
+    feed.submit(sample)
+    first, second = feed.submit(sample), feed.drain()
+    assert feed.graphed
+    assert 0 < np.abs(first.errors - second.errors).max() < 0.1
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -72,7 +93,7 @@ def test_the_update_never_reads_a_value_on_the_host(name):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         rule.learn()
     reads = [event for event in profile.events() if event.name in ("aten::item", "aten::nonzero")]
-    assert [event.name for event in reads if event.cpu_parent is None] == []
+    assert [event.name for event in reads if not event.cpu_parent or "Fused" in event.cpu_parent.name] == []
     assert {key: tensor.data_ptr() for key, tensor in rule.tensors().items()} == addresses
 
 

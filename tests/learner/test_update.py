@@ -54,6 +54,16 @@ def test_updates_match_the_papers_written_plainly(twins, delay):
         torch.testing.assert_close(module(mlp, index).state_dict(), expected.state_dict(), atol=2e-5, rtol=0)
 
 
+def test_the_published_policy_averages_only_weights_that_have_been_trained():
+    rule, seen, published = filled(replace(PLAIN, policy_average_updates=8)), [], []
+    for _ in range(3):
+        rule.learn()
+        seen.append(rule.actor.online.flat.clone())
+        published.append(rule.policy.clone())
+    expected = [seen[0], (seen[0] + seen[1]) / 2, (seen[0] + seen[1]) / 4 + seen[2] / 2]
+    torch.testing.assert_close(published, expected)
+
+
 @pytest.mark.parametrize("mode", ["independent", "maddpg"])
 @pytest.mark.parametrize("changed", range(3))
 def test_only_maddpg_critics_depend_on_other_agents_actions(mode, changed):

@@ -96,7 +96,7 @@ def test_the_limiter_never_blocks_both_sides_and_keeps_its_bounds(floor, stretch
 
 
 def test_rows_from_before_warm_up_or_a_resume_earn_no_samples():
-    limiter = Limiter(ReplaySettings(), 256)
+    limiter = Limiter(ReplaySettings(min_samples_per_insert=64), 256)
     limiter.observe(900_000, 900_000)
     assert (limiter.inserted, limiter.may_sample(), limiter.headroom()) == (0, True, 512 / 64)
 

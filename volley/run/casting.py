@@ -54,6 +54,7 @@ class Casting:
         self._plan, self._config, self._cluster = plan, plan.config, cluster
         self._folder, self._seeds = folder, seeds
         self._opener = opener_for(plan.recipe, cluster)
+        self.has_gpu = bool(cluster.gpus)
         self.learner_first = not cluster.embedded
         """Workers wait until the learner has a node, or they might take every CPU beside its GPU."""
         is_unity = plan.recipe.kind in ("build", "editor")
@@ -69,6 +70,9 @@ class Casting:
         return self._member("shard", index, ShardActor, arguments, 1.0, memory=self._plan.shard_bytes)
 
     def learner(self, task: LearnerTask, shards: Sequence[Member], hub: Member, *, again: bool) -> Member:
+        if not self.has_gpu:
+            # Ray does not hide a GPU from an actor that it did not grant one.
+            task = replace(task, settings=task.settings.model_copy(update={"device": "cpu"}))
         arguments = (
             replace(task, seed=self._seeds.draw("learner")),
             self.reader(shards),

@@ -95,7 +95,7 @@ class Crew:
             if member.role == "worker":
                 finished += self._count_worker(member, report)
             elif member.role == "learner":
-                self.tally.learner, self.tally.updates = report, report.updates
+                self._count_learner(report)
             elif member.role == "hub":
                 self._count_hub(*report)
         for member in lost:
@@ -207,6 +207,17 @@ class Crew:
         return [
             (worker.index, replace(each, finished_at=each.finished_at + offset)) for each in report.episodes
         ]
+
+    def _count_learner(self, report: LearnerReport) -> None:
+        if self.tally.learner is None and self._casting.has_gpu:
+            if report.device == "cuda":
+                log.info("The learner is on a GPU.")
+            else:
+                log.warning(
+                    "Ray gave the learner a GPU, but its torch cannot use one, so it learns on the CPU. "
+                    "Install a CUDA build of torch, or start afresh with --device cpu for smaller networks."
+                )
+        self.tally.learner, self.tally.updates = report, report.updates
 
     def _count_hub(self, endpoint: str | None, newest: tuple[int, bytes] | None) -> None:
         self.version, self.policy = newest or (self.version, self.policy)

@@ -75,7 +75,8 @@ class Supervisor:
         now = time.monotonic()
         for member, arguments in questions.items():
             period = member.period_seconds if member.started else min(member.period_seconds, 0.05)
-            if member.answer is None and now >= member.asked_at + period:
+            # By a common clock, so that all workers report together, and their episodes can be put in order.
+            if member.answer is None and (not period or now // period > member.asked_at // period):
                 member.answer = member.handle.poll.remote(*arguments)
                 member.asked_at, member.missed_at, member.silent_seconds = now, now, 0.0
         waiting = [member.answer for member in questions if member.answer is not None]
