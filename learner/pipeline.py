@@ -107,7 +107,13 @@ def _capture(work: Callable[[], None]) -> Callable[[], None]:
         work()
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
-    # The outer block puts the stream back after a failed capture, which `torch.cuda.graph` does not.
-    with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side):
-        work()
+    generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    spare = generator.clone_state()
+    # After a failed capture, torch puts back neither the stream nor the random generator.
+    try:
+        with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side):
+            work()
+    except RuntimeError:
+        generator.graphsafe_set_state(spare)
+        raise
     return graph.replay

@@ -112,3 +112,24 @@ def test_a_failed_capture_warns_and_leaves_no_trace(monkeypatch, caplog):
     assert not feed.graphed
     assert "could not be captured" in caplog.text
     torch.testing.assert_close(rule.tensors(), expected.tensors(), atol=0, rtol=0)
+
+
+@needs_cuda
+def test_learning_goes_on_after_cuda_itself_refuses_the_capture(caplog):
+    class WaitsOnTheHost(UpdateRule):
+        def learn(self, train_actor=True):
+            super().learn(train_actor)
+            torch.cuda.synchronize()
+
+    layout = RowLayout(1, 5, 2)
+    # The noise is too small to matter, but it needs the random generator, which a capture takes over.
+    recipe = replace(BASE, target_noise=1e-9)
+    expected, _ = learn_directly(recipe, layout)
+    rule = WaitsOnTheHost(recipe, layout, torch.device("cuda"), seed=0)
+    feed = Pipeline(rule, graph=True)
+    for sample in samples(layout):
+        feed.submit(sample)
+    feed.drain()
+    assert not feed.graphed
+    assert "could not be captured" in caplog.text
+    assert (rule.policy.cpu() - expected.policy).abs().mean() <= 1e-4
