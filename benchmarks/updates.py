@@ -27,6 +27,7 @@ def update_rate(
     """Through the learner's own buffers, so the copying and normalising of each fetch are included."""
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
+    torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
     pipeline = Pipeline(UpdateRule(recipe, layout, torch.device(device), seed=0), graph=graph)
     shape = (recipe.batches * recipe.batch_size, layout.width)
     sample = Sample(np.random.default_rng(0).random(shape, np.float32))

@@ -23,6 +23,7 @@ class Noise(gymnasium.Env):
 def main(width: int, device: str, threads: int, seconds: float) -> None:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
+    torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
     networks = {"net_arch": [width, width], "optimizer_kwargs": {"fused": True}}
     model = TD3(
         "MlpPolicy", Noise(), buffer_size=2000, learning_starts=2000, policy_kwargs=networks, device=device
