@@ -13,7 +13,7 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
 }
 
 GPU_DEFAULTS: dict[str, Any] = {"actor_hidden": (256, 256), "critic_hidden": (256, 256), "batch_size": 512}
-"""At these sizes a GPU's time goes on launching kernels, so the extra width and rows should cost little."""
+"""At these sizes a GPU's time goes on launching kernels, so the extra width and rows cost little."""
 
 
 class LearnerSettings(Settings):
