@@ -19,7 +19,8 @@ from replay_server.settings import ReplaySettings
 from replay_server.shard import Reply
 
 CHUNKS_IN_FLIGHT = 2
-FETCHES_IN_FLIGHT = 2
+SMALL_FETCH_ROWS = 1024
+"""A smaller fetch is used up in less than a round trip, so four are kept on their way instead of two."""
 WAIT_SECONDS = 0.1
 SHORTEST_PAUSE_SECONDS = 0.002
 
@@ -59,6 +60,7 @@ class ReplayReader:
         self._shards = shards
         self._sampling = settings, fetch_rows, seed
         self._pending: deque[list[ray.ObjectRef[Reply]]] = deque()
+        self._most_pending = 4 if fetch_rows < SMALL_FETCH_ROWS else 2
         self._held = True
         self._pause_seconds = SHORTEST_PAUSE_SECONDS
         self._held_seconds = self._fetch_seconds = 0.0
@@ -97,7 +99,7 @@ class ReplayReader:
 
     def _request(self) -> None:
         """While the learner has to wait, one request for no rows keeps the counts and the credit current."""
-        while len(self._pending) < (FETCHES_IN_FLIGHT if self._sampler.limiter.may_sample() else 1):
+        while len(self._pending) < (self._most_pending if self._sampler.limiter.may_sample() else 1):
             requests = self._sampler.plan()
             self._held = not any(request.rows for request in requests)
             self._pending.append([s.serve.remote(r) for s, r in zip(self._shards, requests, strict=True)])
