@@ -22,8 +22,8 @@ from tests.players import real_player, run_genuine
 from volley.run.embedded import embedded_ray
 
 WORKER_COUNTS = (1, 2, 4, 8, 16, 32)
-ACTING_ONLY = {"min_samples_per_insert": None, "max_samples_per_insert": 1, "warmup": 200}
-"""The learner still trains and publishes, but leaves the cores to what is being measured."""
+ACTING_ONLY = {"min_samples_per_insert": None, "max_samples_per_insert": 0.1, "warmup": 200}
+"""The learner gives the workers a policy to run, and then leaves the cores to what is being measured."""
 
 
 def watch(env: object, callback: Callable[[volley.Status], bool], **settings: Any) -> volley.Run:
@@ -116,9 +116,10 @@ def draw_scaling(rates: list[float]) -> None:
 
 def player() -> None:
     ours, theirs = [], []
-    for _ in range(3):
+    for _ in range(5):
         theirs.append(1 / run_genuine("API-2", real_player(), timed_steps=4000)[0])
         watch(real_player(), stretch := Stretch(5), workers=1, **ACTING_ONLY)
         ours.append(stretch.rate("transitions") / 12)
+    note(f"in turn: {', '.join(f'{a:.0f} to {b:.0f}' for a, b in zip(ours, theirs, strict=True))}")
     rate, genuine = statistics.median(ours), statistics.median(theirs)
     show("3DBall steps/s, inference and inserts; genuine client", rate, genuine, rate / genuine, "0.9")

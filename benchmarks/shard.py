@@ -20,6 +20,7 @@ from volley.run.remote import whereabouts
 
 WIDTH = 73
 SECONDS = 2.0
+ROUNDS = 3
 UNLIMITED = {"min_samples_per_insert": None, "max_samples_per_insert": None, "warmup": 1}
 
 
@@ -45,21 +46,30 @@ def insert(writer: ReplayWriter, chunk: np.ndarray) -> int:
     return len(chunk)
 
 
-def throughput() -> None:
+def measure_all() -> dict[str, tuple[float, float]]:
     """Through the clients that workers and the learner use."""
-    theirs, ours = json.loads(peer("torchrl_replay").output.splitlines()[-1]), {}
-    settings = ReplaySettings(**UNLIMITED)
+    settings, measured = ReplaySettings(**UNLIMITED), {}
     with embedded_ray(1, logging_level=logging.ERROR):
         shard, process = open_shard(settings)
         for rows in (256, 4096):
             writer, reader = ReplayWriter([shard]), ReplayReader([shard], settings, rows, 0)
             chunk = np.random.default_rng(0).random((rows, WIDTH), np.float32)
-            ours[f"in {rows}"] = measure(lambda w=writer, c=chunk: insert(w, c), process)
-            ours[f"out {rows}"] = measure(lambda r=reader, n=rows: n * (r.fetch(0) is not None), process)
-    for name, (rate, _) in ours.items():
-        show(f"rows/s {name} a call; TorchRL", rate, theirs[name], rate / theirs[name], "2")
+            measured[f"in {rows}"] = measure(lambda w=writer, c=chunk: insert(w, c), process)
+            measured[f"out {rows}"] = measure(lambda r=reader, n=rows: n * (r.fetch(0) is not None), process)
+    return measured
+
+
+def throughput() -> None:
+    ours, theirs, row_seconds = [], [], {}
+    for _ in range(ROUNDS):
+        theirs.append(json.loads(peer("torchrl_replay").output.splitlines()[-1]))
+        ours.append(measure_all())
+    for name in ours[0]:
+        rate, row_seconds[name] = np.median([each[name] for each in ours], axis=0)
+        their_rate = np.median([each[name] for each in theirs])
+        show(f"rows/s {name} a call; TorchRL", rate, their_rate, rate / their_rate, "2")
     for way in ("in", "out"):
-        small, large = 256 * ours[f"{way} 256"][1], 4096 * ours[f"{way} 4096"][1]
+        small, large = 256 * row_seconds[f"{way} 256"], 4096 * row_seconds[f"{way} 4096"]
         per_row = (large - small) / (4096 - 256)
         note(f"{way}: {(small - 256 * per_row) * 1e6:.0f} µs a call, {per_row * 1e6:.2f} µs a row")
 

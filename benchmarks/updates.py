@@ -42,16 +42,17 @@ def update_rate(
 
 
 def against_sb3() -> None:
-    """One thread each, since in a run the other core belongs to the workers."""
-    for device in ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",):
+    """One thread is what a learner has beside its workers. Two are the best that either side can do."""
+    for device, threads in [("cpu", 1), ("cpu", 2), *([("cuda", 1)] if torch.cuda.is_available() else [])]:
         for width in WIDTHS:
             recipe, ours, theirs = Recipe((width, width), (width, width)), [], []
             for _ in range(ROUNDS):
-                theirs.append(float(peer("sb3_updates", width, device, 1, SECONDS).output))
-                ours.append(update_rate(recipe, device=device, graph=device == "cuda"))
+                theirs.append(float(peer("sb3_updates", width, device, threads, SECONDS).output))
+                ours.append(update_rate(recipe, device=device, graph=device == "cuda", threads=threads))
             rate, their_rate = statistics.median(ours), statistics.median(theirs)
             target = "1.5" if device == "cpu" else "5"
-            show(f"TD3 updates/s, width {width}, {device}; SB3", rate, their_rate, rate / their_rate, target)
+            measure = f"TD3 updates/s, width {width}, {device}, threads {threads}; SB3"
+            show(measure, rate, their_rate, rate / their_rate, target)
 
 
 def main() -> None:
