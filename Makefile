@@ -34,6 +34,7 @@ docs: .venv/installed
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
+.venv/installed-dev: setup.cfg constraints.txt
+	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable '.[dev]'
-	touch $@
+	touch $@ .venv/installed

@@ -14,7 +14,7 @@ SMALL = (
     *("--set", "learner.actor_hidden=32,32", "--set", "learner.critic_hidden=32,32"),
     *("--set", "learner.batch_size=64", "--set", "replay.warmup=500", "--set", "replay.capacity=50000"),
     *("--set", "replay.min_samples_per_insert=8", "--set", "report.picture=false"),
-    *("--set", "learner.batches_per_fetch=32"),
+    *("--set", "learner.batches_per_fetch=32", "--set", "learner.atoms=8"),
 )
 """Settings for tests in which what is learnt does not matter."""
 

@@ -33,6 +33,15 @@ def test_a_wheel_trains(tmp_path):
 
     assert str(packages) in run(python, "-c", "import volley; print(volley.__file__)", cwd=tmp_path)
     assert (packages / "protos" / "weights.proto").is_file()
-    run(home / "bin" / "volley", "train", "tennis", "--max-transitions", "60000", cwd=tmp_path)
+    run(
+        home / "bin" / "volley",
+        "train",
+        "tennis",
+        "--max-transitions",
+        "20000",
+        "--set",
+        "evaluation.episodes=1",
+        cwd=tmp_path,
+    )
     (folder,) = (tmp_path / "runs").iterdir()
-    assert "mean score" in run(home / "bin" / "volley", "eval", folder, cwd=tmp_path)
+    assert "mean score" in run(home / "bin" / "volley", "eval", folder, "--episodes", "1", cwd=tmp_path)

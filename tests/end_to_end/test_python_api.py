@@ -11,6 +11,7 @@ def make():
     return gymnasium.make("Pendulum-v1", g=2.0)
 
 small = dict(actor_hidden=[16], critic_hidden=[16], warmup=300, quiet=True, picture=False, run_dir="run")
+small["evaluation"] = dict(episodes=0)
 first = volley.train(make, max_transitions=3210, workers=2, shards=2, max_episode_steps=50, **small)
 first = first.summary, set(first.episodes["length"].to_pylist())
 pathlib.Path("run/notes.txt").write_text("mine")

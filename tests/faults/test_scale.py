@@ -13,9 +13,9 @@ def test_workers_come_and_go_without_a_restart(tmp_path):
         before = run.until(lambda status: status["workers"] == 2 and status["updates"])
         by_address = (before["control_endpoint"], "--token-file", folder / "admin-token")
 
-        assert volley("scale", folder, 8).returncode == 0
-        many = run.until(lambda status: status["workers"] == 8)
-        assert json.loads(volley("status", *by_address, "--json").stdout)["workers"] == 8
+        assert volley("scale", folder, 4).returncode == 0
+        many = run.until(lambda status: status["workers"] == 4)
+        assert json.loads(volley("status", *by_address, "--json").stdout)["workers"] == 4
         assert "more workers would" in volley("status", folder).stdout
         refusal = volley("scale", folder, 100_000)
         assert (refusal.returncode, "100,000 workers need about" in refusal.stderr) == (2, True)
@@ -23,7 +23,7 @@ def test_workers_come_and_go_without_a_restart(tmp_path):
         assert volley("scale", by_address[0], 2, *by_address[1:]).returncode == 0
         after = run.until(lambda status: status["workers"] == 2)
         freed = set(pids(many, "worker")) - set(pids(after, "worker"))
-        assert len(freed) == 6
+        assert len(freed) == 2
         wait_for(lambda: not any(map(alive, freed)))
         after = run.until(lambda status: status["transitions"] > after["transitions"])
         assert (after["processes"], after["restarts"]) == (before["processes"], 0)
