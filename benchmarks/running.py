@@ -46,11 +46,16 @@ class Stretch:
             self.worker_megabytes = processes["worker"].memory_full_info().uss / 1e6
         return len(self._seen) > 3 and status.seconds - self._seen[2][0].seconds >= self._seconds
 
-    def rate(self, counter: str) -> float:
-        """A fitted slope, since a status may be up to a second behind the workers."""
-        seen = [status for status, _ in self._seen[2:]]
-        counts = [getattr(status, counter) for status in seen]
-        return statistics.linear_regression([status.seconds for status in seen], counts).slope
+    def update_rate(self) -> float:
+        """A fitted slope, since the learner counts a whole fetch at a time."""
+        seen = [(status.seconds, status.updates) for status, _ in self._seen[2:]]
+        return statistics.linear_regression(*zip(*seen, strict=True)).slope
+
+    def transition_rate(self, run: volley.Run) -> float:
+        """By when episodes ended, since a status may be up to a second behind the workers."""
+        first, last = self._seen[1][0].seconds, self._seen[-2][0].seconds
+        seconds, lengths = (run.episodes[column].to_numpy() for column in ("seconds", "length"))
+        return lengths[(first < seconds) & (seconds <= last)].sum() / (last - first)
 
     def load(self, role: str) -> float:
         """The part of a core that one process of this role used."""
@@ -63,7 +68,7 @@ def learner() -> None:
     live, alone = [], []
     for _ in range(3):
         config = watch("Pendulum-v1", stretch := Stretch(6)).config
-        live.append(stretch.rate("updates"))
+        live.append(stretch.update_rate())
         alone += [update_rate(recipe_for(config.learner), RowLayout(1, 3, 1)) for _ in range(2)]
     rate, best = statistics.median(live), statistics.median(alone)
     show("updates/s in a live run; alone", rate, best, rate / best, "0.85")
@@ -71,7 +76,7 @@ def learner() -> None:
 
 def scaling() -> None:
     """One run, scaled live, whose steps each wait 10 ms."""
-    counts, stretches = list(WORKER_COUNTS), {count: Stretch(8, count) for count in WORKER_COUNTS}
+    counts, stretches = list(WORKER_COUNTS), {count: Stretch(15, count) for count in WORKER_COUNTS}
 
     def advance(status: volley.Status) -> bool:
         if stretches[counts[0]](status):
@@ -80,8 +85,8 @@ def scaling() -> None:
                 harness.volley("scale", OUT / "running", counts[0])
         return not counts
 
-    watch(f"{ENVIRONMENTS}:Echo", advance, workers=1, kwargs={"wait_seconds": 0.01}, **ACTING_ONLY)
-    rates = [stretch.rate("transitions") for stretch in stretches.values()]
+    run = watch(f"{ENVIRONMENTS}:Echo", advance, workers=1, kwargs={"wait_seconds": 0.01}, **ACTING_ONLY)
+    rates = [stretch.transition_rate(run) for stretch in stretches.values()]
     for (count, stretch), rate in zip(stretches.items(), rates, strict=True):
         loads = ", ".join(
             f"{role} {stretch.load(role):.1%}" for role in ("worker", "shard", "hub", "coordinator")
@@ -118,8 +123,8 @@ def player() -> None:
     ours, theirs = [], []
     for _ in range(5):
         theirs.append(1 / run_genuine("API-2", real_player(), timed_steps=4000)[0])
-        watch(real_player(), stretch := Stretch(5), workers=1, **ACTING_ONLY)
-        ours.append(stretch.rate("transitions") / 12)
+        run = watch(real_player(), stretch := Stretch(5), workers=1, **ACTING_ONLY)
+        ours.append(stretch.transition_rate(run) / 12)
     note(f"in turn: {', '.join(f'{a:.0f} to {b:.0f}' for a, b in zip(ours, theirs, strict=True))}")
     rate, genuine = statistics.median(ours), statistics.median(theirs)
     show("3DBall steps/s, inference and inserts; genuine client", rate, genuine, rate / genuine, "0.9")
