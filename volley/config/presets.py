@@ -30,6 +30,19 @@ _REACHER = _SMALL_AND_QUICK | {
     "evaluation.episodes": 3,
 }
 
+_BUILT_IN_REACHER = _REACHER | {
+    "learner.n_step": 2,
+    "learner.gamma": 0.92,
+    "learner.tau": 0.25,
+    "learner.critic_lr": 3e-3,
+    "learner.policy_average_updates": 100,
+    "exploration.scale": 0.8,
+    "exploration.lowest_scale": 0.4,
+    "replay.capacity": 200_000,
+    "replay.min_samples_per_insert": 1.0,
+}
+"""Here a transition costs less than learning from it, so it pays to explore widely and to forget soon."""
+
 _TENNIS = _SMALL_AND_QUICK | {
     "stop.target": 0.5,
     "score.reduction": "max",
@@ -54,8 +67,8 @@ _BALL = _SMALL_AND_QUICK | {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "reacher": _REACHER | {"env.scenes": 10},
-    "reacher-1": _REACHER | {"env.scenes": 100, "evaluation.episodes": 20},
+    "reacher": _BUILT_IN_REACHER | {"env.scenes": 10},
+    "reacher-1": _BUILT_IN_REACHER | {"env.scenes": 100, "evaluation.episodes": 20},
     "tennis": _TENNIS | {"env.scenes": 32},
     "ReacherBrain": _REACHER | {"evaluation.episodes": 1},
     "TennisBrain": _TENNIS | {"evaluation.episodes": 5},
