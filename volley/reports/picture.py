@@ -5,6 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import import_module
 
 from volley.files import write_atomically
 from volley.reports.reporter import Reporter
@@ -54,6 +55,9 @@ class PictureReporter(Reporter, ABC):
         if interval is not None and status.seconds - self._drawn_at >= interval:
             self._drawn_at = status.seconds
             self._pending = self._thread.submit(self._draw, status)
+
+    def on_stopping(self) -> None:
+        self._thread.submit(import_module, "volley.reports.overview")
 
     def on_end(self, status: Status) -> None:
         self._thread.shutdown()

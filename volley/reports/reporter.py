@@ -20,5 +20,8 @@ class Reporter:
     def on_status(self, status: Status) -> None:
         """About once a second."""
 
+    def on_stopping(self) -> None:
+        """Training is over, and the last evaluation and checkpoint are still to come."""
+
     def on_end(self, status: Status) -> None:
         """Once, however the run ended, when its folder is complete."""

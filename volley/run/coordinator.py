@@ -180,6 +180,7 @@ class Coordinator:
                 scribe.save_summary(replace(last, state=state, reason=reason))
         metrics = standing.metrics(last)
         scribe.tell(lambda reporter: reporter.on_metrics(metrics))
+        scribe.tell(lambda reporter: reporter.on_stopping())
         crew.stop_training(2.0 if state == "failed" else LAST_POLICY_SECONDS)
         with scribe.tolerating("policy"):
             scribe.save_policy(crew.version, crew.policy)
