@@ -36,6 +36,8 @@ _BUILT_IN_REACHER = _REACHER | {
     "learner.tau": 0.25,
     "learner.critic_lr": 3e-3,
     "learner.policy_average_updates": 100,
+    "learner.init_critic_updates": 2000,
+    "learner.init_actor_lr_scale": 0.01,
     "exploration.scale": 0.8,
     "exploration.lowest_scale": 0.4,
     "replay.capacity": 200_000,
