@@ -92,7 +92,6 @@ def test_the_classic_ddpg_config_leaves_nothing_to_the_preset():
     config = resolve([file_layer(ROOT / "examples" / "classic-ddpg.yaml")])
     assert (config.learner.actor_hidden, config.learner.switch("policy_delay")) == ((400, 300), 1)
     spelt_out = file_layer(ROOT / "examples" / "classic-ddpg.yaml").keys()
-    assert {key for key in PRESETS["reacher"] if not key.startswith(("stop", "evaluation"))} - spelt_out == {
-        "learner.atoms"
-    }
+    without_effect = ("stop", "evaluation", "learner.init_", "learner.atoms")
+    assert {key for key in PRESETS["reacher"] if not key.startswith(without_effect)} <= spelt_out
     assert not config.learner.switch("categorical")
