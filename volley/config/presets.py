@@ -59,6 +59,9 @@ _TENNIS = _SMALL_AND_QUICK | {
     "evaluation.episodes": 50,
 }
 
+_BUILT_IN_TENNIS = _TENNIS | {"learner.policy_average_updates": 1200, "evaluation.interval_seconds": 1.0}
+"""Rallies are found and lost again within seconds, so the policy is steadied, and evaluated often."""
+
 _BALL = _SMALL_AND_QUICK | {
     "learner.algo": "td3",
     "learner.gamma": 0.97,
@@ -71,7 +74,7 @@ _BALL = _SMALL_AND_QUICK | {
 PRESETS: dict[str, dict[str, Any]] = {
     "reacher": _BUILT_IN_REACHER | {"env.scenes": 10},
     "reacher-1": _BUILT_IN_REACHER | {"env.scenes": 100, "evaluation.episodes": 20},
-    "tennis": _TENNIS | {"env.scenes": 32},
+    "tennis": _BUILT_IN_TENNIS | {"env.scenes": 32},
     "ReacherBrain": _REACHER | {"evaluation.episodes": 1},
     "TennisBrain": _TENNIS | {"evaluation.episodes": 5},
     "CrawlerBrain": {"stop.target": 2000.0, "evaluation.episodes": 12},
