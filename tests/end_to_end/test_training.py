@@ -16,8 +16,7 @@ from tests.support import alive, volley
 @pytest.fixture(scope="module")
 def reacher(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "reacher"
-    limits = ("--max-transitions", "2e7", "--set", "run.snapshot_episodes=30")
-    limits += ("--set", "score.window=10", "--set", "evaluation.interval_seconds=40")
+    limits = ("--max-transitions", "2e7", "--set", "run.snapshot_episodes=50")
     done = volley("train", "reacher", "--run-dir", folder, "--seed", 0, *limits, timeout=900)
     assert done.returncode == 0, done.stderr
     return folder, done
@@ -27,13 +26,13 @@ def test_reacher_is_solved(reacher):
     folder, done = reacher
     run = api.load_run(folder)
     scores = run.episodes["score"].to_numpy()
-    windows = np.convolve(scores, np.full(10, 0.1), "valid")
+    windows = np.convolve(scores, np.full(100, 0.01), "valid")
     assert run.state == "solved"
-    assert run.solved_at.episodes == len(scores) == 10 + np.argmax(windows >= 30)
+    assert run.solved_at.episodes == len(scores) == 100 + np.argmax(windows >= 30)
     assert f"Solved after {len(scores)} episodes" in done.stdout
     assert "20 agents, 33 observations, 4 actions; target 30" in done.stderr
     result = json.loads(volley("eval", folder, "reacher", "--json", "--episodes", 5).stdout)
-    assert result["mean_score"] > 28
+    assert result["mean_score"] > 33
     assert (len(result["scores"]), len(result["agent_scores"])) == (5, 20)
 
 

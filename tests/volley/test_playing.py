@@ -92,6 +92,6 @@ def test_the_classic_ddpg_config_leaves_nothing_to_the_preset():
     config = resolve([file_layer(ROOT / "examples" / "classic-ddpg.yaml")])
     assert (config.learner.actor_hidden, config.learner.switch("policy_delay")) == ((400, 300), 1)
     spelt_out = file_layer(ROOT / "examples" / "classic-ddpg.yaml").keys()
-    without_effect = ("stop", "evaluation", "learner.init_", "learner.atoms")
-    assert {key for key in PRESETS["reacher"] if not key.startswith(without_effect)} <= spelt_out
+    left = {key for key in PRESETS["reacher"] if not key.startswith(("stop", "evaluation"))} - spelt_out
+    assert left == {"learner.atoms", "learner.init_critic_updates", "learner.init_actor_lr_scale"}
     assert not config.learner.switch("categorical")
