@@ -11,7 +11,7 @@ import numpy as np
 from actors.envs.interface import End, Ends, Step
 from protos.arrays import Floats, Ints
 from protos.errors import InputError
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 
 
 class _Visits(NamedTuple):
@@ -28,7 +28,7 @@ class _Visits(NamedTuple):
 
 
 class NStepAssembler:
-    def __init__(self, layout: RowLayout, n_step: int, gamma: float) -> None:
+    def __init__(self, layout: TransitionLayout, n_step: int, gamma: float) -> None:
         self._layout, self._n_step = layout, n_step
         self._discounts = (gamma ** np.arange(n_step + 1)).astype(np.float32)
         self._noted: list[_Visits] = []

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from threadpoolctl import threadpool_limits
 
 from actors.envs.interface import Environment
+from actors.evaluate import Camera, play
 from actors.exploration import Explorer
 from actors.rollout import Episode, Rollout
 from actors.settings import ExplorationSettings
-from actors.trial import Camera, play
-from actors.worker import WAIT_SECONDS, Directive, Worker, WorkerReport, WorkerTask
+from actors.worker import WAIT_SECONDS, Worker, WorkerCommand, WorkerReport, WorkerTask
 from protos import policy_format
 from protos.loop import Loop, Vitals
 from protos.roles import PolicySource, TransitionSink
@@ -50,13 +50,13 @@ class WorkerActor(_EnvHost):
         super().__init__(open_env, self._step)
 
     def begin(
-        self, task: WorkerTask, replay: TransitionSink, hub: PolicySource, directive: Directive
+        self, task: WorkerTask, replay: TransitionSink, hub: PolicySource, command: WorkerCommand
     ) -> None:
-        self._replay, self._hub, self._directive = replay, hub, directive
+        self._replay, self._hub, self._command = replay, hub, command
         self._tasks.put(task)
 
-    def poll(self, directive: Directive) -> tuple[Vitals, WorkerReport | None]:
-        self._directive = directive
+    def poll(self, command: WorkerCommand) -> tuple[Vitals, WorkerReport | None]:
+        self._command = command
         return self._loop.vitals(), self._worker.report() if self._worker else None
 
     def use_replay(self, replay: TransitionSink) -> None:
@@ -73,7 +73,7 @@ class WorkerActor(_EnvHost):
                     self._tasks.get(timeout=WAIT_SECONDS), self._env, self._replay, self._hub
                 )
         else:
-            worker.replay, worker.hub, worker.directive = self._replay, self._hub, self._directive
+            worker.replay, worker.hub, worker.command = self._replay, self._hub, self._command
             worker.step()
 
 

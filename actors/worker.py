@@ -17,7 +17,7 @@ from protos import policy_format
 from protos.arrays import Floats
 from protos.errors import EnvError
 from protos.roles import PolicySource, TransitionSink
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 
 log = logging.getLogger("volley.worker")
 
@@ -29,7 +29,7 @@ MOST_DROPPED_IN_A_ROW = 2000
 @dataclass(frozen=True)
 class WorkerTask:
     exploration: ExplorationSettings
-    layout: RowLayout
+    layout: TransitionLayout
     n_step: int
     gamma: float
     chunk_rows: int
@@ -40,7 +40,7 @@ class WorkerTask:
 
 
 @dataclass(frozen=True)
-class Directive:
+class WorkerCommand:
     """The coordinator's word to a worker."""
 
     transitions: int = 0
@@ -68,10 +68,10 @@ class WorkerReport:
 
 
 class Worker:
-    """One thread calls `step`. Any other may call `report`, and replace `replay`, `hub` or `directive`."""
+    """One thread calls `step`. Any other may call `report`, and replace `replay`, `hub` or `command`."""
 
     def __init__(self, task: WorkerTask, env: Environment, replay: TransitionSink, hub: PolicySource) -> None:
-        self.replay, self.hub, self.directive = replay, hub, Directive()
+        self.replay, self.hub, self.command = replay, hub, WorkerCommand()
         self._task = task
         self._rollout = Rollout(env, Explorer(task.exploration, env.spec.action_size, task.seed))
         self._assembler = NStepAssembler(task.layout, task.n_step, task.gamma)
@@ -87,7 +87,7 @@ class Worker:
         self._waited_seconds += time.monotonic() - began
         if not has_room:
             return
-        if self._transitions >= self.directive.allowance or len(self._episodes) > MOST_UNREPORTED_EPISODES:
+        if self._transitions >= self.command.allowance or len(self._episodes) > MOST_UNREPORTED_EPISODES:
             time.sleep(WAIT_SECONDS / 10)
         elif self._take_policy():
             # Overflow is dealt with where the rows are checked.
@@ -122,10 +122,10 @@ class Worker:
         return random_start or rollout.policy is not None
 
     def _gather(self) -> None:
-        task, rollout, directive = self._task, self._rollout, self.directive
-        rollout.explorer.set_progress(directive.transitions, directive.episodes)
-        enough = min(self._transitions + task.chunk_rows * task.layout.agents, directive.allowance)
-        deadline = time.monotonic() + max(task.chunk_seconds, directive.pause_seconds)
+        task, rollout, command = self._task, self._rollout, self.command
+        rollout.explorer.set_progress(command.transitions, command.episodes)
+        enough = min(self._transitions + task.chunk_rows * task.layout.agents, command.allowance)
+        deadline = time.monotonic() + max(task.chunk_seconds, command.pause_seconds)
         while self._transitions < enough and time.monotonic() < deadline:
             actions = rollout.choose()
             self._assembler.note(rollout.step, actions, rollout.version)

@@ -16,7 +16,7 @@ from benchmarks import harness
 from benchmarks.harness import OUT, note, show
 from benchmarks.updates import update_rate
 from learner.learner import recipe_for
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 from tests.live import ENVIRONMENTS
 from tests.players import real_player, run_genuine
 from volley.run.embedded import embedded_ray
@@ -69,7 +69,7 @@ def learner() -> None:
     for _ in range(3):
         config = watch("Pendulum-v1", stretch := Stretch(6)).config
         live.append(stretch.update_rate())
-        alone += [update_rate(recipe_for(config.learner), RowLayout(1, 3, 1)) for _ in range(2)]
+        alone += [update_rate(recipe_for(config.learner), TransitionLayout(1, 3, 1)) for _ in range(2)]
     rate, best = statistics.median(live), statistics.median(alone)
     show("updates/s in a live run; alone", rate, best, rate / best, "0.85")
 

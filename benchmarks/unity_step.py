@@ -14,7 +14,7 @@ import numpy as np
 
 from actors.envs.interface import Launch
 from actors.envs.settings import EnvSettings
-from actors.envs.unity.environment import UnityEnv
+from actors.envs.unity.env import UnityEnv
 from actors.envs.unity.settings import UnitySettings
 from tests.players import real_player, run_genuine, stand_in
 

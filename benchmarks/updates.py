@@ -13,16 +13,21 @@ from benchmarks.harness import peer, show
 from learner.pipeline import Pipeline
 from learner.update import Recipe, UpdateRule
 from protos.roles import Sample
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 
-LAYOUT = RowLayout(1, 17, 6)
+LAYOUT = TransitionLayout(1, 17, 6)
 WIDTHS = (128, 256)
 SECONDS = 2.0
 ROUNDS = 3
 
 
 def update_rate(
-    recipe: Recipe, layout: RowLayout = LAYOUT, device: str = "cpu", *, graph: bool = False, threads: int = 1
+    recipe: Recipe,
+    layout: TransitionLayout = LAYOUT,
+    device: str = "cpu",
+    *,
+    graph: bool = False,
+    threads: int = 1,
 ) -> float:
     """Through the learner's own buffers, so the copying and normalising of each fetch are included."""
     torch.set_num_threads(threads)

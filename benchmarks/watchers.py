@@ -20,9 +20,9 @@ import numpy as np
 import psutil
 
 from protos.generated.weights_pb2 import Weights, WeightsRequest
-from volley.weights.access import Access
+from volley.rpc.access import Access
+from volley.rpc.tokens import bearer
 from volley.weights.hub import SERVICE, Hub
-from volley.weights.tokens import bearer
 
 TOKEN = "benchmark"
 OPTIONS = [

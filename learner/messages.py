@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from learner.settings import LearnerSettings
 from protos.roles import Flow
 from protos.spec import EnvSpec
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 
 
 @dataclass(frozen=True)
 class LearnerTask:
     settings: LearnerSettings
     spec: EnvSpec
-    layout: RowLayout
+    layout: TransitionLayout
     seed: int = 0
     run_id: str = ""
     prioritised: bool = False

@@ -13,7 +13,7 @@ from learner.heads import CategoricalHead, ScalarHead
 from learner.mlp import MlpShape
 from learner.normaliser import Normaliser
 from learner.trainable import Trainable
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 
 NORMALISER_ROWS = 1024
 """Rows of each fetch that go into the observations' statistics. More would cost time and change little."""
@@ -67,7 +67,7 @@ class Batch:
 class UpdateRule:
     """Fill `rows` (and `weights`), call `learn`, then read `losses` (and `errors`)."""
 
-    def __init__(self, recipe: Recipe, layout: RowLayout, device: torch.device, seed: int) -> None:
+    def __init__(self, recipe: Recipe, layout: TransitionLayout, device: torch.device, seed: int) -> None:
         self.recipe, self.layout, self.device = recipe, layout, device
         agents, observations, actions = layout.agents, layout.observation_size, layout.action_size
         self._twins = 2 if recipe.twin_critics else 1
@@ -212,7 +212,7 @@ class UpdateRule:
         return outputs.view(self._twins, -1, *outputs.shape[1:])
 
 
-def _view(rows: Tensor, layout: RowLayout) -> Batch:
+def _view(rows: Tensor, layout: TransitionLayout) -> Batch:
     fields = layout.fields.items()
     return Batch(**{k: rows[:, at].unflatten(1, (layout.agents, -1)).transpose(0, 1) for k, at in fields})
 

@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class RowLayout:
+class TransitionLayout:
     """Where each field lies in a row. Every field but the last holds its agents one after another.
 
     `reward` is the n-step return. `discount` multiplies the value of `next_observation`: 0 after

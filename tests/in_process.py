@@ -1,7 +1,7 @@
 """A worker, shards and the learner joined in one process, with no Ray."""
 
 from actors.envs.interface import Launch
-from actors.worker import Directive, Worker, WorkerTask
+from actors.worker import Worker, WorkerCommand, WorkerTask
 from learner.learner import Learner
 from learner.messages import LearnerTask
 from protos.roles import Flow
@@ -64,7 +64,7 @@ class LocalRun:
         chunk_rows = int(plan.fetch_rows / config.replay.min_samples_per_insert)
         work = (config.exploration, plan.layout, config.learner.n_step, config.learner.gamma, chunk_rows, 1e9)
         task = WorkerTask(*work, seed, random_start=not start)
-        self.worker = Worker(task, plan.recipe.open(Launch(seed)), self.replay, self.hub)
+        self.worker = Worker(task, plan.source.open(Launch(seed)), self.replay, self.hub)
         self.episodes = []
 
     def train(self, updates):
@@ -75,5 +75,5 @@ class LocalRun:
             self.learner.publish()
             report = self.worker.report()
             self.episodes += report.episodes
-            self.worker.directive = Directive(report.transitions, len(self.episodes))
+            self.worker.command = WorkerCommand(report.transitions, len(self.episodes))
         return self

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from protos.errors import InputError, RunError, VolleyError
     from protos.policy import Policy
     from volley.evaluation import evaluate
-    from volley.reports.plots import plot
+    from volley.reports.plots.compare_runs import plot
     from volley.store.policies import load_policy
     from volley.store.records import Status
     from volley.store.run import Run, load_run
@@ -50,7 +50,7 @@ _HOMES = {
     "evaluate": "volley.evaluation",
     "load_policy": "volley.store.policies",
     "load_run": "volley.store.run",
-    "plot": "volley.reports.plots",
+    "plot": "volley.reports.plots.compare_runs",
     "resume": "volley.training",
     "train": "volley.training",
 }

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from actors.envs.interface import Launch
-from actors.envs.recipe import EnvArgument
+from actors.envs.source import EnvArgument
+from actors.evaluate import play
 from actors.exploration import Explorer
 from actors.rollout import Rollout
 from actors.settings import ExplorationSettings
-from actors.trial import play
 from protos.errors import InputError
 from protos.policy import Policy
-from volley.config import inheritance
 from volley.config.flags import layers_from
 from volley.files import user_path
 from volley.planning import open_here
 from volley.scoring import REDUCTIONS
+from volley.store import inheritance
 from volley.store.policies import load_policy
 
 

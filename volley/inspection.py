@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from actors.envs.interface import Launch
-from actors.envs.recipe import EnvArgument
+from actors.envs.source import EnvArgument
 from actors.exploration import Explorer
 from actors.rollout import Episode, Rollout
 from actors.settings import ExplorationSettings

@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from actors.envs.interface import Environment, Launch
-from actors.envs.recipe import EnvArgument, EnvRecipe, identify
+from actors.envs.source import EnvArgument, EnvSource, identify
 from actors.envs.tasks import task_spec
 from protos.errors import EnvError, InputError, VolleyError
 from protos.spec import EnvSpec
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 from volley.config.layers import Layer, resolve, values_layer
 from volley.config.presets import PRESETS
 from volley.config.schema import Config
@@ -22,13 +22,13 @@ PRIORITY_BYTES = 16
 @dataclass(frozen=True)
 class Plan:
     config: Config
-    recipe: EnvRecipe
+    source: EnvSource
     spec: EnvSpec
 
     @property
-    def layout(self) -> RowLayout:
+    def layout(self) -> TransitionLayout:
         agents = 1 if self.config.learner.agents == "shared" else self.spec.scene_size
-        return RowLayout(agents, self.spec.observation_size, self.spec.action_size)
+        return TransitionLayout(agents, self.spec.observation_size, self.spec.action_size)
 
     @property
     def fetch_rows(self) -> int:
@@ -45,17 +45,17 @@ class Plan:
         return replace(self, config=self.config.model_copy(update={section: changed}))
 
 
-def probe(recipe: EnvRecipe) -> EnvSpec:
+def probe(source: EnvSource) -> EnvSpec:
     """Opens the environment once, so that one which cannot work is refused before anything starts."""
-    if recipe.kind == "task":
-        return task_spec(recipe.name, recipe.env)
-    with _blaming_input(recipe), recipe.open(Launch(seed=0)) as env:
+    if source.kind == "task":
+        return task_spec(source.name, source.env)
+    with _blaming_input(source), source.open(Launch(seed=0)) as env:
         env.reset()
         return env.spec
 
 
 @contextmanager
-def _blaming_input(recipe: EnvRecipe) -> Iterator[None]:
+def _blaming_input(source: EnvSource) -> Iterator[None]:
     """An environment that fails before it has taken a step is bad input, whatever it raises."""
     try:
         yield
@@ -64,24 +64,24 @@ def _blaming_input(recipe: EnvRecipe) -> Iterator[None]:
     except VolleyError:
         raise
     except Exception as error:
-        raise InputError(f"{recipe.name} failed to start: {type(error).__name__}: {error}") from error
+        raise InputError(f"{source.name} failed to start: {type(error).__name__}: {error}") from error
 
 
 def make_plan(
-    env: EnvArgument, layers: Sequence[Layer], look: Callable[[EnvRecipe], EnvSpec] = probe
+    env: EnvArgument, layers: Sequence[Layer], look: Callable[[EnvSource], EnvSpec] = probe
 ) -> Plan:
     """The preset goes under `layers`, but is known only once `look` has seen the environment."""
     draft = resolve(layers)
-    recipe = identify(env, draft.env, draft.unity)
-    spec = look(recipe)
-    known = recipe.kind == "task" or "Unity" in spec.kind or "unityagents" in spec.kind
+    source = identify(env, draft.env, draft.unity)
+    spec = look(source)
+    known = source.kind == "task" or "Unity" in spec.kind or "unityagents" in spec.kind
     preset = PRESETS.get(spec.name, {}) if known else {}
-    if recipe.kind != "task":
+    if source.kind != "task":
         preset = {key: value for key, value in preset.items() if not key.startswith("env.")}
     config = resolve([values_layer(preset, f"the preset for {spec.name}"), *layers])
-    if recipe.kind == "task":
-        spec = task_spec(recipe.name, config.env)
-    return Plan(config, replace(recipe, env=config.env), spec).having("env", name=recipe.name)
+    if source.kind == "task":
+        spec = task_spec(source.name, config.env)
+    return Plan(config, replace(source, env=config.env), spec).having("env", name=source.name)
 
 
 @contextmanager
@@ -92,10 +92,10 @@ def open_here(
     with ExitStack() as stack:
         opened: list[Environment] = []
 
-        def look(recipe: EnvRecipe) -> EnvSpec:
-            with _blaming_input(recipe):
+        def look(source: EnvSource) -> EnvSpec:
+            with _blaming_input(source):
                 opened.append(
-                    stack.enter_context((recipe.for_episodes(episodes) if episodes else recipe).open(launch))
+                    stack.enter_context((source.for_episodes(episodes) if episodes else source).open(launch))
                 )
             return opened[0].spec
 

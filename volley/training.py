@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from actors.envs.recipe import EnvArgument
+from actors.envs.source import EnvArgument
 from volley.config.flags import layers_from
-from volley.reports.progress import closing_summary
+from volley.reports.console.lines import closing_summary
 from volley.run.coordinator import Callback
 from volley.run.session import Session
 from volley.store.run import Run

@@ -59,7 +59,7 @@ def adapt(
 
     from actors.envs.gymnasium_env import GymnasiumEnv
     from actors.envs.pettingzoo_env import PettingZooEnv, is_parallel_env
-    from actors.envs.unity.foreign import UnityAgentsEnv, is_unityagents_style
+    from actors.envs.unity.unityagents_wrapper import UnityAgentsEnv, is_unityagents_style
 
     make = functools.partial(factory, **(_offered(factory, launch) | env.kwargs))
     try:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from actors.envs.interface import End, Ends, Step
 from actors.nstep import NStepAssembler
 from protos.errors import InputError
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 
 
 def step(agents=(), observations=(), rewards=(), ends=None):
@@ -34,7 +34,7 @@ def as_tuples(rows, layout):
     ],
 )
 def test_the_three_kinds_of_end(kind, expected):
-    layout = RowLayout(1, 1, 1)
+    layout = TransitionLayout(1, 1, 1)
     assembler = NStepAssembler(layout, n_step=2, gamma=0.5)
     steps = [step([0], [0], [0]), step([0], [1], [1]), step([0], [2], [2])]
     for each in [*steps, step([0], [99], [0], ends([0], [3], [4], [kind]))]:
@@ -62,7 +62,7 @@ EVENTS = st.tuples(st.none() | st.none() | st.sampled_from(End), st.booleans(), 
     st.lists(st.tuples(st.dictionaries(st.integers(0, 3), EVENTS), st.booleans()), max_size=40),
 )
 def test_any_comings_and_goings_give_each_episodes_own_windows(n_step, ticks):
-    layout = RowLayout(1, 1, 1)
+    layout = TransitionLayout(1, 1, 1)
     assembler, playing, expected, got = NStepAssembler(layout, n_step, 0.5), {}, [], []
     for tick, (events, flush) in enumerate(ticks):
         ended, acting = [], []
@@ -83,7 +83,7 @@ def test_any_comings_and_goings_give_each_episodes_own_windows(n_step, ticks):
 
 
 def test_a_scenes_row_has_a_reward_and_a_discount_for_each_agent():
-    layout = RowLayout(2, 1, 1)
+    layout = TransitionLayout(2, 1, 1)
     assembler = NStepAssembler(layout, n_step=3, gamma=0.5)
     first = step([0, 1, 2, 3], [0, 1, 2, 3], [0] * 4)
     assembler.note(first, -first.observations, 1)
@@ -96,4 +96,4 @@ def test_a_scenes_row_has_a_reward_and_a_discount_for_each_agent():
 def test_a_scene_out_of_step_is_refused(agents):
     now = step(agents, agents, agents)
     with pytest.raises(InputError, match="end_together"):
-        NStepAssembler(RowLayout(2, 1, 1), 1, 0.9).note(now, now.observations, 0)
+        NStepAssembler(TransitionLayout(2, 1, 1), 1, 0.9).note(now, now.observations, 0)

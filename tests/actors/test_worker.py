@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from actors.envs.interface import End, Ends, Environment, Step
+from actors.evaluate import play
 from actors.exploration import Explorer
 from actors.rollout import Rollout
 from actors.settings import ExplorationSettings
-from actors.trial import play
-from actors.worker import Directive
+from actors.worker import WorkerCommand
 from protos import policy_format
 from protos.errors import EnvError
 from protos.spec import EnvSpec, unit_bounds
@@ -40,7 +40,7 @@ def test_warm_up_is_random_and_later_rows_name_the_policy_that_acted():
 def test_a_worker_stops_at_its_allowance_and_at_the_floor():
     run = LocalRun(ECHO, SMALL)
     for allowance, expected in ((37, 37), (10**6, 437)):
-        run.worker.directive = Directive(allowance=allowance)
+        run.worker.command = WorkerCommand(allowance=allowance)
         for _ in range(10):
             run.worker.step()
         assert run.worker.report().transitions == expected + 200 * (allowance > 37)

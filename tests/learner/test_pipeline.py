@@ -10,7 +10,7 @@ from learner import pipeline
 from learner.pipeline import Pipeline
 from learner.update import Recipe, UpdateRule
 from protos.roles import Sample
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 
 CPU = torch.device("cpu")
 BASE = Recipe((32, 32), (32, 32), batch_size=64, batches=4, target_noise=0.0, prioritised=True)
@@ -56,7 +56,7 @@ def learn_directly(recipe, layout):
 )
 def test_the_buffered_path_learns_what_the_cpu_rule_does(name, device, graph):
     recipe, agents = RECIPES[name]
-    layout = RowLayout(agents, 5, 2)
+    layout = TransitionLayout(agents, 5, 2)
     expected, errors = learn_directly(recipe, layout)
     rule = UpdateRule(recipe, layout, torch.device(device), seed=0)
     feed = Pipeline(rule, graph=graph)
@@ -72,7 +72,7 @@ def test_the_buffered_path_learns_what_the_cpu_rule_does(name, device, graph):
 
 @needs_cuda
 def test_each_replay_of_the_graph_draws_new_target_noise():
-    layout = RowLayout(1, 5, 2)
+    layout = TransitionLayout(1, 5, 2)
     frozen = replace(BASE, target_noise=0.2, actor_lr=0.0, critic_lr=0.0, normalise_observations=False)
     feed, sample = (
         Pipeline(UpdateRule(frozen, layout, torch.device("cuda"), 0), graph=True),
@@ -88,7 +88,7 @@ def test_each_replay_of_the_graph_draws_new_target_noise():
 def test_the_update_never_reads_a_value_on_the_host(name):
     """A graph would replay whatever was read at capture, and write to the addresses of that time."""
     recipe, agents = RECIPES[name]
-    rule = UpdateRule(replace(recipe, target_noise=0.2), RowLayout(agents, 5, 2), CPU, seed=0)
+    rule = UpdateRule(replace(recipe, target_noise=0.2), TransitionLayout(agents, 5, 2), CPU, seed=0)
     addresses = {key: tensor.data_ptr() for key, tensor in rule.tensors().items()}
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         rule.learn()
@@ -103,7 +103,7 @@ def test_a_failed_capture_warns_and_leaves_no_trace(monkeypatch, caplog):
         raise RuntimeError("operation not permitted when stream is capturing")
 
     monkeypatch.setattr(pipeline, "_capture", capture)
-    layout = RowLayout(1, 5, 2)
+    layout = TransitionLayout(1, 5, 2)
     expected, _ = learn_directly(BASE, layout)
     rule = UpdateRule(BASE, layout, CPU, seed=0)
     feed = Pipeline(rule, graph=True)
@@ -121,7 +121,7 @@ def test_learning_goes_on_after_cuda_itself_refuses_the_capture(caplog):
             super().learn(train_actor)
             torch.cuda.synchronize()
 
-    layout = RowLayout(1, 5, 2)
+    layout = TransitionLayout(1, 5, 2)
     # The noise is too small to matter, but it needs the random generator, which a capture takes over.
     recipe = replace(BASE, target_noise=1e-9)
     expected, _ = learn_directly(recipe, layout)

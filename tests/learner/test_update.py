@@ -6,14 +6,14 @@ from torch import nn
 
 from learner.heads import CategoricalHead
 from learner.update import Recipe, UpdateRule
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 
 CPU = torch.device("cpu")
 PLAIN = Recipe((16,), (16,), batch_size=32, batches=4, target_noise=0.0, normalise_observations=False)
 
 
 def filled(recipe, agents=1):
-    rule = UpdateRule(recipe, RowLayout(agents, 3, 2), CPU, seed=0)
+    rule = UpdateRule(recipe, TransitionLayout(agents, 3, 2), CPU, seed=0)
     rule.rows.uniform_(-1, 1)
     rule.rows[..., rule.layout.fields["discount"]] = 0.9 * torch.randint(2, (*rule.rows.shape[:2], agents))
     return rule

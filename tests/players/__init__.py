@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from actors.envs.unity.programs import this_machine
+from actors.envs.unity.process.executables import this_machine
 from tests.players.prepare import GENUINE_API2, GENUINE_PYTHON, GENUINE_READY, PLAYERS
 from tests.players.stand_ins.options import Options
 from tests.support import ROOT, require

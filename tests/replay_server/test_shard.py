@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 from replay_server.priorities import SumTree
 from replay_server.settings import ReplaySettings
 from replay_server.shard import SMALLEST_ERROR, Request, Shard
@@ -48,7 +48,7 @@ def test_the_tree_never_finds_a_slot_without_priority(priorities):
 
 @given(st.integers(1, 3), st.integers(1, 5), st.integers(1, 3), st.integers(1, 9))
 def test_rows_survive_arrow_bit_for_bit(agents, observations, actions, count):
-    layout = RowLayout(agents, observations, actions)
+    layout = TransitionLayout(agents, observations, actions)
     rows = np.random.default_rng(0).normal(size=(count, layout.width)).astype(np.float32)
     layout.versions(rows)[:] = np.arange(count) + 2**24 + 1
     table = layout.to_arrow(rows)

@@ -47,7 +47,7 @@ def scale(
 ) -> None:
     """Change the number of workers of a live run."""
     from volley.control.target import Target
-    from volley.reports.wording import count
+    from volley.reports.formatting import count
 
     with Target(run, token_file, tls, tls_ca, tls_name).connect() as client:
         client.scale(workers)

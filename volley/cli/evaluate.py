@@ -29,7 +29,7 @@ def eval_(
     """Score a policy, without noise unless asked."""
     from volley.evaluation import evaluate
     from volley.messages import notices
-    from volley.reports.wording import count
+    from volley.reports.formatting import count
 
     with notices():
         result = evaluate(

@@ -28,9 +28,9 @@ def plot(
     max_episodes: Annotated[int | None, Option(metavar="N", help="Leave out later episodes.")] = None,
 ) -> None:
     """Draw the learning curves of one or more runs."""
-    from volley.reports import plots
+    from volley.reports.plots import compare_runs
 
-    plots.plot(
+    compare_runs.plot(
         runs,
         output,
         labels=labels,

@@ -125,6 +125,6 @@ def _session(config: "Path | None", flags: dict[str, Any], assignments: list[str
 
 
 def _print_summary(run: "Run") -> None:
-    from volley.reports.progress import closing_summary
+    from volley.reports.console.lines import closing_summary
 
     print(closing_summary(run.summary, run.path), flush=True)

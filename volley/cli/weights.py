@@ -31,8 +31,8 @@ def pull(
     tls_name: TlsName = None,
 ) -> None:
     """Fetch a policy from a run, or from `volley serve`."""
+    from volley.rpc.tokens import TOKEN_VARIABLE, find_token
     from volley.weights.client import WeightsClient
-    from volley.weights.tokens import TOKEN_VARIABLE, find_token
 
     if output.is_dir():
         raise InputError(f"{output} is a folder. Give the name of the file to write.")
@@ -60,8 +60,8 @@ def serve(
     """Serve a saved policy over gRPC until interrupted, as a run does."""
     import asyncio
 
-    from volley.weights.access import Access
-    from volley.weights.settings import ServeSettings
+    from volley.config.serve_settings import ServeSettings
+    from volley.rpc.access import Access
     from volley.weights.standalone import serve_files
 
     settings = ServeSettings(

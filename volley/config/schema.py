@@ -10,8 +10,8 @@ from actors.settings import ExplorationSettings, WorkerSettings
 from learner.settings import LearnerSettings
 from protos.settings import Settings
 from replay_server.settings import ReplaySettings
-from volley.reports.settings import ReportSettings
-from volley.weights.settings import ServeSettings
+from volley.config.report_settings import ReportSettings
+from volley.config.serve_settings import ServeSettings
 
 
 class RunSettings(Settings):

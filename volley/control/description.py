@@ -1,6 +1,6 @@
 """A run's status in words."""
 
-from volley.reports.wording import clock, count, number, troubles, window
+from volley.reports.formatting import clock, count, number, troubles, window
 from volley.store.records import Status
 
 

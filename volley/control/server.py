@@ -10,11 +10,11 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from protos.errors import InputError, VolleyError
 from protos.generated import run_pb2
+from volley.rpc.access import Access
+from volley.rpc.addresses import Address
+from volley.rpc.tokens import check_distinct, presents
+from volley.rpc.transport import SERVER_OPTIONS, listen
 from volley.store.records import Status
-from volley.weights.access import Access
-from volley.weights.addresses import Address
-from volley.weights.tokens import check_distinct, presents
-from volley.weights.transport import SERVER_OPTIONS, listen
 
 SERVICE = "volley.v1.RunService"
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from protos.errors import InputError, RunError
 from volley.control.client import ControlClient, NoAnswerError, parse_status
 from volley.files import user_path
+from volley.rpc.addresses import Address
+from volley.rpc.tokens import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, find_token
 from volley.store.folder import RunFolder
 from volley.store.records import Status
-from volley.weights.addresses import Address
-from volley.weights.tokens import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, find_token
 
 # A live run writes status.json each second.
 _SILENCE_SECONDS = 3.0

@@ -3,8 +3,8 @@
 import secrets
 
 from volley.files import write_atomically
+from volley.rpc.tokens import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, check_distinct, find_token
 from volley.store.folder import RunFolder
-from volley.weights.tokens import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, check_distinct, find_token
 
 
 def admin_token(folder: RunFolder) -> str:

@@ -1,11 +1,11 @@
 """Choosing a run's reporters."""
 
-from volley.reports.notebook import NotebookPlot, in_notebook
-from volley.reports.picture import ProgressPicture
-from volley.reports.progress import progress_reporter
+from volley.config.report_settings import ReportSettings
+from volley.reports.console.lines import progress_reporter
+from volley.reports.loggers.tensorboard import TensorBoard
+from volley.reports.plots.notebook import NotebookPlot, in_notebook
+from volley.reports.plots.progress_image import ProgressPicture
 from volley.reports.reporter import Reporter
-from volley.reports.settings import ReportSettings
-from volley.reports.tensorboard import TensorBoard
 from volley.store.folder import RunFolder
 
 

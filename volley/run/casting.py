@@ -13,7 +13,7 @@ import numpy as np
 import ray
 
 from actors.envs.interface import Launch
-from actors.envs.recipe import EnvRecipe
+from actors.envs.source import EnvSource
 from actors.ray_actors import EvaluatorActor, WorkerActor
 from actors.worker import WorkerTask
 from learner.messages import LearnerTask
@@ -22,13 +22,13 @@ from protos.errors import InputError
 from replay_server.clients import ReplayReader
 from replay_server.ray_actor import ShardActor
 from volley.planning import Plan
+from volley.rpc.access import Access
 from volley.run.cluster import Cluster
 from volley.run.remote import Film, Opener
 from volley.run.shipping import parcel_for
 from volley.run.supervision import Member
 from volley.store.folder import RunFolder
 from volley.store.records import Role
-from volley.weights.access import Access
 from volley.weights.ray_actor import HubActor, HubWriter
 
 MOST_CHUNK_ROWS = 8192
@@ -53,11 +53,11 @@ class Casting:
     def __init__(self, plan: Plan, cluster: Cluster, folder: RunFolder, seeds: Seeds) -> None:
         self._plan, self._config, self._cluster = plan, plan.config, cluster
         self._folder, self._seeds = folder, seeds
-        self._opener = opener_for(plan.recipe, cluster)
+        self._opener = opener_for(plan.source, cluster)
         self.has_gpu = bool(cluster.gpus)
         self.learner_first = not cluster.embedded
         """Workers wait until the learner has a node, or they might take every CPU beside its GPU."""
-        is_unity = plan.recipe.kind in ("build", "editor")
+        is_unity = plan.source.kind in ("build", "editor")
         self._patience_seconds = plan.config.unity.step_timeout_seconds if is_unity else 0.0
 
     def hub(self, run_id: str, access: Access, addresses: Sequence[str], *, again: bool) -> Member:
@@ -91,7 +91,7 @@ class Casting:
         launch = Launch(self._seeds.draw("worker", index), log_file=self._log(f"worker-{index}"))
         arguments = (replace(self._opener, launch=launch),)
         return self._member(
-            "worker", index, WorkerActor, arguments, 0.0, at_home=self._plan.recipe.kind == "editor"
+            "worker", index, WorkerActor, arguments, 0.0, at_home=self._plan.source.kind == "editor"
         )
 
     def worker_task(self, index: int, *, random_start: bool) -> WorkerTask:
@@ -115,8 +115,8 @@ class Casting:
         settings, plan = self._config.evaluation, self._plan
         seed = self._seeds.draw("evaluator")
         launch = Launch(seed, settings.watch, settings.video is not None, self._log("evaluator-0"))
-        recipe = plan.recipe.for_episodes(1 if settings.watch else settings.episodes)
-        opener = replace(self._opener, recipe=_serialise(recipe), launch=launch)
+        source = plan.source.for_episodes(1 if settings.watch else settings.episodes)
+        opener = replace(self._opener, source=_serialise(source), launch=launch)
         film = (
             Film(self._folder.videos.resolve(), settings.video, plan.spec.step_seconds)
             if settings.video
@@ -139,13 +139,13 @@ class Casting:
         return self._folder.logs.resolve() / f"{name}.log"
 
 
-def opener_for(recipe: EnvRecipe, cluster: Cluster) -> Opener:
-    parcel = None if cluster.embedded else parcel_for(recipe, cluster.home_node)
+def opener_for(source: EnvSource, cluster: Cluster) -> Opener:
+    parcel = None if cluster.embedded else parcel_for(source, cluster.home_node)
     # Embedded Ray runs under a scratch HOME, but an environment should see the real one.
     homes = {name: os.environ[name] for name in ("HOME", "USERPROFILE") if name in os.environ}
     path = tuple(str(Path(entry).resolve()) for entry in sys.path)
     return Opener(
-        _serialise(recipe),
+        _serialise(source),
         cluster.home_node,
         str(Path.cwd()),
         path,
@@ -154,19 +154,19 @@ def opener_for(recipe: EnvRecipe, cluster: Cluster) -> Opener:
     )
 
 
-def _serialise(recipe: EnvRecipe) -> bytes:
+def _serialise(source: EnvSource) -> bytes:
     """A function from one of the user's own modules travels whole, because other nodes cannot import it."""
-    module = sys.modules.get(getattr(recipe.factory, "__module__", ""))
+    module = sys.modules.get(getattr(source.factory, "__module__", ""))
     file = getattr(module, "__file__", None)
     installed = (sys.prefix, sys.base_prefix, site.getuserbase())
     own = file is not None and not any(Path(file).is_relative_to(place) for place in installed)
     if own:
         ray.cloudpickle.register_pickle_by_value(module)
     try:
-        return ray.cloudpickle.dumps(recipe)
+        return ray.cloudpickle.dumps(source)
     except Exception as error:
         raise InputError(
-            f"{recipe.name} cannot be sent to the workers: {error}. Give a function that makes the "
+            f"{source.name} cannot be sent to the workers: {error}. Give a function that makes the "
             "environment itself, and does not refer to an open one."
         ) from None
     finally:

@@ -4,17 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from actors.envs.interface import Launch
-from actors.trial import frame_of
+from actors.evaluate import frame_of
 from protos import policy_format
 from protos.errors import InputError
 from protos.policy import Policy
-from volley.config.inheritance import NETWORK_SETTINGS
 from volley.config.schema import Config
 from volley.files import user_path
 from volley.planning import Plan, draw_seed
 from volley.run import machine
 from volley.run.joining import is_local
 from volley.store.checkpoints import Checkpoint, load_learner_state
+from volley.store.inheritance import NETWORK_SETTINGS
 from volley.store.policies import load_policy
 from volley.store.storage import is_uri
 
@@ -27,7 +27,7 @@ def settle(plan: Plan) -> Plan:
             f"--agents {config.learner.agents} needs a scene whose agents are fixed and in step, "
             f"but {spec.out_of_step}"
         )
-    if plan.recipe.kind == "editor":
+    if plan.source.kind == "editor":
         plan = plan.having("worker", workers=1).having("evaluation", episodes=0)
     elif config.evaluation.video or config.evaluation.watch:
         _try_showing(plan)
@@ -86,7 +86,7 @@ def _try_showing(plan: Plan) -> None:
     settings = plan.config.evaluation
     if settings.video is not None:
         VideoWriter(Path(f"trial.{settings.video}"), None)
-    with plan.recipe.for_episodes(1).open(Launch(0, settings.watch, settings.video is not None)) as env:
+    with plan.source.for_episodes(1).open(Launch(0, settings.watch, settings.video is not None)) as env:
         env.reset()
         if settings.video is not None:
             frame_of(env)

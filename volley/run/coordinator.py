@@ -13,8 +13,9 @@ from protos.errors import InputError, RunError, VolleyError
 from volley.control.server import ControlServer
 from volley.control.tokens import admin_token
 from volley.planning import Plan
-from volley.reports.prometheus import Prometheus
+from volley.reports.loggers.prometheus import Prometheus
 from volley.reports.reporters import reporters_for
+from volley.rpc.access import Access
 from volley.run.casting import Casting, Seeds
 from volley.run.checkpointer import Checkpointer
 from volley.run.cluster import Cluster
@@ -28,7 +29,6 @@ from volley.run.supervision import Supervisor
 from volley.store.checkpoints import Progress
 from volley.store.history import History
 from volley.store.records import State, Status
-from volley.weights.access import Access
 
 TICK_SECONDS = 0.1
 STATUS_SECONDS = 1.0
@@ -228,7 +228,7 @@ class Coordinator:
                 raise RunError(f"Cannot copy the run to {premises.mirror.storage.place}: {error}.") from None
 
     def _scale(self, workers: int) -> None:
-        if self._plan.recipe.kind == "editor" and workers != 1:
+        if self._plan.source.kind == "editor" and workers != 1:
             raise InputError("The editor can serve only one worker. Train a build to use more.")
         if not self._crew.workers_wanted:
             raise RunError("The run is ending.")

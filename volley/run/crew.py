@@ -11,16 +11,16 @@ import ray
 from ray.exceptions import RayError
 
 from actors.rollout import Episode
-from actors.worker import Directive, WorkerReport
+from actors.worker import WorkerCommand, WorkerReport
 from learner.messages import LearnerReport, LearnerTask
 from protos.errors import RunError
 from replay_server.clients import ReplayWriter
 from volley.config.schema import Config
+from volley.rpc.access import Access
+from volley.rpc.addresses import Address
 from volley.run.casting import Casting
 from volley.run.supervision import Member, Supervisor
 from volley.store.ledger import VERSIONS_PER_BLOCK, Ledger
-from volley.weights.access import Access
-from volley.weights.addresses import Address
 from volley.weights.ray_actor import HubReader, HubWriter
 
 log = logging.getLogger("volley")
@@ -88,7 +88,7 @@ class Crew:
         self._scale(episodes)
         questions: dict[Member, tuple[Any, ...]] = dict.fromkeys(self.shards, ())
         questions |= {self.hub: (self.version,), self.learner: (self._versions_left(),)}
-        questions |= {worker: (self._directive(worker, episodes),) for worker in self.workers}
+        questions |= {worker: (self._command(worker, episodes),) for worker in self.workers}
         reports, lost = self._supervisor.poll(questions)
         finished = []
         for member, report in reports.items():
@@ -183,18 +183,18 @@ class Crew:
         )
         hub = HubReader(self.hub.handle, self._pause_seconds)
         worker.period_seconds = self._pause_seconds
-        worker.handle.begin.remote(task, self._writer(worker), hub, self._directive(worker, episodes))
+        worker.handle.begin.remote(task, self._writer(worker), hub, self._command(worker, episodes))
         return worker
 
     def _writer(self, worker: Member) -> ReplayWriter:
         return ReplayWriter([shard.handle for shard in self.shards], worker.index)
 
-    def _directive(self, worker: Member, episodes: int) -> Directive:
+    def _command(self, worker: Member, episodes: int) -> WorkerCommand:
         tally, limit, allowance = self.tally, self._config.stop.max_transitions, math.inf
         if limit is not None:
             own = tally.workers[worker].transitions if worker in tally.workers else 0
             allowance = own + math.ceil((limit - tally.transitions) / max(self.workers_wanted, 1))
-        return Directive(tally.transitions, episodes, allowance, self._pause_seconds)
+        return WorkerCommand(tally.transitions, episodes, allowance, self._pause_seconds)
 
     def _count_worker(self, worker: Member, report: WorkerReport) -> list[tuple[int, Episode]]:
         tally, last = self.tally, self.tally.workers.get(worker)

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from actors.envs.interface import Launch
-from actors.envs.recipe import EnvRecipe
+from actors.envs.source import EnvSource
 from actors.ray_actors import WorkerActor
 from protos.spec import EnvSpec
 from volley.run.casting import opener_for
@@ -17,9 +17,9 @@ from volley.run.cluster import Cluster
 log = logging.getLogger("volley")
 
 
-def open_editor(recipe: EnvRecipe, cluster: Cluster, seed: int) -> tuple[Any, EnvSpec]:
+def open_editor(source: EnvSource, cluster: Cluster, seed: int) -> tuple[Any, EnvSpec]:
     """The worker's actor, and what it found."""
-    opener = replace(opener_for(recipe, cluster), launch=Launch(seed))
+    opener = replace(opener_for(source, cluster), launch=Launch(seed))
     worker: Any = ray.remote(WorkerActor).options(**cluster.options("worker", at_home=True)).remote(opener)
     while True:
         vitals, spec = ray.get(worker.describe.remote())

@@ -13,7 +13,7 @@ import ray
 from actors.envs.interface import Environment, Launch
 
 if TYPE_CHECKING:
-    from actors.trial import Camera
+    from actors.evaluate import Camera
     from volley.run.shipping import Parcel
 
 
@@ -25,8 +25,8 @@ def whereabouts(_role: object) -> tuple[str, int]:
 class Opener:
     """Opens the environment. On the user's own node, it does so in the surroundings that the user has."""
 
-    recipe: bytes
-    """An `EnvRecipe` as Ray serialises it. A user's function can be found only once the path is set."""
+    source: bytes
+    """An `EnvSource` as Ray serialises it. A user's function can be found only once the path is set."""
     home_node: str
     folder: str
     path: tuple[str, ...]
@@ -41,12 +41,12 @@ class Opener:
             with suppress(OSError):
                 os.chdir(self.folder)
             sys.path += [entry for entry in self.path if entry not in sys.path]
-        recipe = ray.cloudpickle.loads(self.recipe)
+        source = ray.cloudpickle.loads(self.source)
         if at_home:
-            return recipe.open(self.launch)
+            return source.open(self.launch)
         if self.parcel is not None:
-            recipe = replace(recipe, name=self.parcel.deliver())
-        return recipe.open(replace(self.launch, log_file=None))
+            source = replace(source, name=self.parcel.deliver())
+        return source.open(replace(self.launch, log_file=None))
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,17 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from actors.envs.recipe import EnvArgument, EnvRecipe
+from actors.envs.source import EnvArgument, EnvSource
 from learner.messages import LearnerTask
 from protos.errors import InputError
 from protos.spec import EnvSpec
-from volley.config import inheritance
 from volley.config.layers import Layer, file_layer, resolve, values_layer
 from volley.config.schema import Config
 from volley.files import user_path
 from volley.messages import log_file, notices
 from volley.planning import Plan, describe, draw_seed, make_plan, probe
-from volley.reports.wording import count
+from volley.reports.formatting import count
+from volley.rpc.access import Access, check_address_free
 from volley.run import checks, premises
 from volley.run.casting import Seeds
 from volley.run.cluster import Cluster
@@ -27,11 +27,10 @@ from volley.run.joining import connect
 from volley.run.premises import Premises
 from volley.run.signals import Signals
 from volley.scoring import verdict
-from volley.store import ownership
+from volley.store import inheritance, ownership
 from volley.store.folder import RunFolder
 from volley.store.run import Run, load_run
 from volley.store.storage import is_uri
-from volley.weights.access import Access, check_address_free
 
 log = logging.getLogger("volley")
 
@@ -144,16 +143,16 @@ class Session:
         return self._run(plan, place, access, task)
 
     def _plan(self, env: EnvArgument, layers: Sequence[Layer]) -> Plan:
-        def look(recipe: EnvRecipe) -> EnvSpec:
-            if recipe.kind != "editor":
-                return probe(recipe)
+        def look(source: EnvSource) -> EnvSpec:
+            if source.kind != "editor":
+                return probe(source)
             config = resolve(layers)
             if (config.worker.workers or 1) > 1:
                 raise InputError(
                     "The editor can serve only one worker. Leave out --workers, or train a build."
                 )
             seed = Seeds(draw_seed() if config.run.seed is None else config.run.seed).draw("worker")
-            self._editor_worker, spec = open_editor(recipe, self._connect(config), seed)
+            self._editor_worker, spec = open_editor(source, self._connect(config), seed)
             return spec
 
         return make_plan(env, layers, look)

@@ -13,8 +13,8 @@ import ray
 from filelock import FileLock
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from actors.envs.recipe import EnvRecipe
-from actors.envs.unity.builds import find_build
+from actors.envs.source import EnvSource
+from actors.envs.unity.process.builds import find_build
 from protos.errors import EnvError
 
 PIECE_BYTES = 16 * 2**20
@@ -68,19 +68,19 @@ class Parcel:
             raise EnvError(f"{source} has changed since the run started. Resume the run to use it as it is.")
 
 
-def parcel_for(recipe: EnvRecipe, home_node: str) -> Parcel | None:
+def parcel_for(env: EnvSource, home_node: str) -> Parcel | None:
     """None where the environment is installed, and needs no files."""
-    source = Path(recipe.name.rpartition(":")[0])
-    if recipe.kind == "build":
-        build = find_build(recipe.name)
+    source = Path(env.name.rpartition(":")[0])
+    if env.kind == "build":
+        build = find_build(env.name)
         root, files = build.root, list(_files_under(build.files))
-    elif recipe.kind == "callable" and recipe.factory is None and source.suffix == ".py":
+    elif env.kind == "callable" and env.factory is None and source.suffix == ".py":
         # With the modules beside it, which it may import.
         root, files = source.parent, sorted(source.parent.glob("*.py"))
     else:
         return None
     items = tuple(_item(root, file) for file in files)
-    return Parcel(root, items, Path(recipe.name).relative_to(root).as_posix(), home_node)
+    return Parcel(root, items, Path(env.name).relative_to(root).as_posix(), home_node)
 
 
 def _files_under(paths: Iterable[Path]) -> Iterator[Path]:

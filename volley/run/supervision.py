@@ -13,7 +13,7 @@ from ray.exceptions import ActorUnavailableError, OutOfMemoryError, RayActorErro
 from protos.errors import RunError
 from protos.loop import Vitals
 from volley.config.schema import ClusterSettings
-from volley.reports.wording import count
+from volley.reports.formatting import count
 from volley.run.remote import whereabouts
 from volley.store.records import Process, Role
 

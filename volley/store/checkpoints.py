@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from protos.critic import Critic, critics_in
 from protos.errors import InputError
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 from replay_server.shard import Slice
 from volley.config.layers import file_layer, resolve
 from volley.store.folder import RunFolder
@@ -45,7 +45,7 @@ class Progress:
 @dataclass(frozen=True)
 class Manifest:
     progress: Progress
-    layout: RowLayout
+    layout: TransitionLayout
     checksums: dict[str, str]
     """Each file's SHA-256, with replay's slices in the order of their age."""
     format_version: int = FORMAT_VERSION
@@ -94,7 +94,9 @@ class Checkpoints:
             )
         return None
 
-    def save(self, progress: Progress, layout: RowLayout, learner: bytes, replay: Iterable[Slice]) -> str:
+    def save(
+        self, progress: Progress, layout: TransitionLayout, learner: bytes, replay: Iterable[Slice]
+    ) -> str:
         """Returns the new folder, and prunes the old. After a failure, the kept ones are as they were."""
         storage = self._storage
         numbers = [int(name) for name in storage.names("checkpoints") if name.isdecimal()]
@@ -188,7 +190,7 @@ def _digest(manifest: dict[str, object]) -> str:
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
 
 
-def _encode(part: Slice, layout: RowLayout) -> bytes:
+def _encode(part: Slice, layout: TransitionLayout) -> bytes:
     table = layout.to_arrow(part.rows)
     if part.priorities is not None:
         table = table.append_column("priority", pa.array(part.priorities))

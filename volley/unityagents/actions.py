@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from actors.envs.unity.link import Actions, Behaviour
+from actors.envs.unity.protocol.communicator import Actions, Behaviour
 from protos.arrays import Floats
 from protos.errors import suggestion
 from volley.unityagents.exception import UnityActionException

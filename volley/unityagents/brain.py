@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from actors.envs.unity.link import Behaviour, Camera, Rows
+from actors.envs.unity.protocol.communicator import Behaviour, Camera, Rows
 
 Doubles = NDArray[np.float64]
 

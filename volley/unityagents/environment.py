@@ -11,10 +11,10 @@ from typing import Any, Self
 
 from actors.envs.interface import Launch
 from actors.envs.tasks import TASKS
-from actors.envs.unity.builds import find_build
 from actors.envs.unity.connection import Connection, StallError, StartStallError, connect
-from actors.envs.unity.link import Frame, Rows
-from actors.envs.unity.player import Player
+from actors.envs.unity.process.builds import find_build
+from actors.envs.unity.process.player import Player
+from actors.envs.unity.protocol.communicator import Frame, Rows
 from actors.envs.unity.settings import UnitySettings
 from protos.errors import EnvError, InputError, suggestion
 from volley.unityagents.actions import actions_for, by_brain
@@ -25,8 +25,8 @@ from volley.unityagents.exception import (
     UnityEnvironmentException,
     UnityTimeOutException,
 )
-from volley.unityagents.folded_link import FoldedLink
-from volley.unityagents.task_link import TaskLink
+from volley.unityagents.folded_communicator import FoldedCommunicator
+from volley.unityagents.task_communicator import TaskCommunicator
 
 
 class UnityEnvironment:
@@ -175,13 +175,13 @@ class UnityEnvironment:
 
 def _open(file_name: str | Path | None, editor_port: int, graphics: bool, launch: Launch) -> Connection:
     if isinstance(file_name, str) and file_name in TASKS:
-        return Connection(TaskLink(file_name, launch))
+        return Connection(TaskCommunicator(file_name, launch))
     if file_name is None:
         connection = connect(None, UnitySettings(editor_port=editor_port), launch)
     else:
         connection = connect(find_build(str(file_name)).executable, UnitySettings(graphics=graphics), launch)
     if connection.link.sends_final_observations:
-        connection.link = FoldedLink(connection.link)
+        connection.link = FoldedCommunicator(connection.link)
     return connection
 
 

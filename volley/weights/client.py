@@ -16,11 +16,11 @@ from protos.errors import InputError, VolleyError
 from protos.generated import weights_pb2
 from protos.policy import Policy
 from volley.files import output_file, user_path
-from volley.weights.addresses import Address
+from volley.rpc.addresses import Address
+from volley.rpc.tokens import TOKEN_VARIABLE, bearer, checked_token, find_token
+from volley.rpc.transport import dial, raise_if_tls_failed
 from volley.weights.hub import SERVICE, STARTING
 from volley.weights.subscription import PASSING_FAILURES, RETRY_SECONDS, Subscription
-from volley.weights.tokens import TOKEN_VARIABLE, bearer, checked_token, find_token
-from volley.weights.transport import dial, raise_if_tls_failed
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from protos.generated.weights_pb2 import Weights, WeightsRequest
-from volley.weights.access import Access
-from volley.weights.tokens import presents
-from volley.weights.transport import SERVER_OPTIONS, listen
+from volley.rpc.access import Access
+from volley.rpc.tokens import presents
+from volley.rpc.transport import SERVER_OPTIONS, listen
 
 SERVICE = "volley.v1.WeightService"
 STARTING = "The run has published no policy yet. Try again."

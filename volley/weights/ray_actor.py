@@ -14,7 +14,7 @@ from protos.errors import InputError
 from protos.loop import Vitals
 
 if TYPE_CHECKING:
-    from volley.weights.access import Access
+    from volley.rpc.access import Access
 
 LONG_POLL_SECONDS = 5.0
 RETRY_SECONDS = 0.25

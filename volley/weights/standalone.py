@@ -10,10 +10,10 @@ from pathlib import Path
 from protos import policy_format
 from protos.errors import InputError
 from volley.files import user_path
+from volley.rpc.access import Access
+from volley.rpc.addresses import Address
 from volley.store.folder import RunFolder
 from volley.store.policies import find_policy, read_policy_bytes
-from volley.weights.access import Access
-from volley.weights.addresses import Address
 from volley.weights.hub import Hub
 
 _POLL_SECONDS = 0.25

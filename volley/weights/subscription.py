@@ -8,8 +8,8 @@ from typing import Any
 import grpc
 
 from protos.generated.weights_pb2 import Weights, WeightsRequest
-from volley.weights.addresses import Address
-from volley.weights.transport import raise_if_tls_failed
+from volley.rpc.addresses import Address
+from volley.rpc.transport import raise_if_tls_failed
 
 RETRY_SECONDS = 0.1
 PASSING_FAILURES = (

@@ -7,11 +7,11 @@ import numpy as np
 
 from actors.envs.interface import Environment, Launch, Step
 from actors.envs.settings import EnvSettings
+from actors.envs.unity.agent_tracker import Episodes, Rules
 from actors.envs.unity.connection import Connection, refusal
-from actors.envs.unity.episodes import Episodes, Rules
-from actors.envs.unity.link import Actions, Frame, Rows
+from actors.envs.unity.discovery import Survey, survey
+from actors.envs.unity.protocol.communicator import Actions, Frame, Rows
 from actors.envs.unity.settings import UnitySettings
-from actors.envs.unity.survey import Survey, survey
 from protos.arrays import Floats
 from protos.errors import EnvError
 from protos.spec import EnvSpec, unit_bounds

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from actors.envs.interface import Launch
-from actors.envs.unity.api2 import Api2Link
-from actors.envs.unity.builds import carries_grpc
-from actors.envs.unity.link import Actions, Frame, Link, LinkError, SilenceError
-from actors.envs.unity.player import Player
+from actors.envs.unity.process.builds import carries_grpc
+from actors.envs.unity.process.player import Player
+from actors.envs.unity.protocol.api2 import Api2Communicator
+from actors.envs.unity.protocol.communicator import Actions, Communicator, Frame, ProtocolError, SilenceError
 from actors.envs.unity.settings import UnitySettings
 from protos.errors import EnvError, InputError
 
@@ -33,7 +33,7 @@ class StartStallError(InputError):
 class Connection:
     """A link and the player behind it, if Volley started one. A failure ends both and raises EnvError."""
 
-    def __init__(self, link: Link, player: Player | None = None) -> None:
+    def __init__(self, link: Communicator, player: Player | None = None) -> None:
         self.link = link
         self.player = player
         self.closed = False
@@ -42,14 +42,14 @@ class Connection:
         self._require_open()
         try:
             return self.link.reset(fast, parameters)
-        except LinkError as error:
+        except ProtocolError as error:
             raise self._fail(error) from error.__cause__
 
     def step(self, actions: Mapping[str, Actions]) -> Frame:
         self._require_open()
         try:
             return self.link.step(actions)
-        except LinkError as error:
+        except ProtocolError as error:
             raise self._fail(error) from error.__cause__
 
     def close(self, grace_seconds: float = _QUIT_SECONDS) -> None:
@@ -65,7 +65,7 @@ class Connection:
         if self.closed:
             raise EnvError("The Unity environment is closed. Open a new one.")
 
-    def _fail(self, error: LinkError) -> EnvError:
+    def _fail(self, error: ProtocolError) -> EnvError:
         self._require_open()
         explained = _explain(error, self.player, "See its log for the cause")
         self.close(grace_seconds=0.0)
@@ -90,8 +90,8 @@ def _connect_by_socket(executable: Path, unity: UnitySettings, launch: Launch) -
             accepted = undo.enter_context(_accept(listener, player, unity.start_timeout_seconds))
             if _first_byte(accepted, unity.start_timeout_seconds) == _HTTP2_FIRST_BYTE:
                 return None
-            link = Api2Link(accepted, unity.step_timeout_seconds)
-        except LinkError as error:
+            link = Api2Communicator(accepted, unity.step_timeout_seconds)
+        except ProtocolError as error:
             raise _explain_start(error, player) from None
         undo.pop_all()
         return Connection(link, player)
@@ -99,13 +99,15 @@ def _connect_by_socket(executable: Path, unity: UnitySettings, launch: Launch) -
 
 def _connect_by_grpc(executable: Path | None, unity: UnitySettings, launch: Launch) -> Connection:
     # Imported here so that a worker with an API-2 player never loads gRPC's server or the schemas.
-    from actors.envs.unity.api1x import Api1xLink
-    from actors.envs.unity.api4 import Api4Link
-    from actors.envs.unity.exchange import Exchange
+    from actors.envs.unity.protocol.api1x import Api1xCommunicator
+    from actors.envs.unity.protocol.api4 import Api4Communicator
+    from actors.envs.unity.protocol.grpc_server import Exchange
 
     with ExitStack() as undo:
         port = 0 if executable else unity.editor_port
-        exchange = Exchange((Api4Link.METHOD, Api1xLink.METHOD), port, unity.step_timeout_seconds)
+        exchange = Exchange(
+            (Api4Communicator.METHOD, Api1xCommunicator.METHOD), port, unity.step_timeout_seconds
+        )
         undo.callback(exchange.close)
         player = _launch(executable, exchange.port, unity, launch) if executable else None
         if player:
@@ -117,14 +119,14 @@ def _connect_by_grpc(executable: Path | None, unity: UnitySettings, launch: Laun
             method, hello = exchange.accept(
                 unity.start_timeout_seconds if player else unity.editor_timeout_seconds
             )
-        except LinkError as error:
+        except ProtocolError as error:
             raise _explain_start(error, player) if player else _no_editor(unity) from None
         try:
-            if method == Api4Link.METHOD:
-                link: Link = Api4Link(exchange, hello, launch.seed)
+            if method == Api4Communicator.METHOD:
+                link: Communicator = Api4Communicator(exchange, hello, launch.seed)
             else:
-                link = Api1xLink(exchange, hello, launch.seed, unity)
-        except LinkError as error:
+                link = Api1xCommunicator(exchange, hello, launch.seed, unity)
+        except ProtocolError as error:
             raise _explain_start(error, player) from None
         undo.pop_all()
         return Connection(link, player)
@@ -145,7 +147,7 @@ def _accept(listener: socket.socket, player: Player, timeout_seconds: float) -> 
             accepted, _ = listener.accept()
         except TimeoutError:
             if player.fate():
-                raise LinkError("quit") from None
+                raise ProtocolError("quit") from None
         else:
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return accepted
@@ -159,20 +161,20 @@ def _first_byte(accepted: socket.socket, timeout_seconds: float) -> bytes:
     except TimeoutError:
         raise SilenceError(timeout_seconds, connected=False) from None
     except OSError:
-        raise LinkError("closed the connection") from None
+        raise ProtocolError("closed the connection") from None
 
 
-def _explain(error: LinkError, player: Player | None, remedy_if_dead: str) -> EnvError:
+def _explain(error: ProtocolError, player: Player | None, remedy_if_dead: str) -> EnvError:
     kind = StallError if isinstance(error, SilenceError) else EnvError
     if player is None:
         return kind(f"The Unity environment {error}.")
     # A crashing player's socket closes a moment before its exit status is known.
-    fate = player.fate(0.5) if type(error) is LinkError else None
+    fate = player.fate(0.5) if type(error) is ProtocolError else None
     problem = f"{fate}. {remedy_if_dead}" if fate else error
     return kind(f"The Unity player {player.name} {problem}. {player.log_tail()}")
 
 
-def _explain_start(error: LinkError, player: Player | None) -> InputError:
+def _explain_start(error: ProtocolError, player: Player | None) -> InputError:
     remedy = "That was before it could start training: check that the build is complete and runs by itself"
     return refusal(_explain(error, player, remedy))
 

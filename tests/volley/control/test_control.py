@@ -12,6 +12,7 @@ from protos.generated import run_pb2
 from tests.support import volley
 from tests.volley.weights.serving import HubThread, dead_address, make_certificate
 from volley import WeightsClient
+from volley.config.serve_settings import ServeSettings
 from volley.control import target
 from volley.control.client import ControlClient
 from volley.control.description import describe
@@ -19,11 +20,10 @@ from volley.control.server import ControlServer
 from volley.control.target import KilledError, Target
 from volley.control.tokens import admin_token
 from volley.files import write_atomically
+from volley.rpc.access import Access
+from volley.rpc.addresses import Address
 from volley.store.folder import RunFolder
 from volley.store.records import Counts, Process, Status
-from volley.weights.access import Access
-from volley.weights.addresses import Address
-from volley.weights.settings import ServeSettings
 
 RUNNING = Status(
     run_id="run",

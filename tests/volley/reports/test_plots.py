@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 from protos.errors import InputError
 from tests.volley.store.sample_runs import write_run
 from volley.cli.plot import plot as plot_command
-from volley.reports.curves import Curve, agent_curves
-from volley.reports.plots import plot
+from volley.reports.plots.compare_runs import plot
+from volley.reports.plots.smoothing import Curve, agent_curves
 from volley.store.records import Summary
 from volley.store.run import load_run
 

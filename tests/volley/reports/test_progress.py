@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.volley.store.sample_runs import episodes, evaluation
-from volley.reports.live import LiveDisplay
-from volley.reports.progress import StatusLines, closing_summary, progress_reporter
-from volley.reports.settings import ReportSettings
+from volley.config.report_settings import ReportSettings
+from volley.reports.console.lines import StatusLines, closing_summary, progress_reporter
+from volley.reports.console.live import LiveDisplay
 from volley.store.records import Counts, Status, Summary
 
 STATUS = Status(

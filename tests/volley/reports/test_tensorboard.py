@@ -4,7 +4,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
 
 from tests.volley.store.sample_runs import episodes, evaluation, metrics
-from volley.reports.tensorboard import TensorBoard
+from volley.reports.loggers.tensorboard import TensorBoard
 from volley.store.folder import RunFolder
 from volley.store.records import Status
 

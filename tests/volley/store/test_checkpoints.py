@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from protos.errors import InputError
-from protos.transitions import RowLayout
+from protos.transitions import TransitionLayout
 from replay_server.shard import Slice
 from volley.store import checkpoints as module
 from volley.store.checkpoints import Checkpoints, Progress
 from volley.store.records import Counts
 from volley.store.storage import Storage
 
-LAYOUT = RowLayout(2, 3, 1)
+LAYOUT = TransitionLayout(2, 3, 1)
 ROWS = np.random.default_rng(0).random((7, LAYOUT.width), np.float32)
 PRIORITIES = np.arange(7, dtype=np.float32)
 

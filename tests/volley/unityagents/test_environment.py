@@ -193,6 +193,6 @@ def test_a_notebook_goes_on_after_ctrl_c(tmp_path, monkeypatch):
     with clock(tmp_path, "API-4") as env:
         env.reset()
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr("actors.envs.unity.exchange.Exchange._receive", interrupt)
+            patch.setattr("actors.envs.unity.protocol.grpc_server.Exchange._receive", interrupt)
             env.step()
         assert env.reset()["Clock"].vector_observations[0, AGE] == 0

@@ -16,7 +16,7 @@ from protos import policy_format
 from protos.policy import Layer, Network, Policy
 from protos.spec import unit_bounds
 from tests.support import VOLLEY
-from volley.weights.access import Access
+from volley.rpc.access import Access
 from volley.weights.hub import Hub
 
 

@@ -8,9 +8,9 @@ import pytest
 
 from protos.errors import InputError
 from tests.volley.weights.serving import make_certificate
-from volley.weights.access import Access, check_address_free
-from volley.weights.addresses import Address
-from volley.weights.settings import ServeSettings
+from volley.config.serve_settings import ServeSettings
+from volley.rpc.access import Access, check_address_free
+from volley.rpc.addresses import Address
 
 
 def access(**settings):

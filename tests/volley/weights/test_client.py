@@ -10,9 +10,9 @@ from protos.errors import InputError, VolleyError
 from tests.support import wait_for
 from tests.volley.weights.serving import HubThread, dead_address, make_certificate, policy_bytes
 from volley import WeightsClient
+from volley.config.serve_settings import ServeSettings
+from volley.rpc.access import Access
 from volley.weights import hub as hub_module
-from volley.weights.access import Access
-from volley.weights.settings import ServeSettings
 
 
 @pytest.fixture

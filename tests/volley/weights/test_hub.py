@@ -9,9 +9,9 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from protos.errors import InputError
 from protos.generated.weights_pb2 import Weights, WeightsRequest
 from tests.volley.weights.serving import HubThread
+from volley.rpc import transport
+from volley.rpc.access import Access
 from volley.weights import hub as hub_module
-from volley.weights import transport
-from volley.weights.access import Access
 from volley.weights.hub import Hub
 
 CODEC = WeightsRequest.SerializeToString, Weights.FromString

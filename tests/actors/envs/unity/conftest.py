@@ -6,7 +6,7 @@ import pytest
 
 from actors.envs.interface import Launch
 from actors.envs.settings import EnvSettings
-from actors.envs.unity.environment import UnityEnv
+from actors.envs.unity.env import UnityEnv
 from actors.envs.unity.settings import UnitySettings
 from tests.players import stand_in
 

@@ -2,7 +2,7 @@ import platform
 
 import pytest
 
-from actors.envs.unity.builds import carries_grpc, find_build, looks_like_build
+from actors.envs.unity.process.builds import carries_grpc, find_build, looks_like_build
 from protos.errors import InputError
 
 HEADERS = {

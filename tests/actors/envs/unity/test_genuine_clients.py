@@ -5,7 +5,7 @@ import pytest
 
 from actors.envs.interface import Launch
 from actors.envs.unity.connection import connect
-from actors.envs.unity.link import Actions, Rows
+from actors.envs.unity.protocol.communicator import Actions, Rows
 from actors.envs.unity.settings import UnitySettings
 from tests.players import run_genuine, stand_in
 

@@ -13,8 +13,8 @@ import pytest
 
 from actors.envs.interface import Launch
 from actors.envs.settings import EnvSettings
-from actors.envs.unity import side_channels
-from actors.envs.unity.environment import UnityEnv
+from actors.envs.unity.env import UnityEnv
+from actors.envs.unity.protocol import side_channels
 from actors.envs.unity.settings import UnitySettings
 from protos.errors import EnvError, InputError
 from protos.generated import unity_api1x_pb2, unity_api4_pb2
@@ -24,7 +24,7 @@ from tests.support import ROOT, alive, wait_for
 ZEROS = np.zeros((3, 2), np.float32)
 OWNER = """
 import sys, pathlib
-from actors.envs.unity.environment import EnvSettings, Launch, UnityEnv, UnitySettings
+from actors.envs.unity.env import EnvSettings, Launch, UnityEnv, UnitySettings
 env = UnityEnv(pathlib.Path(sys.argv[1]), EnvSettings(), UnitySettings(), Launch(0))
 print(*env.player_pids(), "grpc" in sys.modules, flush=True)
 sys.stdin.readline()

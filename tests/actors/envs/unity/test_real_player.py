@@ -3,8 +3,8 @@ import pytest
 
 from actors.envs.interface import End, Launch
 from actors.envs.settings import EnvSettings
-from actors.envs.unity.builds import find_build
-from actors.envs.unity.environment import UnityEnv
+from actors.envs.unity.env import UnityEnv
+from actors.envs.unity.process.builds import find_build
 from actors.envs.unity.settings import UnitySettings
 from protos.errors import InputError
 from tests.players import real_player

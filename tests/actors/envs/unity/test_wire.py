@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.envs.interface import End
-from actors.envs.unity import api1x, api4, side_channels
-from actors.envs.unity.api2 import Api2Link
-from actors.envs.unity.episodes import Episodes, Rules
-from actors.envs.unity.exchange import parse
-from actors.envs.unity.link import Actions, Behaviour, LinkError
+from actors.envs.unity.agent_tracker import Episodes, Rules
+from actors.envs.unity.protocol import api1x, api4, side_channels
+from actors.envs.unity.protocol.api2 import Api2Communicator
+from actors.envs.unity.protocol.communicator import Actions, Behaviour, ProtocolError
+from actors.envs.unity.protocol.grpc_server import parse
 from protos.generated import unity_api1x_pb2, unity_api4_pb2
 
 BRAIN = {"stateSize": 2, "actionSize": 2, "memorySize": 0, "cameraResolutions": []}
@@ -53,7 +53,7 @@ def api2_link(hello=HELLO, state=STATE, piece=1 << 16):
     framed = struct.pack("<I", len(text := json.dumps(state).encode())) + text
     stream = b"CONFIG_REQUEST" + framed + b"False" + b"STEPPING" + framed + b"True"
     scripted = ScriptedSocket(json.dumps(hello, ensure_ascii=False).encode(), stream, piece)
-    return Api2Link(scripted, 1.0), scripted
+    return Api2Communicator(scripted, 1.0), scripted
 
 
 @given(st.integers(1, 300), st.lists(st.floats(width=32), min_size=2, max_size=2))
@@ -70,7 +70,7 @@ def test_api2_survives_any_splitting_and_keeps_actions_exact(piece, action):
 
 @given(st.sampled_from([*HELLO, *STATE]), JSON)
 def test_api2_reads_or_rejects_any_field(key, value):
-    with contextlib.suppress(LinkError):
+    with contextlib.suppress(ProtocolError):
         link, _ = api2_link(HELLO | {key: value}, STATE | {key: value})
         for name, rows in link.reset(True, {}).rows.items():
             assert rows.observations.shape == (len(rows.rewards), link.behaviours[name].observation_size)
@@ -85,7 +85,7 @@ def test_api2_will_not_go_on_after_an_interrupted_step():
     scripted.recv = interrupt
     with pytest.raises(KeyboardInterrupt):
         link.reset(True, {})
-    with pytest.raises(LinkError, match="interrupted"):
+    with pytest.raises(ProtocolError, match="interrupted"):
         link.reset(True, {})
 
 
@@ -106,7 +106,7 @@ def mutations(message):
     )
 )
 def test_api4_reads_or_rejects_a_damaged_message(request):
-    with contextlib.suppress(LinkError):
+    with contextlib.suppress(ProtocolError):
         state = parse(unity_api4_pb2.Message, request).output.state
         for rows in api4.decode(state, {"B": Behaviour("B", ((2,),), 1)}).rows.values():
             assert rows.observations.shape == (len(rows.ids), 2)
@@ -131,7 +131,7 @@ def output_1x(shapes_by_team):
 )
 def test_1x_reads_or_rejects_a_damaged_message(request):
     decoder = api1x.Decoder()
-    with contextlib.suppress(LinkError):
+    with contextlib.suppress(ProtocolError):
         for name, rows in decoder.decode(parse(unity_api1x_pb2.Message, request).output).rows.items():
             assert rows.observations.shape == (len(rows.ids), decoder.behaviours[name].observation_size)
 
@@ -143,7 +143,7 @@ def test_a_team_with_other_sensors_is_a_behaviour_of_its_own():
 
 
 def test_a_player_that_says_goodbye():
-    with pytest.raises(LinkError, match="quit"):
+    with pytest.raises(ProtocolError, match="quit"):
         parse(unity_api4_pb2.Message, unity_api4_pb2.Message(header={"status": 400}).SerializeToString())
 
 
@@ -165,7 +165,7 @@ def test_statistics_are_reduced_as_the_player_asks():
 @given(st.binary(max_size=40), st.booleans())
 def test_side_channels_read_or_reject_anything(data, framed):
     statistics = side_channels.Statistics()
-    with contextlib.suppress(LinkError):
+    with contextlib.suppress(ProtocolError):
         statistics.read(side_channels.frame(side_channels.STATISTICS, data) if framed else data)
     assert np.isfinite(list(statistics.take().values())).all()
 

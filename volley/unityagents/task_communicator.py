@@ -8,14 +8,14 @@ import numpy as np
 from actors.envs.interface import End, Launch, Step
 from actors.envs.settings import EnvSettings
 from actors.envs.tasks import open_task
-from actors.envs.unity.link import Actions, Behaviour, Extras, Frame, Link, Rows
+from actors.envs.unity.protocol.communicator import Actions, Behaviour, Communicator, Extras, Frame, Rows
 from protos.arrays import Floats
 
 _BRAINS = {"reacher": ("ReacherBrain", 1), "reacher-1": ("ReacherBrain", 1), "tennis": ("TennisBrain", 3)}
 """Each task's brain, and how many moments its observations stack."""
 
 
-class TaskLink(Link):
+class TaskCommunicator(Communicator):
     protocol = "built-in task"
     lists_everyone = True
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from volley.reports import wording
+from volley.config.report_settings import ReportSettings
+from volley.reports import formatting
+from volley.reports.formatting import closing_summary
 from volley.reports.reporter import Reporter
-from volley.reports.settings import ReportSettings
-from volley.reports.wording import closing_summary
 from volley.store.records import EpisodeRecord, EvaluationRecord, Status
 
 __all__ = ["EpisodeLines", "StatusLines", "closing_summary", "progress_reporter"]
@@ -26,7 +26,7 @@ def progress_reporter(report: ReportSettings) -> Reporter:
         return EpisodeLines()
     terminal = sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
     if report.progress == "live" or (report.progress == "auto" and terminal):
-        from volley.reports.live import LiveDisplay
+        from volley.reports.console.live import LiveDisplay
 
         return LiveDisplay()
     return StatusLines(report.interval_seconds)
@@ -42,21 +42,21 @@ class StatusLines(Reporter):
     def on_status(self, status: Status) -> None:
         if status.seconds - self._printed_at >= self._interval_seconds - _EARLY_SECONDS:
             self._printed_at = status.seconds
-            _write([wording.status_line(status)])
+            _write([formatting.status_line(status)])
 
     def on_end(self, status: Status) -> None:
         if status.seconds != self._printed_at:
-            _write([wording.status_line(status)])
+            _write([formatting.status_line(status)])
 
 
 class EpisodeLines(Reporter):
     """A timestamped line for each episode and evaluation."""
 
     def on_episodes(self, episodes: Sequence[EpisodeRecord], status: Status) -> None:
-        _write(map(wording.episode_line, episodes))
+        _write(map(formatting.episode_line, episodes))
 
     def on_evaluation(self, evaluation: EvaluationRecord) -> None:
-        _write([wording.evaluation_line(evaluation)])
+        _write([formatting.evaluation_line(evaluation)])
 
 
 def _write(lines: Iterable[str]) -> None:

@@ -5,8 +5,9 @@ import pyarrow as pa
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
-from volley.reports import figures, wording
-from volley.reports.figures import COLOURS, INK, LITERAL, Picture, column
+from volley.reports import formatting
+from volley.reports.plots import style
+from volley.reports.plots.style import COLOURS, INK, LITERAL, Picture, column
 from volley.store.records import Summary
 
 _BLUE, _RED, _GREEN = COLOURS[:3]
@@ -37,21 +38,21 @@ def overview(
 
 def _headline(summary: Summary) -> str:
     parts = [
-        f"{summary.state.capitalize()}: {wording.count(summary.episodes, 'episode')}",
-        wording.count(summary.transitions, "transition"),
-        wording.count(summary.updates, "update"),
-        wording.duration(summary.seconds),
+        f"{summary.state.capitalize()}: {formatting.count(summary.episodes, 'episode')}",
+        formatting.count(summary.transitions, "transition"),
+        formatting.count(summary.updates, "update"),
+        formatting.duration(summary.seconds),
     ]
-    score = "" if summary.mean_score is None else f". Mean score {wording.number(summary.mean_score)}"
+    score = "" if summary.mean_score is None else f". Mean score {formatting.number(summary.mean_score)}"
     return f"{', '.join(parts)}{score}."
 
 
 def _scores(axes: Axes, summary: Summary, episodes: pa.Table, evaluations: pa.Table) -> None:
-    figures.dress(axes, "episodes")
+    style.dress(axes, "episodes")
     axes.set_ylabel("score", color=INK, fontsize=9)
     x = column(episodes, "episode")
     entries = [
-        (figures.scatter_scores(axes, x, column(episodes, "score"), _BLUE), "episode"),
+        (style.scatter_scores(axes, x, column(episodes, "score"), _BLUE), "episode"),
         (axes.plot(x, column(episodes, "mean_score"), color=_BLUE, lw=2)[0], f"mean of {summary.window:,}"),
     ]
     if len(evaluations):
@@ -60,20 +61,20 @@ def _scores(axes: Axes, summary: Summary, episodes: pa.Table, evaluations: pa.Ta
         line = axes.plot(*points, color=_RED, marker=marker, markersize=4, linewidth=1)[0]
         entries.append((line, "evaluation, without noise"))
     if summary.target is not None:
-        entries.append((figures.target_line(axes, summary.target), f"target {summary.target:g}"))
+        entries.append((style.target_line(axes, summary.target), f"target {summary.target:g}"))
     if summary.solved_at:
         solved = summary.solved_at.episodes
         entries.append((axes.axvline(solved, color=_GREEN, linewidth=1.2), f"solved at episode {solved:,}"))
     if not len(episodes):
         axes.text(0.5, 0.6, "No episode has finished yet", color=INK, ha="center", transform=axes.transAxes)
     axes.set_xlim(0, max(axes.get_xlim()[1], 1))
-    figures.legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0.2)
+    style.legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0.2)
 
 
 def _panel(axes: Axes, metrics: pa.Table, field: str) -> None:
     seconds, values = column(metrics, "seconds"), column(metrics, field)
-    unit, unit_seconds = figures.time_unit(seconds.max(initial=0))
-    figures.dress(axes, unit, x_ticks=4)
+    unit, unit_seconds = style.time_unit(seconds.max(initial=0))
+    style.dress(axes, unit, x_ticks=4)
     axes.set_title(_PANELS[field], loc="left", fontsize=10, color=INK)
     is_rate = field.endswith("per_second")
     axes.plot(seconds / unit_seconds, values, color=_GREEN if is_rate else INK, linewidth=1.1)

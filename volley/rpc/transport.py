@@ -12,8 +12,8 @@ from grpc_reflection.v1alpha import reflection
 from protos.errors import InputError
 from protos.policy_format import MAX_BYTES
 from volley.files import user_path
-from volley.weights.access import Access
-from volley.weights.addresses import Address, check_address_free
+from volley.rpc.access import Access
+from volley.rpc.addresses import Address, check_address_free
 
 # A peer that vanishes closes no connection, so each side pings, however long the stream is quiet.
 _KEEPALIVE = (

@@ -13,11 +13,11 @@ from protos.errors import EnvError
 from protos.spec import Sensors
 
 
-class LinkError(EnvError):
+class ProtocolError(EnvError):
     """The player broke off or broke its protocol. The message is a clause that follows its name."""
 
 
-class SilenceError(LinkError):
+class SilenceError(ProtocolError):
     """The player is there, but missed a deadline."""
 
     def __init__(self, seconds: float, *, connected: bool = True) -> None:
@@ -29,7 +29,7 @@ class SilenceError(LinkError):
         )
 
 
-class VersionError(LinkError):
+class VersionError(ProtocolError):
     def __init__(self, version: object) -> None:
         super().__init__(
             f"speaks protocol version {version!r}, but Volley speaks API-2, API-4 and 1.x. "
@@ -128,7 +128,7 @@ class Actions:
     texts: Sequence[str] = ()
 
 
-class Link(ABC):
+class Communicator(ABC):
     """A conversation with one player, after the handshake."""
 
     protocol: str
@@ -170,7 +170,7 @@ def unpack_observations(packed: Sequence[bytes], behaviour: Behaviour) -> Floats
     size = behaviour.observation_size
     for row in packed:
         if len(row) != 4 * size:
-            raise LinkError(
+            raise ProtocolError(
                 f"sent {len(row) / 4:g} observations for an agent of {behaviour.name}, which has {size}. "
                 "Make the agent collect as many as its behaviour declares"
             )

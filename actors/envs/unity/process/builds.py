@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from actors.envs.unity.programs import obstacle
+from actors.envs.unity.process.executables import obstacle
 from protos.errors import InputError, suggestion
 
 _SUFFIXES = (".x86_64", ".x86", ".app", ".exe")

@@ -10,7 +10,7 @@ from actors.envs import callables
 from actors.envs.interface import Environment, Launch
 from actors.envs.settings import EnvSettings
 from actors.envs.tasks import TASKS, open_task
-from actors.envs.unity.builds import find_build, looks_like_build
+from actors.envs.unity.process.builds import find_build, looks_like_build
 from actors.envs.unity.settings import UnitySettings
 from protos.errors import InputError
 
@@ -18,7 +18,7 @@ EnvArgument = str | os.PathLike[str] | Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class EnvRecipe:
+class EnvSource:
     kind: Literal["task", "build", "editor", "gymnasium", "callable"]
     name: str
     """An ENV that means the same from any folder, where there is one."""
@@ -38,19 +38,19 @@ class EnvRecipe:
         if self.kind == "callable":
             factory = self.factory or callables.load(self.name)
             return callables.adapt(factory, self.name, self.env, self.unity, launch)
-        from actors.envs.unity.environment import UnityEnv
+        from actors.envs.unity.env import UnityEnv
 
         return UnityEnv(Path(self.name) if self.kind == "build" else None, self.env, self.unity, launch)
 
-    def for_episodes(self, episodes: int) -> "EnvRecipe":
+    def for_episodes(self, episodes: int) -> "EnvSource":
         """With as many scenes as suit an evaluation of that length."""
         scenes = min(episodes, 100 if self.kind == "task" else self.env.scenes)
         return replace(self, env=self.env.model_copy(update={"scenes": scenes}))
 
 
-def identify(given: EnvArgument, env: EnvSettings, unity: UnitySettings) -> EnvRecipe:
+def identify(given: EnvArgument, env: EnvSettings, unity: UnitySettings) -> EnvSource:
     if callable(given):
-        return EnvRecipe("callable", callables.name_of(given), env, unity, given)
+        return EnvSource("callable", callables.name_of(given), env, unity, given)
     if not isinstance(given, str | os.PathLike) or not os.fspath(given).strip():
         raise InputError(
             f"The environment cannot be {given!r}. Give a built-in task ({', '.join(TASKS)}), a Unity "
@@ -58,11 +58,11 @@ def identify(given: EnvArgument, env: EnvSettings, unity: UnitySettings) -> EnvR
         )
     text = os.fspath(given)
     if isinstance(given, str) and text in TASKS:
-        return EnvRecipe("task", text, env, unity)
+        return EnvSource("task", text, env, unity)
     if given == "editor":
-        return EnvRecipe("editor", text, env, unity)
+        return EnvSource("editor", text, env, unity)
     if isinstance(given, os.PathLike) or looks_like_build(text):
-        return EnvRecipe("build", str(find_build(text).executable), env, unity)
+        return EnvSource("build", str(find_build(text).executable), env, unity)
     if callables.names_callable(text):
-        return EnvRecipe("callable", callables.anchored(text), env, unity)
-    return EnvRecipe("gymnasium", text, env, unity)
+        return EnvSource("callable", callables.anchored(text), env, unity)
+    return EnvSource("gymnasium", text, env, unity)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from actors.envs.recipe import EnvArgument, identify
+from actors.envs.source import EnvArgument, identify
 from volley.config.layers import Layer, file_layer, resolve, values_layer
 from volley.config.schema import Config
 from volley.store.folder import RunFolder

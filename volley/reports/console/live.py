@@ -10,9 +10,9 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from volley.reports import wording
+from volley.reports import formatting
+from volley.reports.formatting import number
 from volley.reports.reporter import Reporter
-from volley.reports.wording import number
 from volley.store.records import Status
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -71,13 +71,13 @@ class LiveDisplay(Reporter):
 
 
 def render(status: Status, trend: str = "") -> RenderableType:
-    run = [wording.clock(status.seconds), wording.count(status.episodes, "episode")]
-    run += [wording.count(status.workers, "worker"), *wording.troubles(status)]
+    run = [formatting.clock(status.seconds), formatting.count(status.episodes, "episode")]
+    run += [formatting.count(status.workers, "worker"), *formatting.troubles(status)]
     solved = status.solved_at
     mean = Text(number(status.mean_score), style="bold green" if solved else "bold cyan")
     target = "" if status.target is None else f"   target {number(status.target)}"
     scores = [f"last {number(status.last_score)}", f"best {number(status.best_score)}"]
-    if agents := wording.agent_range(status):
+    if agents := formatting.agent_range(status):
         scores.append(f"agents {agents}")
     ratio = (
         "" if status.samples_per_insert is None else f"   {status.samples_per_insert:.1f} samples per insert"
@@ -85,17 +85,17 @@ def render(status: Status, trend: str = "") -> RenderableType:
     rows: dict[str, Text | str] = {
         status.state.capitalize(): "   ".join(run),
         "Mean score": Text.assemble(
-            mean, f"   sd {number(status.std_score)}   {wording.window(status)} episodes{target}"
+            mean, f"   sd {number(status.std_score)}   {formatting.window(status)} episodes{target}"
         ),
         "": Text(trend, style="cyan"),
-        "Solved at": f"{wording.clock(solved.seconds)}   episode {solved.episodes:,}" if solved else "",
+        "Solved at": f"{formatting.clock(solved.seconds)}   episode {solved.episodes:,}" if solved else "",
         "Scores": "   ".join(scores),
         "Evaluation": f"last {number(status.last_evaluation)}   best {number(status.best_evaluation)}",
         "Transitions": f"{status.transitions:,}   {status.transitions_per_second:,.0f}/s",
         "Updates": f"{status.updates:,}   {status.updates_per_second:,.0f}/s",
         "Replay": f"{status.replay_size:,}{ratio}",
         "Losses": f"critic {number(status.critic_loss)}   actor {number(status.actor_loss)}",
-        "Bottleneck": wording.bottleneck(status),
+        "Bottleneck": formatting.bottleneck(status),
     }
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)

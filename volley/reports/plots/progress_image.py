@@ -7,10 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
 
+from volley.config.report_settings import ReportSettings
 from volley.files import write_atomically
+from volley.reports.plots.downsampling import ThinnedHistory
 from volley.reports.reporter import Reporter
-from volley.reports.settings import ReportSettings
-from volley.reports.thinning import ThinnedHistory
 from volley.store.folder import RunFolder
 from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status
 
@@ -57,7 +57,7 @@ class PictureReporter(Reporter, ABC):
             self._pending = self._thread.submit(self._draw, status)
 
     def on_stopping(self) -> None:
-        self._thread.submit(import_module, "volley.reports.overview")
+        self._thread.submit(import_module, "volley.reports.plots.run_overview")
 
     def on_end(self, status: Status) -> None:
         self._thread.shutdown()
@@ -74,7 +74,7 @@ class PictureReporter(Reporter, ABC):
 
     def _draw(self, status: Status) -> bytes:
         # Matplotlib takes most of a second to import, which the start of a run should not wait for.
-        from volley.reports.overview import overview
+        from volley.reports.plots.run_overview import overview
 
         tables = [history.read() for history in self._histories]
         with _drawing:

@@ -7,12 +7,12 @@ from PIL import Image
 
 from tests.support import wait_for
 from tests.volley.store.sample_runs import episodes, write_run
-from volley.reports import overview
-from volley.reports.notebook import NotebookPlot, in_notebook
-from volley.reports.picture import ProgressPicture
+from volley.config.report_settings import ReportSettings
+from volley.reports.plots import run_overview
+from volley.reports.plots.downsampling import ThinnedHistory
+from volley.reports.plots.notebook import NotebookPlot, in_notebook
+from volley.reports.plots.progress_image import ProgressPicture
 from volley.reports.reporters import reporters_for
-from volley.reports.settings import ReportSettings
-from volley.reports.thinning import ThinnedHistory
 from volley.store import history
 from volley.store.folder import RunFolder
 from volley.store.records import Counts, EpisodeRecord, Status, Summary
@@ -29,14 +29,14 @@ def drawings(monkeypatch):
         assert state.go.wait(60)
         return SimpleNamespace(png=lambda: str(status.seconds).encode())
 
-    monkeypatch.setattr(overview, "overview", draw)
+    monkeypatch.setattr(run_overview, "overview", draw)
     return state
 
 
 def test_the_overview_shows_the_history(tmp_path):
     run = load_run(write_run(tmp_path).path)
     summary = Summary(target=3.5, solved_at=Counts(episodes=4))
-    scores, *panels = overview.overview("run", summary, run.episodes, run.evaluations, run.metrics).axes
+    scores, *panels = run_overview.overview("run", summary, run.episodes, run.evaluations, run.metrics).axes
     drawn = [list(line.get_ydata()) for line in scores.lines]
     assert drawn[:4] == [[1, 2, 3, 4], [1, 2, 3, 4], [1.5], [3.5, 3.5]]
     assert [panel.lines[0].get_ydata()[0] for panel in panels] == [0.25, 0.25, 40, 8]

@@ -4,10 +4,10 @@ import ssl
 from dataclasses import dataclass, field
 
 from protos.errors import InputError
+from volley.config.serve_settings import ServeSettings
 from volley.files import user_path
-from volley.weights.addresses import Address, check_address_free
-from volley.weights.settings import ServeSettings
-from volley.weights.tokens import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, check_distinct, find_token
+from volley.rpc.addresses import Address, check_address_free
+from volley.rpc.tokens import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, check_distinct, find_token
 
 __all__ = ["Access", "check_address_free"]
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator, Mapping
 from uuid import UUID
 
-from actors.envs.unity.link import LinkError
+from actors.envs.unity.protocol.communicator import ProtocolError
 
 ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
 PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
@@ -44,7 +44,7 @@ def frames(data: bytes) -> Iterator[tuple[bytes, bytes]]:
         size = _FRAME_HEADER.size
         channel, length = _FRAME_HEADER.unpack_from(data) if len(data) >= size else (b"", -1)
         if not 0 <= length <= len(data) - size:
-            raise LinkError("sent a side channel message that is cut short")
+            raise ProtocolError("sent a side channel message that is cut short")
         yield channel, data[size : size + length]
         data = data[size + length :]
 
@@ -67,7 +67,7 @@ class Statistics:
     def _add(self, payload: bytes) -> None:
         length = int.from_bytes(payload[:4], "little")
         if len(payload) < length + 12:
-            raise LinkError("sent a statistic that is cut short")
+            raise ProtocolError("sent a statistic that is cut short")
         name = payload[4 : 4 + length].decode(errors="replace")
         value, reduction = struct.unpack_from("<fi", payload, 4 + length)
         if not math.isfinite(value) or (name not in self._totals and len(self._totals) >= _MAX_STATISTICS):

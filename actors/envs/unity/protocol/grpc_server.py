@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import DecodeError
 
-from actors.envs.unity.link import LinkError, SilenceError
+from actors.envs.unity.protocol.communicator import ProtocolError, SilenceError
 from protos.errors import InputError
 from protos.generated import unity_api1x_pb2, unity_api4_pb2
 
@@ -90,7 +90,7 @@ class Exchange:
                 return self._requests.get(timeout=_POLL_SECONDS)
             except Empty:
                 if self._closed or self.player_is_gone():
-                    raise LinkError("closed the connection") from None
+                    raise ProtocolError("closed the connection") from None
                 if time.monotonic() > deadline:
                     raise SilenceError(timeout_seconds, connected=connected) from None
 
@@ -99,9 +99,9 @@ def parse(kind: type[Message], request: bytes) -> Message:
     try:
         message = kind.FromString(request)
     except DecodeError:
-        raise LinkError(f"sent a malformed message that starts {request[:20]!r}") from None
+        raise ProtocolError(f"sent a malformed message that starts {request[:20]!r}") from None
     if message.header.status != OK:
-        raise LinkError("quit. It does so when its window is closed, or when Play is stopped")
+        raise ProtocolError("quit. It does so when its window is closed, or when Play is stopped")
     return message
 
 

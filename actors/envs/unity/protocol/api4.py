@@ -4,25 +4,25 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from actors.envs.unity.exchange import Exchange, parse
-from actors.envs.unity.link import (
+from actors.envs.unity.protocol.communicator import (
     Actions,
     Behaviour,
     Camera,
+    Communicator,
     Extras,
     Frame,
-    Link,
-    LinkError,
+    ProtocolError,
     Rows,
     VersionError,
     pack_rows,
     unpack_observations,
     vector_sensors,
 )
+from actors.envs.unity.protocol.grpc_server import Exchange, parse
 from protos.generated import unity_api4_pb2 as wire
 
 
-class Api4Link(Link):
+class Api4Communicator(Communicator):
     METHOD = "/communicator_objects.UnityToExternal/Exchange"
     protocol = "API-4"
 
@@ -75,7 +75,7 @@ def decode(state: wire.State, behaviours: Mapping[str, Behaviour]) -> Frame:
     rows = {}
     for name, listed in state.brains.items():
         if name not in behaviours:
-            raise LinkError(f"sent agents of a brain {name!r} that its handshake did not list")
+            raise ProtocolError(f"sent agents of a brain {name!r} that its handshake did not list")
         rows[name] = _rows(list(listed.agents), behaviours[name])
     return Frame(rows, state.global_done)
 
@@ -113,7 +113,7 @@ def _encode(given: Actions, into: wire.Actions) -> None:
 
 def _behaviour(brain: wire.Brain) -> Behaviour:
     if min(brain.observation_size, brain.stacks, brain.action_size) < 0:
-        raise LinkError(f"declared a negative size for its brain {brain.name!r}")
+        raise ProtocolError(f"declared a negative size for its brain {brain.name!r}")
     continuous_states = brain.observation_space == wire.Brain.CONTINUOUS
     continuous_actions = brain.action_space == wire.Brain.CONTINUOUS
     stacks = brain.stacks or 1

@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 
 from actors.envs.interface import End, Ends, Step
-from actors.envs.unity.link import Rows
+from actors.envs.unity.protocol.communicator import Rows
 from protos.arrays import Floats
 
 _PATIENCE_FRAMES = 1000
@@ -19,7 +19,7 @@ _SPARE_NUMBERS = 1024
 @dataclass(frozen=True)
 class Rules:
     final_observations: bool
-    """See `Link.sends_final_observations`."""
+    """See `Communicator.sends_final_observations`."""
     together: bool = False
     """The first agent to finish ends the episode of all."""
     max_steps: int | None = None

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from actors.envs.unity.link import Actions, Extras, Frame, Link, LinkError, Rows
+from actors.envs.unity.protocol.communicator import Actions, Communicator, Extras, Frame, ProtocolError, Rows
 
 _WAIT_SECONDS = 60.0
 
@@ -25,8 +25,8 @@ class _Agent:
     """Among the rows that take an action."""
 
 
-class FoldedLink(Link):
-    def __init__(self, link: Link) -> None:
+class FoldedCommunicator(Communicator):
+    def __init__(self, link: Communicator) -> None:
         self._link = link
         self.protocol, self.academy, self.behaviours = link.protocol, link.academy, link.behaviours
         self._order: dict[int, int] = {}
@@ -54,7 +54,7 @@ class FoldedLink(Link):
         deadline = time.monotonic() + _WAIT_SECONDS
         while not _gather(frame, agents):
             if time.monotonic() > deadline:
-                raise LinkError(
+                raise ProtocolError(
                     f"ran for {_WAIT_SECONDS:g} s with no agent asking for a decision. "
                     "Give the agents a Decision Requester"
                 )

@@ -5,8 +5,8 @@ import pytest
 
 from actors.envs.interface import End, Launch
 from actors.envs.settings import EnvSettings
-from actors.envs.unity.foreign import UnityAgentsEnv, is_unityagents_style
 from actors.envs.unity.settings import UnitySettings
+from actors.envs.unity.unityagents_wrapper import UnityAgentsEnv, is_unityagents_style
 from protos.errors import EnvError, InputError
 from tests.players import stand_in
 from volley.unityagents import UnityEnvironment

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 
 from protos.errors import InputError, suggestion
 from volley.files import output_file, user_path
-from volley.reports import figures
-from volley.reports.curves import Curve, agent_curves, band
-from volley.reports.figures import COLOURS, INK, LITERAL, Picture, column
+from volley.reports.plots import style
+from volley.reports.plots.smoothing import Curve, agent_curves, band
+from volley.reports.plots.style import COLOURS, INK, LITERAL, Picture, column
 from volley.store.run import Run, load_run
 
 RunLike = Run | str | PathLike[str]
@@ -76,10 +76,10 @@ def plot(
     x_label, x_unit = x, 1.0
     if _X_COLUMNS[x] == "seconds":
         longest = max(column(run.episodes[:max_episodes], "seconds").max() for run in loaded)
-        x_label, x_unit = figures.time_unit(longest)
+        x_label, x_unit = style.time_unit(longest)
     picture = Picture(figsize=(9, 5.2), dpi=130, facecolor="white", layout="constrained")
     axes = picture.add_subplot()
-    figures.dress(axes, x_label)
+    style.dress(axes, x_label)
     axes.set_ylabel(_y_label(smoothing, {window or run.summary.window for run in loaded}), color=INK, size=9)
     axes.set_title(title or "", loc="left", fontsize=13, fontweight="bold", **LITERAL)
 
@@ -90,10 +90,10 @@ def plot(
         for group, label in zip(groups, _labels(groups, labels), strict=True)
     ]
     for target in sorted({run.summary.target for run in loaded if run.summary.target is not None}):
-        entries.append((figures.target_line(axes, target), f"target {target:g}"))
+        entries.append((style.target_line(axes, target), f"target {target:g}"))
     axes.set_xlim(left=0)
     columns = max(1, min(4, 110 // (8 + max(len(label) for _, label in entries))))
-    figures.legend(picture, entries, loc="outside lower center", ncols=columns)
+    style.legend(picture, entries, loc="outside lower center", ncols=columns)
     if file:
         with output_file(file) as draft:
             picture.savefig(draft, dpi="figure")
@@ -141,7 +141,7 @@ class _Pen:
         scores = Curve(x, column(episodes, "score"))
         if self.raw and self.smoothing != "none":
             sample = scores.thinned(dots)
-            figures.scatter_scores(self.axes, sample.x, sample.y, colour)
+            style.scatter_scores(self.axes, sample.x, sample.y, colour)
         for agent in agent_curves(x, episodes["returns"]) if self.agents else ():
             curve = agent.smoothed(self.smoothing, window).thinned(_POINTS)
             self.axes.plot(curve.x, curve.y, color=colour, linewidth=0.6, alpha=0.55)

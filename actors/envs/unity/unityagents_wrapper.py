@@ -11,7 +11,16 @@ from actors.envs.interface import Launch
 from actors.envs.settings import EnvSettings
 from actors.envs.unity.adapter import Adapter
 from actors.envs.unity.connection import Connection
-from actors.envs.unity.link import Actions, Behaviour, Camera, Frame, Link, LinkError, Rows, vector_sensors
+from actors.envs.unity.protocol.communicator import (
+    Actions,
+    Behaviour,
+    Camera,
+    Communicator,
+    Frame,
+    ProtocolError,
+    Rows,
+    vector_sensors,
+)
 from actors.envs.unity.settings import UnitySettings
 
 
@@ -31,7 +40,7 @@ class UnityAgentsEnv(Adapter):
         return (process.pid,) if process and not self._connection.closed else ()
 
 
-class _ObjectLink(Link):
+class _ObjectLink(Communicator):
     """Asks of the object only what Udacity's notebooks do, and uses the rest where it is there."""
 
     protocol = "(unityagents-style object)"
@@ -143,6 +152,6 @@ def _blamed(method: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise LinkError(
+        raise ProtocolError(
             f"failed in {method}() with {type(error).__name__}: {str(error).rstrip('.')}"
         ) from error

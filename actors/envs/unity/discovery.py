@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from actors.envs.unity.connection import Connection
-from actors.envs.unity.link import Behaviour, Frame, Link
+from actors.envs.unity.protocol.communicator import Behaviour, Communicator, Frame
 from actors.envs.unity.settings import UnitySettings
 from protos.errors import InputError, suggestion
 
@@ -57,7 +57,7 @@ def survey(connection: Connection, unity: UnitySettings, fast: bool) -> Survey:
     return Survey(behaviour, tuple(ids), in_step=len(groups) == 1)
 
 
-def _wanted(link: Link, unity: UnitySettings) -> str | None:
+def _wanted(link: Communicator, unity: UnitySettings) -> str | None:
     """A team's name stands for its behaviour, unless the team had to be kept apart."""
     name = unity.behaviour
     return name if not name or name in link.behaviours else name.partition("?team=")[0]
@@ -78,7 +78,7 @@ def _first_frame(connection: Connection, unity: UnitySettings, fast: bool) -> Fr
     return frame
 
 
-def _choose(link: Link, unity: UnitySettings) -> Behaviour:
+def _choose(link: Communicator, unity: UnitySettings) -> Behaviour:
     names = sorted(name for name, behaviour in link.behaviours.items() if behaviour.external)
     wanted, listed = _wanted(link, unity), ", ".join(names)
     if not names:
@@ -121,7 +121,7 @@ def _check_trainable(behaviour: Behaviour) -> None:
     )
 
 
-def _check_parameters(link: Link, unity: UnitySettings) -> None:
+def _check_parameters(link: Communicator, unity: UnitySettings) -> None:
     for name in unity.parameters:
         if link.parameters is not None and name not in link.parameters:
             raise InputError(

@@ -4,8 +4,8 @@ import base64
 import secrets
 import sys
 
-from volley.reports import wording
-from volley.reports.picture import PictureReporter
+from volley.reports import formatting
+from volley.reports.plots.progress_image import PictureReporter
 from volley.store.folder import RunFolder
 from volley.store.records import Status
 
@@ -31,11 +31,11 @@ class NotebookPlot(PictureReporter):
         self._display("image/png", base64.b64encode(png).decode())
 
     def on_status(self, status: Status) -> None:
-        self._display("text/plain", wording.status_line(status))
+        self._display("text/plain", formatting.status_line(status))
         super().on_status(status)
 
     def on_end(self, status: Status) -> None:
-        self._display("text/plain", wording.status_line(status))
+        self._display("text/plain", formatting.status_line(status))
         super().on_end(status)
 
     def _display(self, mime_type: str, content: str) -> None:

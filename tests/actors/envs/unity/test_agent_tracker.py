@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.envs.interface import End
-from actors.envs.unity.episodes import Episodes, Rules
-from actors.envs.unity.link import Rows
+from actors.envs.unity.agent_tracker import Episodes, Rules
+from actors.envs.unity.protocol.communicator import Rows
 
 
 def rows(*listed):

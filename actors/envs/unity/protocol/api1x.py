@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from actors.envs.unity import side_channels
-from actors.envs.unity.exchange import Exchange, parse
-from actors.envs.unity.link import (
+from actors.envs.unity.protocol import side_channels
+from actors.envs.unity.protocol.communicator import (
     Actions,
     Behaviour,
     Camera,
+    Communicator,
     Extras,
     Frame,
-    Link,
-    LinkError,
+    ProtocolError,
     Rows,
     VersionError,
     pack_rows,
     unpack_observations,
 )
+from actors.envs.unity.protocol.grpc_server import Exchange, parse
 from actors.envs.unity.settings import UnitySettings
 from protos.arrays import Floats
 from protos.generated import unity_api1x_pb2 as wire
@@ -30,7 +30,7 @@ _PACKAGE_VERSION = "1.1.0"
 _CAPABILITIES = dict.fromkeys(wire.Capabilities.DESCRIPTOR.fields_by_name, True)
 
 
-class Api1xLink(Link):
+class Api1xCommunicator(Communicator):
     METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
     protocol = "1.x"
     sends_final_observations = True
@@ -119,7 +119,7 @@ class Decoder:
 
     def _meet(self, team: str, agent: wire.Agent) -> str:
         if team not in self._specs:
-            raise LinkError(f"sent agents of {team!r} without describing that behaviour")
+            raise ProtocolError(f"sent agents of {team!r} without describing that behaviour")
         behaviour = _behaviour(self._specs[team], agent)
         if self.behaviours.get(behaviour.name, behaviour) != behaviour:
             # A team with other sensors or actions cannot share the policy.
@@ -161,7 +161,7 @@ def _behaviour(spec: wire.Behaviour, agent: wire.Agent) -> Behaviour:
         else:
             branches = tuple(spec.old_action_sizes)
     if continuous < 0 or any(min(seen.shape, default=-1) < 0 for seen in agent.observations):
-        raise LinkError(f"declared an impossible size for its behaviour {spec.name!r}")
+        raise ProtocolError(f"declared an impossible size for its behaviour {spec.name!r}")
     return Behaviour(
         spec.name.partition("?team=")[0] or spec.name,
         sensors=tuple(tuple(seen.shape) for seen in agent.observations if not seen.compression),

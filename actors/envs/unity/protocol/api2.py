@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from actors.envs.unity.link import (
+from actors.envs.unity.protocol.communicator import (
     Actions,
     Behaviour,
     Camera,
+    Communicator,
     Extras,
     Frame,
-    Link,
-    LinkError,
+    ProtocolError,
     Rows,
     SilenceError,
     VersionError,
@@ -29,7 +29,7 @@ _MALFORMED = (ValueError, LookupError, TypeError, OverflowError, RecursionError)
 _CONTINUOUS = 1
 
 
-class Api2Link(Link):
+class Api2Communicator(Communicator):
     protocol = "API-2"
     flags_time_limits = False
     lists_everyone = True
@@ -49,7 +49,7 @@ class Api2Link(Link):
             self.behaviours = {name: _behaviour(name, brains[name], name in external) for name in brains}
             self._memory_sizes = {name: int(brains[name]["memorySize"]) for name in external}
         except _MALFORMED as error:
-            raise LinkError(f"sent a malformed handshake ({error!r})") from None
+            raise ProtocolError(f"sent a malformed handshake ({error!r})") from None
 
     def reset(self, fast: bool, parameters: Mapping[str, float]) -> Frame:
         self._begin(b"RESET")
@@ -66,13 +66,13 @@ class Api2Link(Link):
         return self._read_frame()
 
     def close(self) -> None:
-        with contextlib.suppress(LinkError):
+        with contextlib.suppress(ProtocolError):
             self._stream.send(b"EXIT")
         self._stream.close()
 
     def _begin(self, command: bytes) -> None:
         if self._mid_exchange:
-            raise LinkError("was interrupted in the middle of a step, and cannot go on. Open it again")
+            raise ProtocolError("was interrupted in the middle of a step, and cannot go on. Open it again")
         self._mid_exchange = True
         self._stream.send(command)
 
@@ -91,7 +91,7 @@ class Api2Link(Link):
         try:
             rows = dict(self._read_rows() for _ in self.behaviours)
         except _MALFORMED as error:
-            raise LinkError(f"sent a malformed state ({error!r})") from None
+            raise ProtocolError(f"sent a malformed state ({error!r})") from None
         global_done = self._stream.expect(b"True", b"False") == b"True"
         self._counts = {name: len(rows[name].ids) for name in rows}
         self._mid_exchange = False
@@ -171,7 +171,7 @@ class _Stream:
                     del self._buffer[: len(word)]
                     return word
             if self._buffer and not any(word.startswith(self._buffer) for word in words):
-                raise LinkError(f"sent {bytes(self._buffer[:40])!r} in place of {words[0].decode()}")
+                raise ProtocolError(f"sent {bytes(self._buffer[:40])!r} in place of {words[0].decode()}")
             self._fill()
 
     def read_framed(self) -> bytearray:
@@ -180,7 +180,7 @@ class _Stream:
             self._fill()
         end = 4 + int.from_bytes(self._buffer[:4], "little")
         if end > _MAX_MESSAGE_BYTES:
-            raise LinkError(f"sent {bytes(self._buffer[:40])!r} in place of a state")
+            raise ProtocolError(f"sent {bytes(self._buffer[:40])!r} in place of a state")
         while len(self._buffer) < end:
             self._fill()
         self.send(b"RECEIVED")
@@ -198,7 +198,7 @@ class _Stream:
                 found = json.loads(self._buffer.decode())
                 self._buffer.clear()
                 return found
-        raise LinkError(f"opened with {bytes(self._buffer[:40])!r}, which is no ML-Agents handshake")
+        raise ProtocolError(f"opened with {bytes(self._buffer[:40])!r}, which is no ML-Agents handshake")
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -211,9 +211,9 @@ class _Stream:
         except OSError as error:
             raise self._broken(error) from None
         if not received:
-            raise LinkError("closed the connection")
+            raise ProtocolError("closed the connection")
         self._buffer += received
 
-    def _broken(self, error: OSError) -> LinkError:
+    def _broken(self, error: OSError) -> ProtocolError:
         timed_out = isinstance(error, TimeoutError)
-        return SilenceError(self._timeout_seconds) if timed_out else LinkError("closed the connection")
+        return SilenceError(self._timeout_seconds) if timed_out else ProtocolError("closed the connection")

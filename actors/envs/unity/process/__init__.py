@@ -1,0 +1,1 @@
+"""Finding a Unity build, and starting and ending its player."""

@@ -1,0 +1,1 @@
+"""Metrics for other programs: TensorBoard and Prometheus."""

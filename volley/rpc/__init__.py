@@ -1,0 +1,1 @@
+"""What the weight and control services share: addresses, tokens and TLS."""
