@@ -74,9 +74,9 @@ class Learner:
             self._check_finite()
             policy = Policy(
                 exchange.actor_networks(self._rule),
-                spec.sensors,
-                spec.action_low,
-                spec.action_high,
+                spec.shapes,
+                spec.actions.low,
+                spec.actions.high,
                 environment=spec.name,
                 run_id=task.run_id,
                 version=self._version + 1,

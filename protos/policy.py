@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from protos.arrays import Floats
 from protos.errors import InputError
-from protos.spec import Bounds, EnvSpec, Sensors
+from protos.spec import Bounds, EnvSpec, Shapes
 
 LAYER_NORM_EPSILON = 1e-5
 
@@ -76,7 +76,7 @@ class Policy:
     """One network that all agents share, or one for each agent of a scene, in order."""
 
     networks: tuple[Network, ...]
-    sensors: Sensors
+    sensors: Shapes
     action_low: Bounds
     action_high: Bounds
     environment: str = ""
@@ -155,9 +155,9 @@ class Policy:
         return replace(
             self,
             networks=networks,
-            sensors=spec.sensors,
-            action_low=spec.action_low,
-            action_high=spec.action_high,
+            sensors=spec.shapes,
+            action_low=spec.actions.low,
+            action_high=spec.actions.high,
         )
 
 

@@ -1,18 +1,61 @@
 """What an environment tells the rest of the system about itself."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal, Self
 
-Sensors = tuple[tuple[int, ...], ...]
-"""Each sensor's shape, in wire order. An observation is their values, flattened and joined."""
+Shapes = tuple[tuple[int, ...], ...]
+"""Each sensor's shape, in the environment's order."""
 
 Bounds = tuple[tuple[float, ...], ...]
 """[1, act] where all agents have the same bounds, otherwise [scene_size, act]."""
 
 
 @dataclass(frozen=True)
+class Sensor:
+    """One part of what an agent observes.
+
+    The dtype decides how it travels: float32 sensors are flattened and joined into an *observation*, and
+    uint8 sensors into a *frame*. The kind decides how a network reads it.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: Literal["float32", "uint8"] = "float32"
+    kind: Literal["vector", "image", "entities"] = "vector"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """An agent's action is a row of its continuous values, followed by its choice in each branch."""
+
+    low: Bounds
+    high: Bounds
+    branches: tuple[int, ...] = ()
+    """The number of choices in each discrete branch."""
+
+    @classmethod
+    def unit(cls, size: int) -> Self:
+        """Continuous actions in [-1, 1]."""
+        return cls(((-1.0,) * size,), ((1.0,) * size,))
+
+    @property
+    def continuous_size(self) -> int:
+        return len(self.low[0])
+
+    @property
+    def mask_size(self) -> int:
+        return sum(self.branches)
+
+
+@dataclass(frozen=True)
 class EnvSpec:
-    """The agents and sizes of one worker's environment.
+    """The agents, sensors and actions of one worker's environment.
 
     Where agents' sizes differ, observations are padded with zeros and actions with bounds of (0, 0).
     """
@@ -21,9 +64,8 @@ class EnvSpec:
     """The task, the Gymnasium id, or the Unity behaviour without its team. Presets go by it."""
     kind: str
     """For people: "built-in task", "Unity API-4", "Gymnasium" and so on."""
-    sensors: Sensors
-    action_low: Bounds
-    action_high: Bounds
+    sensors: tuple[Sensor, ...]
+    actions: ActionSpec
     scenes: int = 1
     """Scenes at the start. Where agents come and go, more may appear."""
     scene_size: int = 1
@@ -36,18 +78,37 @@ class EnvSpec:
     """Simulated time per step, where known. It sets the speed of videos."""
 
     @property
+    def shapes(self) -> Shapes:
+        return tuple(sensor.shape for sensor in self.sensors)
+
+    @property
     def observation_size(self) -> int:
-        return sum(math.prod(shape) for shape in self.sensors)
+        return sum(sensor.size for sensor in self.sensors if sensor.dtype == "float32")
+
+    @property
+    def frame_size(self) -> int:
+        return sum(sensor.size for sensor in self.sensors if sensor.dtype == "uint8")
 
     @property
     def action_size(self) -> int:
-        return len(self.action_low[0])
+        return self.actions.continuous_size + len(self.actions.branches)
 
     @property
     def agents(self) -> int:
         return self.scenes * self.scene_size
 
 
-def unit_bounds(action_size: int) -> tuple[Bounds, Bounds]:
-    """The low and high bounds of actions in [-1, 1]."""
-    return ((-1.0,) * action_size,), ((1.0,) * action_size,)
+def vector_sensors(shapes: Iterable[tuple[int, ...]]) -> tuple[Sensor, ...]:
+    """Shapes that have no names of their own get those of Unity's model inputs."""
+    return tuple(Sensor(f"obs_{index}", shape) for index, shape in enumerate(shapes))
+
+
+def sensor_slices(sensors: Iterable[Sensor]) -> tuple[slice, ...]:
+    """Where each sensor lies in the observation or in the frame, whichever holds its dtype."""
+    ends = {"float32": 0, "uint8": 0}
+    slices = []
+    for sensor in sensors:
+        start = ends[sensor.dtype]
+        ends[sensor.dtype] += sensor.size
+        slices.append(slice(start, ends[sensor.dtype]))
+    return tuple(slices)

@@ -20,6 +20,11 @@ def require(available, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def unit_bounds(actions):
+    """A policy's low and high bounds, for that many actions in [-1, 1]."""
+    return ((-1.0,) * actions,), ((1.0,) * actions,)
+
+
 def wait_for(condition, seconds=60):
     """Returns the first true value of `condition()`."""
     deadline = time.monotonic() + seconds

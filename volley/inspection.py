@@ -13,7 +13,7 @@ from actors.exploration import Explorer
 from actors.rollout import Episode, Rollout
 from actors.settings import ExplorationSettings
 from protos.errors import InputError
-from protos.spec import Bounds, Sensors
+from protos.spec import Bounds, Shapes
 from volley.config.layers import Layer
 from volley.planning import describe, open_here
 from volley.scoring import REDUCTIONS
@@ -33,7 +33,7 @@ class Inspection:
     behaviours: tuple[str, ...]
     agents: int
     scenes: int
-    sensors: Sensors
+    sensors: Shapes
     observation_size: int
     action_size: int
     action_low: Bounds
@@ -85,11 +85,11 @@ def inspect(env: EnvArgument, layers: Sequence[Layer], seed: int, most_seconds: 
         behaviours=spec.behaviours,
         agents=spec.agents,
         scenes=spec.scenes,
-        sensors=spec.sensors,
+        sensors=spec.shapes,
         observation_size=spec.observation_size,
         action_size=spec.action_size,
-        action_low=spec.action_low,
-        action_high=spec.action_high,
+        action_low=spec.actions.low,
+        action_high=spec.actions.high,
         target=config.stop.target,
         sample_observation=values[0].tolist(),
         steps=steps,

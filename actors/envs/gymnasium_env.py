@@ -12,7 +12,7 @@ from actors.envs.spaces import ActionFormat, ObservationFormat
 from actors.envs.tasks import TASKS
 from protos.arrays import Floats
 from protos.errors import InputError, suggestion
-from protos.spec import EnvSpec
+from protos.spec import ActionSpec, EnvSpec, vector_sensors
 
 
 class GymnasiumEnv(Copies):
@@ -31,9 +31,8 @@ class GymnasiumEnv(Copies):
         return EnvSpec(
             name=name,
             kind="Gymnasium",
-            sensors=((self._observations.size,),),
-            action_low=(tuple(self._actions.low.tolist()),),
-            action_high=(tuple(self._actions.high.tolist()),),
+            sensors=vector_sensors([(self._observations.size,)]),
+            actions=ActionSpec((tuple(self._actions.low.tolist()),), (tuple(self._actions.high.tolist()),)),
             scenes=self._settings.scenes,
             step_seconds=step_seconds(first),
         )

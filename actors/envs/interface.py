@@ -11,10 +11,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from protos.arrays import Floats, Ints
+from protos.arrays import Bools, Bytes, Floats, Ints
 from protos.spec import EnvSpec
 
 
@@ -39,6 +36,19 @@ class Ends:
     rewards: Floats
     kinds: Ints
     """An `End` for each row."""
+    frames: Bytes | None = None
+    masks: Bools | None = None
+    """Both are as in `Step`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Affiliations:
+    """Whom each agent of a step plays for. Each array has a value for each row."""
+
+    behaviours: tuple[str, ...]
+    teams: Ints
+    groups: Ints
+    """Agents of one group share its rewards. 0 stands for no group."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +61,16 @@ class Step:
 
     agents: Ints
     observations: Floats
-    """[rows, obs]"""
+    """[rows, obs]: the float32 sensors, flattened and joined."""
     rewards: Floats
     """What each agent earned since its previous row: 0 on an episode's first."""
     ends: Ends | None = None
+    frames: Bytes | None = None
+    """[rows, frame]: the uint8 sensors, flattened and joined, where the spec has any."""
+    masks: Bools | None = None
+    """[rows, choices of all branches], true where a choice is allowed. None allows every choice."""
+    affiliations: Affiliations | None = None
+    """None where all agents have the spec's behaviour, team 0 and no group."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +104,7 @@ class Environment(ABC):
     def close(self) -> None:
         """Frees everything. Safe to call twice, and from another thread."""
 
-    def render(self) -> NDArray[np.uint8] | None:
+    def render(self) -> Bytes | None:
         """The first scene as [height, width, 3], or None if this environment cannot draw."""
         return None
 

@@ -9,7 +9,7 @@ from actors.envs.interface import End, Ends, Step
 from actors.envs.spaces import ActionFormat, ObservationFormat
 from protos.arrays import Floats, Ints
 from protos.errors import InputError
-from protos.spec import Bounds, EnvSpec
+from protos.spec import ActionSpec, EnvSpec, vector_sensors
 
 # An agent's number, its padded observation and its reward.
 Row = tuple[int, Floats, float]
@@ -45,27 +45,25 @@ class PettingZooEnv(Copies):
         self._observations = [ObservationFormat(first.observation_space(a), owners[a]) for a in owners]
         self._width = max(each.size for each in self._observations)
         self._rows: list[list[Row]] = []
-        low, high = self._bounds()
         return EnvSpec(
             name=name,
             kind="PettingZoo",
-            sensors=((self._width,),),
-            action_low=low,
-            action_high=high,
+            sensors=vector_sensors([(self._width,)]),
+            actions=self._action_spec(),
             scenes=self._settings.scenes,
             scene_size=len(self._names),
             out_of_step=self._absence(first, name),
             step_seconds=step_seconds(first),
         )
 
-    def _bounds(self) -> tuple[Bounds, Bounds]:
+    def _action_spec(self) -> ActionSpec:
         bounds = np.zeros((2, len(self._actions), max(each.size for each in self._actions)))
         for slot, each in enumerate(self._actions):
             bounds[:, slot, : each.size] = each.low, each.high
         if (bounds == bounds[:, :1]).all():
             bounds = bounds[:, :1]
         low, high = (tuple(map(tuple, side)) for side in bounds.tolist())
-        return low, high
+        return ActionSpec(low, high)
 
     def _absence(self, first: Any, name: str) -> str | None:
         try:

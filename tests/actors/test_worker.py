@@ -9,7 +9,7 @@ from actors.settings import ExplorationSettings
 from actors.worker import WorkerCommand
 from protos import policy_format
 from protos.errors import EnvError
-from protos.spec import EnvSpec, unit_bounds
+from protos.spec import ActionSpec, EnvSpec, vector_sensors
 from tests.in_process import LocalRun
 from tests.live import ENVIRONMENTS
 
@@ -63,7 +63,7 @@ def test_nothing_but_nan_is_a_failure():
 class Uneven(Environment):
     """Agent 0's episodes take 1 step and agent 1's take 10. Each step earns 1."""
 
-    spec = EnvSpec("uneven", "test", ((1,),), *unit_bounds(1), scenes=2)
+    spec = EnvSpec("uneven", "test", vector_sensors([(1,)]), ActionSpec.unit(1), scenes=2)
 
     def reset(self):
         self._steps = 0

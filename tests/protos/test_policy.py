@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from protos import policy_format
 from protos.errors import InputError
 from protos.policy import Layer, Network, Policy
-from protos.spec import EnvSpec, unit_bounds
+from protos.spec import ActionSpec, EnvSpec, vector_sensors
+from tests.support import unit_bounds
 
 
 def floats(*shape, seed=0):
@@ -29,7 +30,7 @@ def independent(agents=2):
 
 
 def spec(**fields):
-    return EnvSpec("Court", "test", ((1,), (2,)), *unit_bounds(2), **fields)
+    return EnvSpec("Court", "test", vector_sensors([(1,), (2,)]), ActionSpec.unit(2), **fields)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_a_wrong_shape_is_refused_with_the_right_one(policy, shape):
 
 
 def test_fitting_takes_the_environments_sensors_and_bounds():
-    fitted = shared().fitted_to(replace(spec(), action_high=((3.0, 3.0),)))
+    fitted = shared().fitted_to(replace(spec(), actions=ActionSpec(((-1.0, -1.0),), ((3.0, 3.0),))))
     assert (fitted.sensors, fitted.action_high, fitted.shared) == (((1,), (2,)), ((3, 3),), True)
 
 

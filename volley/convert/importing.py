@@ -7,7 +7,7 @@ from pathlib import Path
 from protos import policy_format
 from protos.errors import InputError, suggestion
 from protos.policy import Network, Policy
-from protos.spec import unit_bounds
+from protos.spec import ActionSpec
 from volley.convert.inference import HiddenActivation, infer
 from volley.convert.pth_reading import read_tensors
 from volley.convert.stored import StoredNetwork, find_networks
@@ -37,7 +37,8 @@ def import_policy(
                 "Import them one at a time, or choose with --key."
             )
     observations, actions = _sizes(networks[0])
-    return Policy(tuple(networks), ((observations,),), *unit_bounds(actions)), report
+    bounds = ActionSpec.unit(actions)
+    return Policy(tuple(networks), ((observations,),), bounds.low, bounds.high), report
 
 
 def save_policy(policy: Policy, path: Path) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
 from protos.policy import LAYER_NORM_EPSILON, Layer, Network
-from protos.spec import Sensors
+from protos.spec import Shapes
 
 OPSET, IR_VERSION, UNITY_MODEL_VERSION = 9, 4, 3
 
@@ -29,7 +29,7 @@ class _Graph:
         return output
 
 
-def onnx_bytes(network: Network, sensors: Sensors, low: Sequence[float], high: Sequence[float]) -> bytes:
+def onnx_bytes(network: Network, sensors: Shapes, low: Sequence[float], high: Sequence[float]) -> bytes:
     """A model with an input for each sensor, whose actions lie between `low` and `high`."""
     graph, size = _Graph(), len(low)
     inputs: dict[str, list[Any]] = {f"obs_{index}": ["batch", *shape] for index, shape in enumerate(sensors)}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from actors.envs.interface import Environment, Launch
 from actors.envs.settings import EnvSettings
 from protos.errors import InputError, suggestion
-from protos.spec import EnvSpec, unit_bounds
+from protos.spec import ActionSpec, EnvSpec, vector_sensors
 
 EPISODE_STEPS = 1000
 
@@ -16,9 +16,13 @@ _KIND = "built-in task"
 _SPECS = {
     spec.name: spec
     for spec in (
-        EnvSpec("reacher", _KIND, ((33,),), *unit_bounds(4), scene_size=20, step_seconds=0.08),
-        EnvSpec("reacher-1", _KIND, ((33,),), *unit_bounds(4), scene_size=1, step_seconds=0.08),
-        EnvSpec("tennis", _KIND, ((24,),), *unit_bounds(2), scene_size=2, step_seconds=0.1),
+        EnvSpec(
+            "reacher", _KIND, vector_sensors([(33,)]), ActionSpec.unit(4), scene_size=20, step_seconds=0.08
+        ),
+        EnvSpec(
+            "reacher-1", _KIND, vector_sensors([(33,)]), ActionSpec.unit(4), scene_size=1, step_seconds=0.08
+        ),
+        EnvSpec("tennis", _KIND, vector_sensors([(24,)]), ActionSpec.unit(2), scene_size=2, step_seconds=0.1),
     )
 }
 TASKS = tuple(_SPECS)

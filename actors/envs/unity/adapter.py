@@ -14,7 +14,7 @@ from actors.envs.unity.protocol.communicator import Actions, Frame, Rows
 from actors.envs.unity.settings import UnitySettings
 from protos.arrays import Floats
 from protos.errors import EnvError
-from protos.spec import EnvSpec, unit_bounds
+from protos.spec import ActionSpec, EnvSpec, vector_sensors
 
 logger = logging.getLogger("volley.unity")
 
@@ -115,13 +115,11 @@ def _spec(found: Survey, protocol: str, together: bool) -> EnvSpec:
         out_of_step = "its agents decide at different ticks (give them one decision period in Unity)"
     elif not together:
         out_of_step = "its agents finish on their own (set env.end_together=true to end them together)"
-    low, high = unit_bounds(found.behaviour.continuous_actions)
     return EnvSpec(
         name=found.behaviour.name,
         kind=f"Unity {protocol}",
-        sensors=found.behaviour.sensors,
-        action_low=low,
-        action_high=high,
+        sensors=vector_sensors(found.behaviour.sensors),
+        actions=ActionSpec.unit(found.behaviour.continuous_actions),
         scenes=1 if together else agents,
         scene_size=agents if together else 1,
         out_of_step=out_of_step,

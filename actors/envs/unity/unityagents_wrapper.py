@@ -19,7 +19,7 @@ from actors.envs.unity.protocol.communicator import (
     Frame,
     ProtocolError,
     Rows,
-    vector_sensors,
+    vector_shapes,
 )
 from actors.envs.unity.settings import UnitySettings
 
@@ -140,7 +140,7 @@ def _behaviour(name: str, brain: Any, observation_size: int) -> Behaviour:
     discrete = getattr(brain, "vector_action_space_type", "continuous") == "discrete"
     return Behaviour(
         name,
-        sensors=vector_sensors(observation_size),
+        sensors=vector_shapes(observation_size),
         continuous_actions=0 if discrete else size,
         discrete_branches=(size,) if discrete else (),
         cameras=tuple(Camera(c["height"], c["width"]) for c in getattr(brain, "camera_resolutions", ())),

@@ -133,7 +133,7 @@ def test_a_breakdown_names_the_environment():
 def test_an_id_takes_keyword_arguments_and_records():
     settings = EnvSettings(kwargs={"g": 0.0}, scenes=2)
     with open_gymnasium_id("Pendulum-v1", settings, Launch(0, record=True)) as env:
-        assert (env.spec.name, env.spec.action_high, env.spec.step_seconds) == ("Pendulum-v1", ((2,),), 0.05)
+        assert (env.spec.name, env.spec.actions.high, env.spec.step_seconds) == ("Pendulum-v1", ((2,),), 0.05)
         before, after = env.reset(), env.step(np.zeros((2, 1), np.float32))
         np.testing.assert_array_equal(before.observations[:, 2], after.observations[:, 2])
         assert env.render().shape == (500, 500, 3)

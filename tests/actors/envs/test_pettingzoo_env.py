@@ -54,7 +54,7 @@ def ends(step):
 
 def test_an_agent_that_finishes_waits_for_its_scene():
     spec, (first, second) = play({"a": range(1), "b": range(2)}, steps=2, scenes=2)
-    assert (spec.scene_size, spec.out_of_step, spec.action_high) == (2, None, ((2,),))
+    assert (spec.scene_size, spec.out_of_step, spec.actions.high) == (2, None, ((2,),))
     assert first.agents.tolist() == [1, 3]
     assert ends(first) == [(0, 1, End.TERMINATED), (2, 1, End.TERMINATED)]
     assert ends(second) == [(1, 2, End.TERMINATED), (3, 2, End.TERMINATED)]
@@ -90,7 +90,7 @@ def test_agents_of_different_sizes_are_padded():
         return simple_speaker_listener_v4.parallel_env(continuous_actions=True, render_mode="rgb_array")
 
     with PettingZooEnv(make, EnvSettings(scenes=2), Launch(0)) as env:
-        assert env.spec.action_high == ((1, 1, 1, 0, 0), (1, 1, 1, 1, 1))
+        assert env.spec.actions.high == ((1, 1, 1, 0, 0), (1, 1, 1, 1, 1))
         env.reset()
         steps = [env.step(np.ones((4, 5), np.float32)) for _ in range(25)]
         assert env.render().shape[2] == 3

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from protos.critic import Critic
 from protos.errors import InputError
 from protos.policy import Layer, Network, Policy
-from protos.spec import unit_bounds
+from tests.support import unit_bounds
 from volley.cli.convert import export, import_
 from volley.convert.exporting import export_policy
 from volley.convert.importing import import_policy, save_policy

@@ -14,8 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from protos import policy_format
 from protos.policy import Layer, Network, Policy
-from protos.spec import unit_bounds
-from tests.support import VOLLEY
+from tests.support import VOLLEY, unit_bounds
 from volley.rpc.access import Access
 from volley.weights.hub import Hub
 

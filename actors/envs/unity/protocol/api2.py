@@ -19,7 +19,7 @@ from actors.envs.unity.protocol.communicator import (
     Rows,
     SilenceError,
     VersionError,
-    vector_sensors,
+    vector_shapes,
 )
 from protos.arrays import Floats
 
@@ -125,7 +125,7 @@ def _behaviour(name: str, brain: dict[str, Any], external: bool) -> Behaviour:
     continuous_actions = brain["actionSpaceType"] == _CONTINUOUS
     return Behaviour(
         name,
-        sensors=vector_sensors(states if continuous_states else 1),
+        sensors=vector_shapes(states if continuous_states else 1),
         continuous_actions=actions if continuous_actions else 0,
         discrete_branches=() if continuous_actions else (actions,),
         cameras=tuple(

@@ -16,7 +16,7 @@ from actors.envs.unity.protocol.communicator import (
     VersionError,
     pack_rows,
     unpack_observations,
-    vector_sensors,
+    vector_shapes,
 )
 from actors.envs.unity.protocol.grpc_server import Exchange, parse
 from protos.generated import unity_api4_pb2 as wire
@@ -119,7 +119,7 @@ def _behaviour(brain: wire.Brain) -> Behaviour:
     stacks = brain.stacks or 1
     return Behaviour(
         brain.name,
-        sensors=vector_sensors((brain.observation_size if continuous_states else 1) * stacks),
+        sensors=vector_shapes((brain.observation_size if continuous_states else 1) * stacks),
         continuous_actions=brain.action_size if continuous_actions else 0,
         discrete_branches=() if continuous_actions else (brain.action_size,),
         cameras=tuple(Camera(camera.height, camera.width, camera.grey) for camera in brain.cameras),

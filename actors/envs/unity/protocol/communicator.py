@@ -10,7 +10,7 @@ import numpy as np
 
 from protos.arrays import Floats
 from protos.errors import EnvError
-from protos.spec import Sensors
+from protos.spec import Shapes
 
 
 class ProtocolError(EnvError):
@@ -49,7 +49,7 @@ class Behaviour:
     """A kind of agent. Older versions of ML-Agents call it a brain."""
 
     name: str
-    sensors: Sensors
+    sensors: Shapes
     """The shapes of all observations that are not pictures."""
     continuous_actions: int
     discrete_branches: tuple[int, ...] = ()
@@ -161,7 +161,7 @@ class Communicator(ABC):
         return {}
 
 
-def vector_sensors(size: int) -> Sensors:
+def vector_shapes(size: int) -> Shapes:
     return ((size,),) if size else ()
 
 

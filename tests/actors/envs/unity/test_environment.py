@@ -208,7 +208,7 @@ def test_statistics_come_from_the_side_channel(open_env):
 )
 def test_udacitys_builds_arrive_as_the_task_sent_them(open_env, protocol, task, brain, sensors, agents):
     env = open_env(protocol, task, episode_steps=25, seed=5, launch=Launch(seed=5))
-    assert (env.spec.name, env.spec.sensors, env.spec.scene_size) == (brain, sensors, agents)
+    assert (env.spec.name, env.spec.shapes, env.spec.scene_size) == (brain, sensors, agents)
     model = open_task(task, EnvSettings(max_episode_steps=25), Launch(seed=5))
     model.reset()
     for _ in range(0 if protocol == "API-2" else 20):

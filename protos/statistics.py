@@ -1,0 +1,31 @@
+"""Figures that an environment reports about itself, in a form that can be combined without loss."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+MOST_STATISTICS = 1000
+"""Further names are ignored, so that an environment cannot fill a process's memory with them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Statistic:
+    """The values that were reported under one name, and how the environment wants them reduced."""
+
+    total: float
+    count: int = 1
+    reduction: Literal["mean", "sum", "latest"] = "mean"
+
+    @property
+    def value(self) -> float:
+        return self.total if self.reduction == "sum" else self.total / self.count
+
+
+def merge_statistics(totals: dict[str, Statistic], newer: Mapping[str, Statistic]) -> None:
+    """Adds `newer` to `totals`, in place."""
+    for name, new in newer.items():
+        old = totals.get(name)
+        if old is not None and new.reduction != "latest":
+            totals[name] = Statistic(old.total + new.total, old.count + new.count, new.reduction)
+        elif old is not None or len(totals) < MOST_STATISTICS:
+            totals[name] = new
