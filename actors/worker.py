@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from protos import policy_format
 from protos.arrays import Floats
 from protos.errors import EnvError
 from protos.roles import PolicySource, TransitionSink
+from protos.statistics import Statistic, merge_statistics
 from protos.transitions import TransitionLayout
 
 log = logging.getLogger("volley.worker")
@@ -54,14 +56,14 @@ class WorkerCommand:
 
 @dataclass(frozen=True)
 class WorkerReport:
-    """The counts are totals since the worker started. The episodes are those since the last report."""
+    """The counts are totals since the worker started. Episodes and statistics are since the last report."""
 
     transitions: int
     dropped: int
     waited_seconds: float
     policy_version: int
     episodes: tuple[Episode, ...]
-    statistics: dict[str, float]
+    statistics: dict[str, Statistic]
     players: tuple[int, ...]
     clock: float
     """`time.monotonic` here and now."""
@@ -76,7 +78,8 @@ class Worker:
         self._rollout = Rollout(env, Explorer(task.exploration, env.spec.action_size, task.seed))
         self._assembler = NStepAssembler(task.layout, task.n_step, task.gamma)
         self._episodes: deque[Episode] = deque()
-        self._statistics: dict[str, float] = {}
+        self._statistics: dict[str, Statistic] = {}
+        self._statistics_lock = threading.Lock()
         self._transitions = self._dropped = self._dropped_in_a_row = 0
         self._waited_seconds = 0.0
 
@@ -99,7 +102,8 @@ class Worker:
 
     def report(self) -> WorkerReport:
         episodes = tuple(self._episodes.popleft() for _ in range(len(self._episodes)))
-        statistics, self._statistics = self._statistics, {}
+        with self._statistics_lock:
+            statistics, self._statistics = self._statistics, {}
         return WorkerReport(
             self._transitions,
             self._dropped,
@@ -132,8 +136,8 @@ class Worker:
             finished = rollout.advance(actions)
             self._transitions += len(actions)
             self._episodes.extend(finished)
-        if statistics := rollout.env.take_statistics():
-            self._statistics = self._statistics | statistics
+        with self._statistics_lock:
+            merge_statistics(self._statistics, rollout.env.take_statistics())
 
     def _finite_rows(self, rows: Floats) -> Floats:
         if not len(rows):

@@ -25,6 +25,10 @@ def unit_bounds(actions):
     return ((-1.0,) * actions,), ((1.0,) * actions,)
 
 
+def values_of(statistics):
+    return {name: statistic.value for name, statistic in statistics.items()}
+
+
 def wait_for(condition, seconds=60):
     """Returns the first true value of `condition()`."""
     deadline = time.monotonic() + seconds

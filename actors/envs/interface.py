@@ -13,6 +13,7 @@ from typing import Self
 
 from protos.arrays import Bools, Bytes, Floats, Ints
 from protos.spec import EnvSpec
+from protos.statistics import Statistic
 
 
 class End(IntEnum):
@@ -108,7 +109,7 @@ class Environment(ABC):
         """The first scene as [height, width, 3], or None if this environment cannot draw."""
         return None
 
-    def take_statistics(self) -> dict[str, float]:
+    def take_statistics(self) -> dict[str, Statistic]:
         """What the environment has reported about itself since the last call."""
         return {}
 

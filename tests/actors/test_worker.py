@@ -10,8 +10,10 @@ from actors.worker import WorkerCommand
 from protos import policy_format
 from protos.errors import EnvError
 from protos.spec import ActionSpec, EnvSpec, vector_sensors
+from protos.statistics import Statistic
 from tests.in_process import LocalRun
 from tests.live import ENVIRONMENTS
+from tests.support import values_of
 
 ECHO = f"{ENVIRONMENTS}:Echo"
 SMALL = {"actor_hidden": 8, "critic_hidden": 8, "batch_size": 50, "warmup": 400, "capacity": 5000}
@@ -58,6 +60,19 @@ def test_rows_that_are_not_finite_are_dropped_and_counted(caplog):
 def test_nothing_but_nan_is_a_failure():
     with pytest.raises(EnvError, match="NaN or infinity"):
         LocalRun(ECHO, SMALL | {"env.kwargs.nan_every": 1}).train(1)
+
+
+def test_statistics_of_every_chunk_between_two_reports_count(monkeypatch):
+    run = LocalRun(ECHO, SMALL)
+    chunks = [
+        {"mean": Statistic(total, count), "sum": Statistic(total, count, "sum"), "latest": latest}
+        for total, count, latest in ((3, 3, Statistic(7, 1, "latest")), (9, 1, Statistic(2, 1, "latest")))
+    ]
+    monkeypatch.setattr(Environment, "take_statistics", lambda self: chunks.pop(0))
+    run.worker.step()
+    run.worker.step()
+    assert values_of(run.worker.report().statistics) == {"mean": 3, "sum": 12, "latest": 2}
+    assert run.worker.report().statistics == {}
 
 
 class Uneven(Environment):

@@ -14,6 +14,7 @@ from actors.rollout import Episode
 from actors.worker import WorkerCommand, WorkerReport
 from learner.messages import LearnerReport, LearnerTask
 from protos.errors import RunError
+from protos.statistics import Statistic, merge_statistics
 from replay_server.clients import ReplayWriter
 from volley.config.schema import Config
 from volley.rpc.access import Access
@@ -45,7 +46,7 @@ class Tally:
     waited_seconds: float = 0.0
     learner: LearnerReport | None = None
     workers: dict[Member, WorkerReport] = field(default_factory=dict)
-    statistics: dict[str, float] = field(default_factory=dict)
+    statistics: dict[str, Statistic] = field(default_factory=dict)
 
 
 class Crew:
@@ -201,7 +202,7 @@ class Crew:
         tally.transitions += report.transitions - (last.transitions if last else 0)
         tally.dropped += report.dropped - (last.dropped if last else 0)
         tally.waited_seconds += report.waited_seconds - (last.waited_seconds if last else 0)
-        tally.statistics |= report.statistics
+        merge_statistics(tally.statistics, report.statistics)
         tally.workers[worker], worker.players = report, report.players
         offset = worker.asked_at - report.clock
         return [

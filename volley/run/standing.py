@@ -108,6 +108,7 @@ class Standing:
 
     def metrics(self, status: Status) -> MetricsRecord:
         tally = self._crew.tally
-        reported, tally.statistics = tally.statistics, {}
+        reported = {name: statistic.value for name, statistic in tally.statistics.items()}
+        tally.statistics = {}
         shared = MetricsRecord.__dataclass_fields__.keys() - {"statistics"}
         return MetricsRecord(**{name: getattr(status, name) for name in shared}, statistics=reported)

@@ -15,6 +15,7 @@ from actors.envs.unity.settings import UnitySettings
 from protos.arrays import Floats
 from protos.errors import EnvError
 from protos.spec import ActionSpec, EnvSpec, vector_sensors
+from protos.statistics import Statistic
 
 logger = logging.getLogger("volley.unity")
 
@@ -63,7 +64,7 @@ class Adapter(Environment):
     def close(self) -> None:
         self._connection.close()
 
-    def take_statistics(self) -> dict[str, float]:
+    def take_statistics(self) -> dict[str, Statistic]:
         return self._connection.link.take_statistics()
 
     def player_pids(self) -> tuple[int, ...]:

@@ -23,6 +23,7 @@ from actors.envs.unity.protocol.grpc_server import Exchange, parse
 from actors.envs.unity.settings import UnitySettings
 from protos.arrays import Floats
 from protos.generated import unity_api1x_pb2 as wire
+from protos.statistics import Statistic
 
 _VERSION = "1.5.0"
 _PACKAGE_VERSION = "1.1.0"
@@ -84,7 +85,7 @@ class Api1xCommunicator(Communicator):
     def close(self) -> None:
         self._exchange.close()
 
-    def take_statistics(self) -> dict[str, float]:
+    def take_statistics(self) -> dict[str, Statistic]:
         return self._statistics.take()
 
     def _trade(self, message: wire.Message) -> Frame:

@@ -11,6 +11,7 @@ import numpy as np
 from protos.arrays import Floats
 from protos.errors import EnvError
 from protos.spec import Shapes
+from protos.statistics import Statistic
 
 
 class ProtocolError(EnvError):
@@ -157,7 +158,7 @@ class Communicator(ABC):
     def close(self) -> None:
         """Asks the player to quit, and wakes any thread that waits for it."""
 
-    def take_statistics(self) -> dict[str, float]:
+    def take_statistics(self) -> dict[str, Statistic]:
         return {}
 
 

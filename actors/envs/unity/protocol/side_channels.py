@@ -3,9 +3,11 @@
 import math
 import struct
 from collections.abc import Iterator, Mapping
+from typing import Literal
 from uuid import UUID
 
 from actors.envs.unity.protocol.communicator import ProtocolError
+from protos.statistics import Statistic, merge_statistics
 
 ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
 PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
@@ -13,8 +15,7 @@ STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le
 
 _FRAME_HEADER = struct.Struct("<16si")
 _TIME_SCALE, _TARGET_FRAME_RATE, _CAPTURE_FRAME_RATE = 2, 3, 4
-_LATEST, _SUM = 1, 2
-_MAX_STATISTICS = 1000
+_REDUCTIONS: dict[int, Literal["latest", "sum"]] = {1: "latest", 2: "sum"}
 
 
 def engine_speed(time_scale: float | None) -> bytes:
@@ -53,16 +54,16 @@ class Statistics:
     """Reduces what a player reports, each name in the way that it asks. A histogram becomes its mean."""
 
     def __init__(self) -> None:
-        self._totals: dict[str, tuple[float, int]] = {}
+        self._totals: dict[str, Statistic] = {}
 
     def read(self, data: bytes) -> None:
         for channel, payload in frames(data):
             if channel == STATISTICS:
                 self._add(payload)
 
-    def take(self) -> dict[str, float]:
+    def take(self) -> dict[str, Statistic]:
         totals, self._totals = self._totals, {}
-        return {name: total / count for name, (total, count) in totals.items()}
+        return totals
 
     def _add(self, payload: bytes) -> None:
         length = int.from_bytes(payload[:4], "little")
@@ -70,7 +71,5 @@ class Statistics:
             raise ProtocolError("sent a statistic that is cut short")
         name = payload[4 : 4 + length].decode(errors="replace")
         value, reduction = struct.unpack_from("<fi", payload, 4 + length)
-        if not math.isfinite(value) or (name not in self._totals and len(self._totals) >= _MAX_STATISTICS):
-            return
-        total, count = (0.0, 0) if reduction == _LATEST else self._totals.get(name, (0.0, 0))
-        self._totals[name] = (total + value, 1 if reduction == _SUM else count + 1)
+        if math.isfinite(value):
+            merge_statistics(self._totals, {name: Statistic(value, 1, _REDUCTIONS.get(reduction, "mean"))})

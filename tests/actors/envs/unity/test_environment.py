@@ -8,6 +8,7 @@ from actors.envs.settings import EnvSettings
 from actors.envs.tasks import open_task
 from protos.errors import InputError
 from tests.players import PROTOCOLS
+from tests.support import values_of
 
 GRPC = ("API-4", "1.x")
 INDEX, EPISODE, AGE, ACTION = range(4)
@@ -194,7 +195,7 @@ def test_old_action_fields_and_split_messages(open_env, protocol, quirk):
 def test_statistics_come_from_the_side_channel(open_env):
     env = open_env("1.x")
     play(env, 100)
-    assert env.take_statistics() == {"Stand-in/Messages": 100}
+    assert values_of(env.take_statistics()) == {"Stand-in/Messages": 100}
     assert env.take_statistics() == {}
 
 

@@ -8,6 +8,7 @@ from actors.envs.unity.connection import connect
 from actors.envs.unity.protocol.communicator import Actions, Rows
 from actors.envs.unity.settings import UnitySettings
 from tests.players import run_genuine, stand_in
+from tests.support import values_of
 
 SEED, PARAMETERS, STEPS = 7, {"goal_size": 2.5}, 55
 RESTLESS = [
@@ -26,7 +27,7 @@ def volley_sees(executable, all_actions):
         (behaviour,) = (behaviour for behaviour in link.behaviours.values() if behaviour.external)
         for actions in [*all_actions, None]:
             rows = frame.rows.get(behaviour.name, Rows.none(behaviour.observation_size))
-            seen.append((rows, frame.global_done, link.take_statistics()))
+            seen.append((rows, frame.global_done, values_of(link.take_statistics())))
             if actions is not None:
                 acting = rows.done.count(False) if link.sends_final_observations else len(rows.ids)
                 frame = connection.step({behaviour.name: Actions(actions[:acting])})

@@ -16,6 +16,7 @@ from actors.envs.unity.protocol.api2 import Api2Communicator
 from actors.envs.unity.protocol.communicator import Actions, Behaviour, ProtocolError
 from actors.envs.unity.protocol.grpc_server import parse
 from protos.generated import unity_api1x_pb2, unity_api4_pb2
+from tests.support import values_of
 
 BRAIN = {"stateSize": 2, "actionSize": 2, "memorySize": 0, "cameraResolutions": []}
 HELLO = {
@@ -159,7 +160,7 @@ def test_statistics_are_reduced_as_the_player_asks():
         statistics.read(
             side_channels.frame(bytes(16), b"?") + b"".join(statistic(n, value, r) for r, n in names)
         )
-    assert statistics.take() == {"mean": 3, "latest": 5, "sum": 6, "histogram": 3}
+    assert values_of(statistics.take()) == {"mean": 3, "latest": 5, "sum": 6, "histogram": 3}
 
 
 @given(st.binary(max_size=40), st.booleans())
@@ -167,7 +168,7 @@ def test_side_channels_read_or_reject_anything(data, framed):
     statistics = side_channels.Statistics()
     with contextlib.suppress(ProtocolError):
         statistics.read(side_channels.frame(side_channels.STATISTICS, data) if framed else data)
-    assert np.isfinite(list(statistics.take().values())).all()
+    assert np.isfinite(list(values_of(statistics.take()).values())).all()
 
 
 def delimited(data, at):
