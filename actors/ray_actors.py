@@ -3,6 +3,7 @@
 import queue
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
 
 from threadpoolctl import threadpool_limits
 
@@ -13,9 +14,25 @@ from actors.rollout import Episode, Rollout
 from actors.settings import ExplorationSettings
 from actors.worker import WAIT_SECONDS, Worker, WorkerCommand, WorkerReport, WorkerTask
 from protos import policy_format
-from protos.loop import Loop, Vitals
+from protos.loop import Answer, Loop, StatusRequest
 from protos.roles import PolicySource, TransitionSink
 from protos.spec import EnvSpec
+
+
+@dataclass(frozen=True)
+class EvaluationResult:
+    """The episodes that one version of the policy played without noise."""
+
+    version: int
+    episodes: tuple[Episode, ...]
+
+
+@dataclass(frozen=True)
+class EvaluatorReport:
+    """The pids of the evaluator's players, and an evaluation if one has finished since the last report."""
+
+    players: tuple[int, ...]
+    result: EvaluationResult | None
 
 
 class _EnvHost:
@@ -27,8 +44,8 @@ class _EnvHost:
         self._loop = Loop(self._set_up, step)
         self._loop.start()
 
-    def describe(self) -> tuple[Vitals, EnvSpec | None]:
-        return self._loop.vitals(), self._env.spec if self._env else None
+    def describe(self) -> Answer[EnvSpec]:
+        return Answer(self._loop.vitals(), self._env.spec if self._env else None)
 
     def stop(self) -> None:
         self._loop.stop(timeout_seconds=1)
@@ -42,7 +59,7 @@ class _EnvHost:
 
 
 class WorkerActor(_EnvHost):
-    """It opens its environment at once, and starts work when it is given its task."""
+    """A worker that opens its environment at once, and starts to collect when it is given its task."""
 
     def __init__(self, open_env: Callable[[], Environment]) -> None:
         self._tasks: queue.SimpleQueue[WorkerTask] = queue.SimpleQueue()
@@ -55,9 +72,9 @@ class WorkerActor(_EnvHost):
         self._replay, self._hub, self._command = replay, hub, command
         self._tasks.put(task)
 
-    def poll(self, command: WorkerCommand) -> tuple[Vitals, WorkerReport | None]:
+    def poll(self, command: WorkerCommand) -> Answer[WorkerReport]:
         self._command = command
-        return self._loop.vitals(), self._worker.report() if self._worker else None
+        return Answer(self._loop.vitals(), self._worker.report() if self._worker else None)
 
     def use_replay(self, replay: TransitionSink) -> None:
         self._replay = replay
@@ -78,27 +95,27 @@ class WorkerActor(_EnvHost):
 
 
 class EvaluatorActor(_EnvHost):
-    """A worker with no noise and no replay. `film` gives a camera for a policy version."""
+    """A worker with no noise and no replay. `recorder` gives a camera for a policy version."""
 
     def __init__(
         self,
         open_env: Callable[[], Environment],
         episodes: int,
-        film: Callable[[int], AbstractContextManager[Camera]] | None,
+        recorder: Callable[[int], AbstractContextManager[Camera]] | None,
     ) -> None:
-        self._episodes, self._film = episodes, film
+        self._episodes, self._recorder = episodes, recorder
         self._policies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._results: queue.SimpleQueue[tuple[int, list[Episode]]] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[EvaluationResult] = queue.SimpleQueue()
         super().__init__(open_env, self._work().__next__)
 
     def evaluate(self, policy: bytes) -> None:
         """Abandons any evaluation under way."""
         self._policies.put(policy)
 
-    def poll(self) -> tuple[Vitals, tuple[tuple[int, ...], tuple[int, list[Episode]] | None]]:
-        """The players' pids, and a policy version with its episodes once they are played."""
+    def poll(self, request: StatusRequest) -> Answer[EvaluatorReport]:
         result = None if self._results.empty() else self._results.get()
-        return self._loop.vitals(), (self._env.player_pids() if self._env else (), result)
+        players = self._env.player_pids() if self._env else ()
+        return Answer(self._loop.vitals(), EvaluatorReport(players, result))
 
     def _work(self) -> Iterator[None]:
         while True:
@@ -113,10 +130,10 @@ class EvaluatorActor(_EnvHost):
             self._env, Explorer(ExplorationSettings(noise="off"), policy.action_size, 0), policy
         )
         episodes: list[Episode] = []
-        with self._film(policy.version) if self._film else nullcontext() as camera:
+        with self._recorder(policy.version) if self._recorder else nullcontext() as camera:
             for finished in play(rollout, self._episodes, camera):
                 episodes += finished
                 if not self._policies.empty():
                     return
                 yield
-        self._results.put((policy.version, episodes))
+        self._results.put(EvaluationResult(policy.version, tuple(episodes)))

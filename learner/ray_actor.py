@@ -1,27 +1,38 @@
 """The learner as a Ray actor. Torch loads only in the actor's own process."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from learner.messages import LearnerReport, LearnerTask
-from protos.loop import Loop, Vitals
+from protos.loop import Answer, Loop
 from protos.roles import BatchSource, PolicySink
 
 if TYPE_CHECKING:
     from learner.learner import Learner
 
 
+@dataclass(frozen=True)
+class LearnerRequest:
+    """Polls the learner."""
+
+    last_version: int
+    """The highest policy version that has been reserved for it."""
+
+
 class LearnerActor:
+    """Runs the learner on a thread, and answers the coordinator meanwhile."""
+
     def __init__(self, task: LearnerTask, replay: BatchSource, hub: PolicySink) -> None:
         self._task, self._replay, self._hub = task, replay, hub
         self._learner: Learner | None = None
         self._loop = Loop(self._set_up, self._step)
         self._loop.start()
 
-    def poll(self, last_version: int) -> tuple[Vitals, LearnerReport | None]:
+    def poll(self, request: LearnerRequest) -> Answer[LearnerReport]:
         if self._learner is None:
-            return self._loop.vitals(), None
-        self._learner.last_version = last_version
-        return self._loop.vitals(), self._learner.report()
+            return Answer(self._loop.vitals(), None)
+        self._learner.last_version = request.last_version
+        return Answer(self._loop.vitals(), self._learner.report())
 
     def use_replay(self, replay: BatchSource) -> None:
         self._replay = replay

@@ -7,18 +7,21 @@ import traceback
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from protos.errors import InputError, RunError, VolleyError
+
+ReportT = TypeVar("ReportT")
 
 
 @dataclass(frozen=True)
 class Vitals:
-    """How a role's loop is doing."""
+    """The health of a role's loop."""
 
     started: bool = True
     """It has finished setting up."""
     stalled_seconds: float = 0.0
-    """Since the loop last came round. It does so while it waits for other roles, so waiting is no stall."""
+    """The time since the last step. Steps return while they wait for other roles, so waiting is no stall."""
     failure: VolleyError | None = None
     notices: tuple[str, ...] = ()
 
@@ -26,6 +29,20 @@ class Vitals:
     def fatal(self) -> bool:
         """Whether a replacement would only fail in the same way."""
         return isinstance(self.failure, InputError | RunError)
+
+
+@dataclass(frozen=True)
+class StatusRequest:
+    """Polls a role that needs no instructions from the coordinator."""
+
+
+@dataclass(frozen=True)
+class Answer(Generic[ReportT]):
+    """What every role returns when it is polled."""
+
+    vitals: Vitals
+    report: ReportT | None
+    """None while the role is still setting up."""
 
 
 class Loop(logging.Handler):

@@ -2,14 +2,24 @@
 
 import asyncio
 from collections import deque
+from dataclasses import dataclass
 
 from protos.arrays import Floats
-from protos.loop import Vitals
+from protos.loop import Answer, StatusRequest, Vitals
 from replay_server.settings import ReplaySettings
 from replay_server.shard import Reply, Request, Shard, Slice
 
 
+@dataclass(frozen=True)
+class ShardReport:
+    """The number of transitions that a shard holds."""
+
+    size: int
+
+
 class ShardActor:
+    """Serves one shard to the workers, the learner and the coordinator."""
+
     def __init__(self, settings: ReplaySettings, width: int, seed: int) -> None:
         self._shard = Shard(settings, width, seed)
         self._credit = settings.warmup / settings.shards
@@ -35,5 +45,5 @@ class ShardActor:
     async def restore(self, part: Slice) -> None:
         self._shard.insert(part.rows, part.priorities)
 
-    async def poll(self) -> tuple[Vitals, int]:
-        return Vitals(), len(self._shard.ring)
+    async def poll(self, request: StatusRequest) -> Answer[ShardReport]:
+        return Answer(Vitals(), ShardReport(len(self._shard.ring)))

@@ -1,4 +1,4 @@
-"""From an ENV and layers of settings to a config that suits the environment."""
+"""The plan's data, and the part of planning that follows from the environment alone."""
 
 import secrets
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +11,7 @@ from actors.envs.tasks import task_spec
 from protos.errors import EnvError, InputError, VolleyError
 from protos.spec import EnvSpec
 from protos.transitions import TransitionLayout
+from replay_server.settings import ReplaySettings
 from volley.config.layers import Layer, resolve, values_layer
 from volley.config.presets import PRESETS
 from volley.config.schema import Config
@@ -21,14 +22,15 @@ PRIORITY_BYTES = 16
 
 @dataclass(frozen=True)
 class Plan:
+    """An environment, and the settings to use with it."""
+
     config: Config
     source: EnvSource
     spec: EnvSpec
 
     @property
     def layout(self) -> TransitionLayout:
-        agents = 1 if self.config.learner.agents == "shared" else self.spec.scene_size
-        return TransitionLayout(agents, self.spec.observation_size, self.spec.action_size)
+        return layout_for(self.spec, self.config.learner.agents)
 
     @property
     def fetch_rows(self) -> int:
@@ -36,13 +38,53 @@ class Plan:
 
     @property
     def shard_bytes(self) -> int:
-        replay = self.config.replay
-        return replay.shard_capacity * (self.layout.row_bytes + PRIORITY_BYTES * replay.prioritised)
+        return shard_bytes(self.config.replay, self.layout)
 
-    def having(self, section: str, **values: object) -> "Plan":
-        """With settings filled in that are already known to be valid."""
-        changed = getattr(self.config, section).model_copy(update=values)
-        return replace(self, config=self.config.model_copy(update={section: changed}))
+
+@dataclass(frozen=True)
+class LearnerStart:
+    """What a new learner starts from. With nothing here, it initialises its networks at random."""
+
+    state: bytes | None = None
+    """A checkpoint's learner state."""
+    policy: bytes | None = None
+    """A policy, which is used only if there is no `state`."""
+    critics: bytes | None = None
+    """With `policy`, the learner state of the run that it came from, for its critics."""
+
+
+@dataclass(frozen=True)
+class RunPlan(Plan):
+    """The finished plan of a training run. Its config has a seed and a number of workers."""
+
+    stored_config: Config
+    """For config.yaml. It leaves the folder and the device open, since a resume may find others."""
+    learner_gpus: int
+    learner_start: LearnerStart
+
+
+@dataclass(frozen=True)
+class EnvFacts:
+    """What looking at an environment has shown."""
+
+    source: EnvSource
+    spec: EnvSpec
+    layers: tuple[Layer, ...]
+    """The given layers, with the environment's preset below them and its name above."""
+    config: Config
+    """What those layers say."""
+
+
+def layout_for(spec: EnvSpec, agents: str) -> TransitionLayout:
+    """`agents` is the setting learner.agents."""
+    return TransitionLayout(
+        1 if agents == "shared" else spec.scene_size, spec.observation_size, spec.action_size
+    )
+
+
+def shard_bytes(replay: ReplaySettings, layout: TransitionLayout) -> int:
+    """The memory that one full shard takes."""
+    return replay.shard_capacity * (layout.row_bytes + PRIORITY_BYTES * replay.prioritised)
 
 
 def probe(source: EnvSource) -> EnvSpec:
@@ -67,9 +109,9 @@ def _blaming_input(source: EnvSource) -> Iterator[None]:
         raise InputError(f"{source.name} failed to start: {type(error).__name__}: {error}") from error
 
 
-def make_plan(
+def examine_environment(
     env: EnvArgument, layers: Sequence[Layer], look: Callable[[EnvSource], EnvSpec] = probe
-) -> Plan:
+) -> EnvFacts:
     """The preset goes under `layers`, but is known only once `look` has seen the environment."""
     draft = resolve(layers)
     source = identify(env, draft.env, draft.unity)
@@ -78,10 +120,21 @@ def make_plan(
     preset = PRESETS.get(spec.name, {}) if known else {}
     if source.kind != "task":
         preset = {key: value for key, value in preset.items() if not key.startswith("env.")}
-    config = resolve([values_layer(preset, f"the preset for {spec.name}"), *layers])
+    layers = (
+        values_layer(preset, f"the preset for {spec.name}"),
+        *layers,
+        values_layer({"env.name": source.name}, "ENV"),
+    )
+    config = resolve(layers)
     if source.kind == "task":
         spec = task_spec(source.name, config.env)
-    return Plan(config, replace(source, env=config.env), spec).having("env", name=source.name)
+    return EnvFacts(replace(source, env=config.env), spec, layers, config)
+
+
+def make_plan(env: EnvArgument, layers: Sequence[Layer]) -> Plan:
+    """A plan that leaves open whatever depends on a machine. `volley.run.plan` makes a run's plan."""
+    facts = examine_environment(env, layers)
+    return Plan(facts.config, facts.source, facts.spec)
 
 
 @contextmanager
@@ -99,7 +152,7 @@ def open_here(
                 )
             return opened[0].spec
 
-        yield make_plan(env, layers, look).config, opened[0]
+        yield examine_environment(env, layers, look).config, opened[0]
 
 
 def draw_seed() -> int:

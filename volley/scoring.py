@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from volley.config.schema import ScoreSettings, StopSettings
 from volley.store.records import Counts, State
@@ -14,6 +15,14 @@ REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
     "min": min,
     "sum": math.fsum,
 }
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a run ends, and why."""
+
+    state: State
+    reason: str
 
 
 class ScoreWindow:
@@ -44,10 +53,10 @@ class ScoreWindow:
         return means if len(means) > 1 else []
 
 
-def verdict(rules: StopSettings, counts: Counts, solved: bool) -> tuple[State, str] | None:
-    """The run's last state and the reason, if a stop rule is met."""
+def apply_stop_rules(rules: StopSettings, counts: Counts, solved: bool) -> Outcome | None:
+    """The run's outcome, if a stop rule is met."""
     if solved and not rules.past_target:
-        return "solved", f"the mean score reached the target of {rules.target:g}"
+        return Outcome("solved", f"the mean score reached the target of {rules.target:g}")
     limits = {
         "episodes": rules.max_episodes,
         "transitions": rules.max_transitions,
@@ -55,5 +64,7 @@ def verdict(rules: StopSettings, counts: Counts, solved: bool) -> tuple[State, s
     }
     for name, limit in limits.items():
         if limit is not None and getattr(counts, name) >= limit:
-            return "solved" if solved else "finished", f"it reached the limit of {limit:,.10g} {name}"
+            return Outcome(
+                "solved" if solved else "finished", f"it reached the limit of {limit:,.10g} {name}"
+            )
     return None

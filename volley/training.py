@@ -9,7 +9,7 @@ from actors.envs.source import EnvArgument
 from volley.config.flags import layers_from
 from volley.reports.console.lines import closing_summary
 from volley.run.coordinator import Callback
-from volley.run.session import Session
+from volley.run.launch import Launcher
 from volley.store.run import Run
 
 log = logging.getLogger("volley")
@@ -31,8 +31,8 @@ def train(
     or whole sections (`learner={"gamma": 0.95}`). `callback` gets the status each second, and stops the run
     by returning a true value. After Ctrl-C the run is saved, and KeyboardInterrupt is raised.
     """
-    session = Session(layers_from(config, settings, "volley.train"), callback, _say_summary)
-    return session.train(env, overwrite=overwrite, resume_if_exists=resume_if_exists)
+    launcher = Launcher(layers_from(config, settings, "volley.train"), callback, _say_summary)
+    return launcher.train(env, overwrite=overwrite, resume_if_exists=resume_if_exists)
 
 
 def resume(
@@ -42,8 +42,8 @@ def resume(
     callback: Callback | None = None,
     **settings: Any,
 ) -> Run:
-    """Goes on from the newest checkpoint in a folder or storage. A run begun with a function needs `env`."""
-    return Session(layers_from(None, settings, "volley.resume"), callback, _say_summary).resume(
+    """Continues from the newest checkpoint in a folder or storage. Give `env` if it was a function."""
+    return Launcher(layers_from(None, settings, "volley.resume"), callback, _say_summary).resume(
         os.fspath(run), env
     )
 

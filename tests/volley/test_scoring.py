@@ -1,7 +1,7 @@
 import pytest
 
 from volley.config.schema import ScoreSettings, StopSettings
-from volley.scoring import ScoreWindow, verdict
+from volley.scoring import ScoreWindow, apply_stop_rules
 from volley.store.records import Counts
 
 
@@ -31,5 +31,5 @@ def test_only_a_full_window_solves():
     ],
 )
 def test_stop_rules(rules, solved, state):
-    result = verdict(StopSettings(**rules), Counts(episodes=5, transitions=50, seconds=2.0), solved)
-    assert (result and result[0]) == state
+    result = apply_stop_rules(StopSettings(**rules), Counts(episodes=5, transitions=50, seconds=2.0), solved)
+    assert (result and result.state) == state

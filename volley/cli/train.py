@@ -9,7 +9,7 @@ from volley.cli.options import Assignments, ConfigFile, Env, MaxEpisodeSteps, gi
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from volley.run.session import Session
+    from volley.run.launch import Launcher
     from volley.store.run import Run
 
 
@@ -64,7 +64,7 @@ def train(
     flags = given(**locals())
     for name in ("env", "overwrite", "resume_if_exists", "config", "assignments"):
         flags.pop(name, None)
-    _session(config, flags, assignments).train(env, overwrite=overwrite, resume_if_exists=resume_if_exists)
+    _launcher(config, flags, assignments).train(env, overwrite=overwrite, resume_if_exists=resume_if_exists)
 
 
 def resume(
@@ -89,7 +89,7 @@ def resume(
     flags = given(**locals())
     for name in ("run", "assignments"):
         flags.pop(name, None)
-    _session(None, flags, assignments).resume(run)
+    _launcher(None, flags, assignments).resume(run)
 
 
 def config(
@@ -112,16 +112,16 @@ def config(
     print(to_yaml(resolve(layers) if env == "editor" else make_plan(env, layers).config, help=True), end="")
 
 
-def _session(config: "Path | None", flags: dict[str, Any], assignments: list[str] | None) -> "Session":
+def _launcher(config: "Path | None", flags: dict[str, Any], assignments: list[str] | None) -> "Launcher":
     from volley.config.flags import COMMAND_LINE, layers_from
     from volley.config.layers import resolve
 
     layers = layers_from(config, flags, COMMAND_LINE, assignments or ())
     # A mistyped setting is refused before Ray's import keeps the user waiting.
     resolve(layers)
-    from volley.run.session import Session
+    from volley.run.launch import Launcher
 
-    return Session(layers, on_end=_print_summary)
+    return Launcher(layers, on_end=_print_summary)
 
 
 def _print_summary(run: "Run") -> None:

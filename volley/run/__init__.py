@@ -1,1 +1,1 @@
-"""A live run: the coordinator and the objects that it calls."""
+"""A training run: its plan, its launch and its coordinator."""

@@ -5,49 +5,72 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
 
+from actors.ray_actors import EvaluationResult
 from volley.config.schema import Config
-from volley.run.casting import Casting
-from volley.run.supervision import Member, Supervisor
 from volley.scoring import REDUCTIONS
 from volley.store.records import Counts, EvaluationRecord
+from volley.weights.ray_actor import PublishedPolicy
 
 log = logging.getLogger("volley")
 
-Evaluated = tuple[EvaluationRecord, bytes]
+
+class Evaluator(Protocol):
+    """Plays policies somewhere else. `volley.roles.evaluator` does so in a Ray actor."""
+
+    def evaluate(self, policy: bytes) -> None: ...
+
+    def poll(self, awaited: bytes | None) -> EvaluationResult | None: ...
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A finished evaluation, with the policy that it measured."""
+
+    record: EvaluationRecord
+    policy: PublishedPolicy
+
+
+@dataclass(frozen=True)
+class _Pending:
+    policy: PublishedPolicy
+    counts: Counts
 
 
 class Evaluations:
-    """The evaluator's process starts when it is first needed, so it takes no time from start-up."""
+    """Runs one evaluation at a time. The interval runs from the end of the previous one."""
 
-    def __init__(self, config: Config, casting: Casting, supervisor: Supervisor, *, at_once: bool) -> None:
-        self.evaluator: Member | None = None
+    def __init__(
+        self, config: Config, evaluator: Evaluator, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self._settings, self._reduce = config.evaluation, REDUCTIONS[config.score.reduction]
-        self._casting, self._supervisor = casting, supervisor
+        self._evaluator, self._clock = evaluator, clock
         self._interval_seconds = self._settings.interval_seconds or math.inf
-        self._due = time.monotonic() + (
-            0 if at_once and self._settings.interval_seconds else self._interval_seconds
-        )
-        self._under_way: tuple[int, bytes, Counts] | None = None
+        # A policy from --init is measured at once, so that a worse one cannot become the run's best.
+        at_once = config.run.init is not None and self._settings.interval_seconds is not None
+        self._due_at = clock() + (0 if at_once else self._interval_seconds)
+        self._pending: _Pending | None = None
 
-    def poll(self, version: int, policy: bytes, counts: Counts) -> Evaluated | None:
+    def poll(self, policy: PublishedPolicy | None, counts: Counts) -> Evaluation | None:
         """Starts an evaluation of this policy if one is due. Returns any that has finished."""
-        if self._under_way is None and policy and time.monotonic() >= self._due:
-            self._begin(version, policy, counts)
+        if self._pending is None and policy is not None and self._clock() >= self._due_at:
+            self._begin(policy, counts)
         return self._collect()
 
     def final(
-        self, version: int, policy: bytes, counts: Counts, give_up: Callable[[], bool]
-    ) -> Evaluated | None:
-        seconds = self._settings.final_timeout_seconds
-        if not (policy and seconds):
+        self, policy: PublishedPolicy | None, counts: Counts, give_up: Callable[[], bool]
+    ) -> Evaluation | None:
+        """Evaluates the run's last policy in place of any other, and waits for the result."""
+        if policy is None or not self._settings.final_timeout_seconds:
             return None
-        self._begin(version, policy, counts)
-        deadline = time.monotonic() + seconds
-        while self._under_way is not None and not give_up():
-            if (result := self._collect()) is not None:
-                return result
-            if time.monotonic() > deadline:
+        self._begin(policy, counts)
+        deadline = self._clock() + self._settings.final_timeout_seconds
+        while self._pending is not None and not give_up():
+            if (evaluation := self._collect()) is not None:
+                return evaluation
+            if self._clock() > deadline:
                 log.warning(
                     "The last evaluation was left out: it needs over evaluation.final_timeout_seconds."
                 )
@@ -55,33 +78,26 @@ class Evaluations:
             time.sleep(0.02)
         return None
 
-    def close(self) -> None:
-        if self.evaluator is not None:
-            self._supervisor.retire(self.evaluator)
-            self.evaluator = None
-
-    def _begin(self, version: int, policy: bytes, counts: Counts) -> None:
+    def _begin(self, policy: PublishedPolicy, counts: Counts) -> None:
         if self._settings.episodes:
-            self.evaluator = self.evaluator or self._casting.evaluator()
-            self.evaluator.handle.evaluate.remote(policy)
-            self._under_way = version, policy, counts
+            self._evaluator.evaluate(policy.data)
+            self._pending = _Pending(policy, counts)
 
-    def _collect(self) -> Evaluated | None:
-        if self.evaluator is None:
+    def _collect(self) -> Evaluation | None:
+        pending = self._pending
+        result = self._evaluator.poll(pending.policy.data if pending else None)
+        if result is None or pending is None or result.version != pending.policy.version:
             return None
-        self.evaluator.period_seconds = 0.05 if self._under_way else 1.0
-        reports, lost = self._supervisor.poll({self.evaluator: ()})
-        if lost:
-            self.evaluator = self._casting.evaluator()
-            if self._under_way is not None:
-                self._begin(*self._under_way)
-        if not reports:
-            return None
-        self.evaluator.players, result = reports[self.evaluator]
-        if result is None or self._under_way is None or result[0] != self._under_way[0]:
-            return None
-        (version, policy, counts), self._under_way = self._under_way, None
-        self._due = time.monotonic() + self._interval_seconds
-        scores = tuple(self._reduce(episode.returns) for episode in result[1])
-        when = (counts.episodes, counts.transitions, counts.updates, counts.seconds, version)
-        return EvaluationRecord(*when, statistics.fmean(scores), statistics.pstdev(scores), scores), policy
+        self._pending, self._due_at = None, self._clock() + self._interval_seconds
+        scores = tuple(self._reduce(episode.returns) for episode in result.episodes)
+        record = EvaluationRecord(
+            episodes=pending.counts.episodes,
+            transitions=pending.counts.transitions,
+            updates=pending.counts.updates,
+            seconds=pending.counts.seconds,
+            policy_version=result.version,
+            mean_score=statistics.fmean(scores),
+            std_score=statistics.pstdev(scores),
+            scores=scores,
+        )
+        return Evaluation(record, pending.policy)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 
 class Signals:
-    """Until `defer` is called, and on a second Ctrl-C, a signal interrupts at once."""
+    """Records a signal for the run to act on. Before `defer`, and on a second Ctrl-C, it raises at once."""
 
     def __init__(self) -> None:
         self.received: signal.Signals | None = None
@@ -25,6 +25,13 @@ class Signals:
     def __exit__(self, *_: object) -> None:
         for number, handler in self._earlier.items():
             signal.signal(number, handler)
+
+    @property
+    def reason(self) -> str | None:
+        """The received signal, as a run's summary names it."""
+        if self.received is None:
+            return None
+        return "Ctrl-C" if self.received == signal.SIGINT else self.received.name
 
     def defer(self, deferring: bool = True) -> None:
         self._deferring = deferring

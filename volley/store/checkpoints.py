@@ -44,6 +44,8 @@ class Progress:
 
 @dataclass(frozen=True)
 class Manifest:
+    """The contents of manifest.json. Field names are its keys, so they never change."""
+
     progress: Progress
     layout: TransitionLayout
     checksums: dict[str, str]
@@ -57,7 +59,7 @@ class _DamagedError(Exception):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One whose files have been checked."""
+    """A checkpoint whose files match their checksums."""
 
     storage: Storage
     folder: str
@@ -75,6 +77,8 @@ class Checkpoint:
 
 
 class Checkpoints:
+    """Finds, saves and prunes the checkpoints in one place."""
+
     def __init__(self, storage: Storage, keep: int = 2) -> None:
         self._storage, self._keep = storage, keep
         self._damaged: set[str] = set()

@@ -19,9 +19,8 @@ import pyarrow.parquet as pq
 
 from protos.errors import InputError
 from volley.files import write_atomically
-from volley.reports.reporter import Reporter
 from volley.store.folder import RunFolder
-from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status
+from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord
 
 FORMAT_VERSION = 1
 
@@ -51,8 +50,8 @@ class HistoryMark:
     metrics: int = 0
 
 
-class History(Reporter):
-    """Writes what it has been told at each status. Rows beyond `keep` are removed first: all, if None."""
+class History:
+    """Appends to a run's three data sets. Rows beyond `keep` are removed first: all of them, if None."""
 
     def __init__(self, folder: RunFolder, keep: HistoryMark | None = None) -> None:
         keep = keep or HistoryMark()
@@ -61,27 +60,33 @@ class History(Reporter):
         self._metrics = _DataSet(folder.metrics, MetricsRecord, keep.metrics)
         self._data_sets = (self._episodes, self._evaluations, self._metrics)
 
-    def on_episodes(self, episodes: Sequence[EpisodeRecord], status: Status) -> None:
+    def add_episodes(self, episodes: Sequence[EpisodeRecord]) -> None:
         self._episodes.add(episodes)
 
-    def on_evaluation(self, evaluation: EvaluationRecord) -> None:
+    def add_evaluation(self, evaluation: EvaluationRecord) -> None:
         self._evaluations.add([evaluation])
 
-    def on_metrics(self, metrics: MetricsRecord) -> None:
+    def add_metrics(self, metrics: MetricsRecord) -> None:
         self._metrics.add([metrics])
 
-    def on_status(self, status: Status) -> None:
+    def write(self) -> None:
+        """Lets readers see the rows that were added, without waiting for the disk."""
         for data_set in self._data_sets:
             data_set.write(durable=False)
 
-    def on_end(self, status: Status) -> None:
-        self.flush()
+    def on_episodes(self, episodes: Sequence[EpisodeRecord], status: object) -> None:
+        self.add_episodes(episodes)
+
+    def on_status(self, status: object) -> None:
+        self.write()
 
     def flush(self) -> HistoryMark:
         """Puts every row on disk. After an OSError the files are whole, and the rows wait for a next try."""
         for data_set in self._data_sets:
             data_set.write(durable=True)
-        return HistoryMark(*(data_set.rows for data_set in self._data_sets))
+        return HistoryMark(
+            episodes=self._episodes.rows, evaluations=self._evaluations.rows, metrics=self._metrics.rows
+        )
 
 
 def schema_of(record: type) -> pa.Schema:
@@ -127,6 +132,8 @@ def _to_table(records: Sequence[object], schema: pa.Schema) -> pa.Table:
 
 
 class _DataSet:
+    """One folder of Parquet parts, of which only the newest is still rewritten."""
+
     def __init__(self, directory: Path, record: type, keep: int) -> None:
         self._directory = directory
         self._schema = schema_of(record)

@@ -9,21 +9,23 @@ from volley.store.storage import Storage
 
 _FILES = ("config.yaml", "policy.safetensors", "best.safetensors", "summary.json", "progress.png")
 _FOLDERS = ("episodes", "evaluations", "metrics", "snapshots")
-_IDENTITY = "run.json"
-_OWN_NAMES = ("checkpoints", *_FOLDERS, *_FILES, _IDENTITY)
+_METADATA = "run.json"
+_OWN_NAMES = ("checkpoints", *_FOLDERS, *_FILES, _METADATA)
 
 
 class Mirror:
+    """Copies a run's files between its folder and its storage. Only `RunStore` writes through it."""
+
     def __init__(self, folder: RunFolder, storage: Storage) -> None:
         self.storage, self._folder = storage, folder
         self._sent: dict[str, tuple[int, ...]] = {}
-        self._identity_lock = threading.Lock()
+        self._metadata_lock = threading.Lock()
 
-    def stored_identity(self) -> bytes | None:
-        return self.storage.read(_IDENTITY) if self.storage.exists(_IDENTITY) else None
+    def stored_metadata(self) -> bytes | None:
+        return self.storage.read(_METADATA) if self.storage.exists(_METADATA) else None
 
-    def push_identity(self) -> None:
-        with self._identity_lock:
+    def push_metadata(self) -> None:
+        with self._metadata_lock:
             for file in (self._folder.config, self._folder.best, self._folder.identity):
                 self._send(file)
 
@@ -38,7 +40,7 @@ class Mirror:
                 self._send(file)
         for name in _FILES:
             self._send(root / name)
-        self.push_identity()
+        self.push_metadata()
 
     def pull(self) -> None:
         """Makes the folder match storage. run.json comes last, so a pull that was cut short is repeated."""
@@ -52,7 +54,7 @@ class Mirror:
                 self.fetch(f"{folder}/{name}")
         for stale in (self._folder.status, self._folder.summary):
             stale.unlink(missing_ok=True)
-        for name in (*_FILES, _IDENTITY):
+        for name in (*_FILES, _METADATA):
             if self.storage.exists(name):
                 self.fetch(name)
 
@@ -75,6 +77,12 @@ class Mirror:
         if file.exists() and self._sent.get(name) != (stamp := _stamp(file)):
             self.storage.write(name, file.read_bytes())
             self._sent[name] = stamp
+
+
+def mirror_for(folder: RunFolder, place: str | None) -> Mirror | None:
+    """None where the run has no storage apart from its folder."""
+    storage = None if place is None else Storage(place)
+    return None if storage is None or storage.is_folder(folder.path) else Mirror(folder, storage)
 
 
 def _stamp(file: Path) -> tuple[int, ...]:

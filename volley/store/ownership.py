@@ -11,7 +11,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from protos.errors import InputError
-from volley.store.folder import RunFolder
+from volley.config.schema import Config
+from volley.files import user_path
+from volley.store.folder import RunFolder, marks_run
+from volley.store.mirror import mirror_for
+from volley.store.storage import Storage, storage_errors
 
 _OWN_NAMES = {
     "episodes": r"part-\d+\.parquet",
@@ -74,6 +78,42 @@ def check_free(folder: RunFolder, *, overwrite: bool) -> None:
             f"{folder.path} holds no run, but a run would replace {in_the_way[0]}. Move that file, or "
             "choose another --run-dir."
         )
+
+
+def check_unused(config: Config, *, overwrite: bool) -> None:
+    """Refuses, before anything is written, places in which a new run would replace something."""
+    folder = RunFolder(user_path(config.run.dir or "runs/new"))
+    if config.run.dir is not None:
+        with storage_errors(folder.path):
+            check_free(folder, overwrite=overwrite)
+    if (mirror := mirror_for(folder, config.checkpoint.storage)) is not None:
+        place = mirror.storage.place
+        with storage_errors(place):
+            if not marks_run(mirror.stored_metadata() or b""):
+                if name := mirror.in_the_way():
+                    raise InputError(
+                        f"{place} holds no run, but a run would replace its {name}. Choose another place."
+                    )
+            elif not overwrite:
+                raise InputError(
+                    f"{place} already holds a run. Continue it with --resume-if-exists, replace it with "
+                    "--overwrite, or choose another checkpoint.storage."
+                )
+
+
+def holds_run(place: str) -> bool:
+    """Whether a folder or a storage holds a run that can be resumed."""
+    storage = Storage(place)
+    with storage_errors(place):
+        if not (storage.exists("run.json") and marks_run(storage.read("run.json"))):
+            return False
+        configured = storage.exists("config.yaml")
+        if not configured and (storage.names("checkpoints") or storage.exists("policy.safetensors")):
+            raise InputError(
+                f"{place} holds what a run has learnt, but no config.yaml. Put that back, or start a new run "
+                "from this one with --init."
+            )
+        return configured
 
 
 def clear(folder: RunFolder) -> None:

@@ -2,7 +2,8 @@
 
 import os
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 import pyarrow as pa
@@ -76,6 +77,17 @@ class Storage:
 
 def is_uri(place: str) -> bool:
     return "://" in place
+
+
+@contextmanager
+def storage_errors(place: object) -> Iterator[None]:
+    """Before training starts, a place that cannot be read or written is bad input."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot use {place}: {error}. Check the place, its room and your rights to it."
+        ) from None
 
 
 def _sync_folder(folder: Path) -> None:

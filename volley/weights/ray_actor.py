@@ -5,13 +5,14 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import ray
 from ray.exceptions import RayError
 
 from protos.errors import InputError
-from protos.loop import Vitals
+from protos.loop import Answer, Vitals
 
 if TYPE_CHECKING:
     from volley.rpc.access import Access
@@ -20,7 +21,33 @@ LONG_POLL_SECONDS = 5.0
 RETRY_SECONDS = 0.25
 
 
+@dataclass(frozen=True)
+class PublishedPolicy:
+    """The contents of a policy file, with its version."""
+
+    version: int
+    data: bytes
+
+
+@dataclass(frozen=True)
+class HubRequest:
+    """Polls the hub."""
+
+    known_version: int
+    """The newest version that the coordinator already has."""
+
+
+@dataclass(frozen=True)
+class HubReport:
+    """Where the hub serves weights, and its newest policy if the coordinator lacks that."""
+
+    endpoint: str | None
+    newest: PublishedPolicy | None
+
+
 class HubActor:
+    """Takes policies from the learner, and serves them to workers, the coordinator and gRPC clients."""
+
     def __init__(self, run_id: str, access: "Access") -> None:
         from volley.weights.hub import Hub  # Workers import this module, and should not pay for gRPC.
 
@@ -48,17 +75,17 @@ class HubActor:
     async def publish_best(self, version: int, policy: bytes) -> None:
         self._hub.publish_best(version, policy)
 
-    async def newer_than(self, version: int, wait_seconds: float) -> tuple[int, bytes] | None:
+    async def newer_than(self, version: int, wait_seconds: float) -> PublishedPolicy | None:
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_seconds):
                 while (newest := self._hub.newest()) is None or newest[0] <= version:
                     await self._published.wait()
-                return newest
+                return PublishedPolicy(*newest)
         return None
 
-    async def poll(self, version: int) -> tuple[Vitals, tuple[str | None, tuple[int, bytes] | None]]:
+    async def poll(self, request: HubRequest) -> Answer[HubReport]:
         vitals = Vitals(started=self._endpoint is not None, failure=self._failure)
-        return vitals, (self._endpoint, await self.newer_than(version, 0))
+        return Answer(vitals, HubReport(self._endpoint, await self.newer_than(request.known_version, 0)))
 
     async def stop(self) -> None:
         await self._hub.stop()
@@ -70,7 +97,7 @@ class HubReader:
     def __init__(self, hub: Any, pause_seconds: float) -> None:
         self._hub, self._pause_seconds = hub, pause_seconds
         self._version, self._asked_at = 0, -math.inf
-        self._answer: ray.ObjectRef[Any] | None = None
+        self._answer: ray.ObjectRef[PublishedPolicy | None] | None = None
 
     def poll(self, timeout_seconds: float = 0.0) -> bytes | None:
         policy = None
@@ -79,7 +106,8 @@ class HubReader:
         elif ray.wait([self._answer], timeout=timeout_seconds)[0]:
             # If the hub is lost, the coordinator sends a reader for its replacement.
             with suppress(RayError):
-                self._version, policy = ray.get(self._answer) or (self._version, None)
+                if (newest := ray.get(self._answer)) is not None:
+                    self._version, policy = newest.version, newest.data
             self._answer = None
         if self._answer is None and time.monotonic() >= self._asked_at + self._pause_seconds:
             self._answer = self._hub.newer_than.remote(self._version, LONG_POLL_SECONDS)

@@ -7,7 +7,7 @@ from volley.config.layers import resolve, values_layer
 from volley.config.writing import to_yaml
 from volley.store.folder import RunFolder
 from volley.store.history import History
-from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status, Summary
+from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Summary
 
 
 def episode(number, score=None):
@@ -35,9 +35,9 @@ def metrics(number, loss=0.25):
 def write_run(path, scores=(1, 2, 3, 4), summary=None, **settings):
     folder = RunFolder(path)
     history = History(folder)
-    history.on_episodes([episode(number, score) for number, score in enumerate(scores, 1)], Status())
-    history.on_evaluation(evaluation(1))
-    history.on_metrics(metrics(1))
+    history.add_episodes([episode(number, score) for number, score in enumerate(scores, 1)])
+    history.add_evaluation(evaluation(1))
+    history.add_metrics(metrics(1))
     history.flush()
     summary = summary or Summary(episodes=len(scores), state="finished", window=2)
     folder.summary.write_text(json.dumps(asdict(summary)))

@@ -12,19 +12,18 @@ from tests.volley.store.sample_runs import episode, episodes, evaluation, metric
 from volley.store import history as module
 from volley.store.folder import RunFolder
 from volley.store.history import History, HistoryMark, parts
-from volley.store.records import Status
 
 WRITER = """
 import sys
 from pathlib import Path
-from tests.volley.store.sample_runs import RunFolder, Status, episodes
+from tests.volley.store.sample_runs import RunFolder, episodes
 from volley.store import history
 
 history.PART_ROWS, history.PART_SECONDS = 500, 0
 writer = history.History(RunFolder(Path(sys.argv[1])))
 for first in range(1, 10**6, 10):
-    writer.on_episodes(episodes(first, first + 9), Status())
-    writer.on_status(Status())
+    writer.add_episodes(episodes(first, first + 9))
+    writer.write()
 """
 
 
@@ -41,17 +40,17 @@ def numbers(folder):
 
 def add(history, first, last):
     for number in range(first, last + 1):
-        history.on_episodes([episode(number)], Status())
-        history.on_status(Status())
+        history.add_episodes([episode(number)])
+        history.write()
     return history
 
 
 def test_columns_are_the_records_fields_even_before_the_first_row(folder):
     history = History(folder)
     assert pq.read_table(folder.episodes).column_names == list(asdict(episode(1)))
-    history.on_episodes([episode(1)], Status())
-    history.on_evaluation(evaluation(1))
-    history.on_metrics(metrics(1, loss=None))
+    history.add_episodes([episode(1)])
+    history.add_evaluation(evaluation(1))
+    history.add_metrics(metrics(1, loss=None))
     assert history.flush() == HistoryMark(1, 1, 1)
     assert pq.read_table(folder.episodes).to_pylist() == [asdict(episode(1)) | {"returns": [0, 2]}]
     assert pq.read_table(folder.evaluations)["scores"].to_pylist() == [[1, 2]]
@@ -116,7 +115,7 @@ def test_a_full_disk_loses_nothing(folder, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     history = add(History(folder), 1, 5)
-    history.on_episodes(episodes(6, 12), Status())
+    history.add_episodes(episodes(6, 12))
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr("os.fsync", full)
         history.flush()

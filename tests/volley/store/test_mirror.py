@@ -1,11 +1,11 @@
 import pytest
 
 from protos.errors import InputError
-from volley.config.schema import CheckpointSettings, Config
-from volley.run import premises
+from volley.config.layers import resolve, values_layer
 from volley.store.folder import RunFolder
-from volley.store.ledger import Identity, Ledger
 from volley.store.mirror import Mirror
+from volley.store.ownership import holds_run
+from volley.store.run_store import RunStore
 from volley.store.storage import Storage
 
 HISTORY = {"episodes/part-0.parquet": "first", "episodes/part-9.parquet": "second"}
@@ -25,18 +25,17 @@ def contents(folder):
 @pytest.fixture
 def storage(tmp_path):
     """Holds a run."""
-    folder = RunFolder(tmp_path / "run")
-    fill(folder.path, HISTORY | {"config.yaml": "{}", "best.safetensors": "best"})
-    mirror = Mirror(folder, Storage(tmp_path / "storage"))
-    Ledger(folder, Identity(), mirror).reserve_versions()
-    mirror.push()
+    places = {"run.dir": str(tmp_path / "run"), "checkpoint.storage": str(tmp_path / "storage")}
+    with RunStore.create(resolve([values_layer(places, "test")]), "run") as store:
+        fill(store.folder.path, HISTORY | {"config.yaml": "{}", "best.safetensors": "best"})
+        store.reserve_versions()
+        store.copy_to_storage()
     return tmp_path / "storage"
 
 
 def go_on(storage, path):
-    folder = RunFolder(path)
-    premises.download(str(storage), folder)
-    return premises.reclaim(folder, Config(checkpoint=CheckpointSettings(storage=str(storage))), None)
+    with RunStore.reopen(str(storage), None, [values_layer({"run.dir": str(path)}, "test")]) as run:
+        return run.store
 
 
 def test_a_push_follows_the_folder_and_leaves_the_token_behind(tmp_path, storage):
@@ -58,24 +57,23 @@ def test_a_download_that_was_cut_short_is_finished_by_the_next(tmp_path, storage
         patch.setattr(Storage, "read", read)
         with pytest.raises(InputError, match="the connection broke"):
             go_on(storage, tmp_path / "new")
-    assert go_on(storage, tmp_path / "new").ledger.identity.reserved_version > 0
+    assert go_on(storage, tmp_path / "new").metadata.reserved_version > 0
     assert contents(tmp_path / "new") == contents(storage)
 
 
 def test_a_folder_whose_run_went_on_elsewhere_drops_its_own_history(tmp_path, storage):
     elsewhere = go_on(storage, tmp_path / "elsewhere")
     (tmp_path / "elsewhere/episodes/part-9.parquet").rename(tmp_path / "elsewhere/episodes/part-7.parquet")
-    versions = elsewhere.ledger.reserve_versions()
-    elsewhere.mirror.push()
+    versions = elsewhere.reserve_versions()
+    elsewhere.copy_to_storage()
     back = go_on(storage, tmp_path / "run")
     assert contents(tmp_path / "run") == contents(storage)
-    assert back.ledger.reserve_versions()[0] > versions[-1]
+    assert back.reserve_versions()[0] > versions[-1]
 
 
 def test_a_download_replaces_no_other_run(tmp_path, storage):
     other = RunFolder(tmp_path / "other")
-    other.path.mkdir()
-    Ledger(other, Identity(), None).record()
+    fill(other.path, {"run.json": '{"format_version": 1, "run_id": "another"}'})
     with pytest.raises(InputError, match="already holds a run"):
         go_on(storage, other.path)
 
@@ -91,7 +89,7 @@ def test_a_storage_that_has_gone_is_an_error(tmp_path, storage, monkeypatch):
 
 def test_checkpoints_without_a_config_do_not_pass_for_an_unused_place(storage):
     (storage / "config.yaml").unlink()
-    assert not premises.holds_run(str(storage))
+    assert not holds_run(str(storage))
     fill(storage, {"checkpoints/000001/manifest.json": ""})
     with pytest.raises(InputError, match=r"no config\.yaml"):
-        premises.holds_run(str(storage))
+        holds_run(str(storage))

@@ -1,7 +1,6 @@
 """Connects to Ray: the one that this process has, a cluster, or one started for the run."""
 
 import logging
-import os
 import signal
 import socket
 import sys
@@ -10,44 +9,43 @@ from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, worker
 from ray.exceptions import RayError
 
 from protos.errors import InputError
-from volley.config.schema import ClusterSettings, Config
-from volley.run.cluster import Cluster
-from volley.run.embedded import embedded_ray
+from volley.cluster import ray_compat
+from volley.cluster.cluster import Cluster
+from volley.cluster.embedded import embedded_ray
+from volley.config.schema import ClusterSettings
 from volley.shadowing import INTERNAL_PACKAGES
 
 
 @contextmanager
-def connect(config: Config, processes: int) -> Iterator[Cluster]:
+def connect(settings: ClusterSettings, processes: int) -> Iterator[Cluster]:
     """Uses the Ray that this process already has, or the given cluster, or starts one with `processes`."""
     if ray.is_initialized():
-        yield Cluster(config, None)
+        yield Cluster(settings, None)
         return
-    address = cluster_address(config.cluster)
+    address = cluster_address(settings)
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     with ExitStack() as stack:
-        with _neutral_surroundings():
+        with _without_side_effects():
             if address is None:
                 logs = stack.enter_context(embedded_ray(processes, **options))
             else:
                 logs = None
                 stack.callback(ray.shutdown)
                 _join(address, options)
-        yield Cluster(config, logs)
+        yield Cluster(settings, logs)
 
 
 def cluster_address(settings: ClusterSettings) -> str | None:
-    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-    return settings.address or ("auto" if in_job else None)
+    return settings.address or ("auto" if ray_compat.in_job() else None)
 
 
 def is_local(settings: ClusterSettings) -> bool:
+    """Whether `connect` would start Ray on this machine."""
     return cluster_address(settings) is None and not ray.is_initialized()
 
 
@@ -66,16 +64,13 @@ def _join(address: str, options: dict[str, Any]) -> None:
 
 
 @contextmanager
-def _neutral_surroundings() -> Iterator[None]:
+def _without_side_effects() -> Iterator[None]:
     """Keeps `ray.init` from passing on a folder that shadows our packages, printing, or taking SIGTERM."""
     with ExitStack() as stack:
         if any(Path(name).exists() or Path(f"{name}.py").exists() for name in INTERNAL_PACKAGES):
             # Ray puts the driver's current folder first on every worker's path.
             stack.enter_context(chdir(sys.prefix))
-        # Under `uv run`, Ray would upload the current folder.
-        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False, create=True))
-        # Ray would print a paragraph on standard output for each process that dies. The log gets the cause.
-        stack.enter_context(patch.object(worker, "listen_error_messages", lambda *_: None, create=True))
+        stack.enter_context(ray_compat.quiet_driver())
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
         yield

@@ -9,22 +9,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
 import psutil
 import ray
-from ray._private import node, ray_constants, utils
+
+from volley.cluster import ray_compat
 
 OBJECT_STORE_BYTES = 512 * 2**20
 
 # Ray reads its token once per process, so every instance that this process starts has the same one.
 _TOKEN = secrets.token_hex(32)
-
-# Each is a Python process that takes most of a second to start, and that a single run has no use for: the
-# dashboard's head, the autoscaler's monitor, and the relay of workers' output.
-_UNUSED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
 
 _JANITOR = Path(__file__).with_name("janitor.py")
 _AGENT = re.compile(r"ray::\w+Agent|[/\\]agent\.py|[/\\]agent[/\\]main\.py")
@@ -62,24 +59,13 @@ def embedded_ray(processes: int, **options: object) -> Iterator[Path]:
         start_new_session=True,
     )
     try:
-        with ExitStack() as changes:
-            changes.enter_context(patch.dict(os.environ, ray_environment(scratch)))
-            # Ray read the variable of the same meaning when it was imported.
-            changes.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-            for name in _UNUSED_PROCESSES:
-                changes.enter_context(patch.object(node.Node, name, lambda *_, **__: None, create=True))
-            # Told that its extras are missing, Ray starts its agent without metrics, which nothing here
-            # would read, and which cost seconds at the start and a twentieth of a core afterwards.
-            changes.enter_context(
-                patch.object(utils, "get_dashboard_dependency_error", ImportError, create=True)
-            )
-            ray.init(
-                "local",
+        with patch.dict(os.environ, ray_environment(scratch)), ray_compat.minimal_local_instance():
+            ray_compat.init_in(
+                scratch,
                 num_cpus=processes,
                 include_dashboard=False,
                 object_store_memory=OBJECT_STORE_BYTES,
-                _temp_dir=str(scratch),
-                **options,  # type: ignore[arg-type]
+                **options,
             )
         assert janitor.stdin is not None
         janitor.stdin.write(f"{' '.join(map(str, _agents()))}\n".encode())
@@ -101,7 +87,7 @@ def keep_output(logs: Path, folder: Path) -> None:
 
 
 def _agents() -> Iterator[int]:
-    """Their pids stay theirs for as long as Ray runs, because it ends when one of them does."""
+    """The pids of Ray's agents. They stay valid while Ray runs, because Ray ends when an agent does."""
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             started_by_ray = (parent := process.parent()) is not None and parent.name().startswith("raylet")

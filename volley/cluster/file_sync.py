@@ -1,4 +1,4 @@
-"""Brings a user's Unity build or environment file to nodes that lack it, in pieces, so size is no limit."""
+"""Copies a user's Unity build or environment file to nodes that lack it, in pieces, so any size works."""
 
 import getpass
 import hashlib
@@ -22,6 +22,8 @@ PIECE_BYTES = 16 * 2**20
 
 @dataclass(frozen=True)
 class Item:
+    """One file of a bundle."""
+
     name: str
     size: int
     executable: bool
@@ -36,7 +38,9 @@ def _read_piece(path: Path, offset: int) -> bytes:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class FileBundle:
+    """The files that an environment needs, and the node from which other nodes can fetch them."""
+
     root: Path
     items: tuple[Item, ...]
     entry: str
@@ -44,15 +48,15 @@ class Parcel:
     home_node: str
     """The Ray node that has the files."""
 
-    def deliver(self) -> str:
-        """The environment's name on this node: where it already lies, or else in a cache."""
-        if all(_lies_in(self.root, item) for item in self.items):
+    def sync(self) -> str:
+        """Returns the environment's name on this node. Files that the node lacks are fetched to a cache."""
+        if all(_is_present(self.root, item) for item in self.items):
             return str(self.root / self.entry)
         place = _cache() / hashlib.sha256(repr(self.items).encode()).hexdigest()[:24]
         with FileLock(place.with_suffix(".lock")):
             # File by file, so that a worker's replacement goes on where the worker had got to.
             for item in self.items:
-                if not _lies_in(place, item):
+                if not _is_present(place, item):
                     self._fetch(item, place)
         return str(place / self.entry)
 
@@ -64,11 +68,11 @@ class Parcel:
             for offset in range(0, item.size, PIECE_BYTES):
                 stream.write(ray.get(read.remote(source, offset)))
         file.chmod(0o755 if item.executable else 0o644)
-        if not _lies_in(place, item):
+        if not _is_present(place, item):
             raise EnvError(f"{source} has changed since the run started. Resume the run to use it as it is.")
 
 
-def parcel_for(env: EnvSource, home_node: str) -> Parcel | None:
+def bundle_for(env: EnvSource, home_node: str) -> FileBundle | None:
     """None where the environment is installed, and needs no files."""
     source = Path(env.name.rpartition(":")[0])
     if env.kind == "build":
@@ -80,7 +84,7 @@ def parcel_for(env: EnvSource, home_node: str) -> Parcel | None:
     else:
         return None
     items = tuple(_item(root, file) for file in files)
-    return Parcel(root, items, Path(env.name).relative_to(root).as_posix(), home_node)
+    return FileBundle(root, items, Path(env.name).relative_to(root).as_posix(), home_node)
 
 
 def _files_under(paths: Iterable[Path]) -> Iterator[Path]:
@@ -91,7 +95,7 @@ def _files_under(paths: Iterable[Path]) -> Iterator[Path]:
             yield path
 
 
-def _lies_in(root: Path, item: Item) -> bool:
+def _is_present(root: Path, item: Item) -> bool:
     try:
         return _item(root, root / item.name) == item
     except OSError:

@@ -1,0 +1,58 @@
+import inspect
+import re
+from types import SimpleNamespace
+
+import pytest
+import ray
+from ray._private import node, ray_constants, services, utils, worker
+
+from tests.support import ROOT
+from volley.cluster import ray_compat
+from volley.shadowing import INTERNAL_PACKAGES
+
+PRIVATE_NAME = re.compile(
+    r"\bray(\.\w+)*\._[a-zA-Z]|from ray[\w.]* import .*\b_[a-z]|\b_temp_dir\b|__ray_\w+__|RAY_JOB_CONFIG_JSON"
+)
+
+
+@pytest.mark.parametrize(
+    ("block", "owner", "name", "reader"),
+    [
+        (ray_compat.minimal_local_instance, ray_constants, "ENABLE_RAY_CLUSTER", services),
+        (ray_compat.minimal_local_instance, node.Node, "start_api_server", node),
+        (ray_compat.minimal_local_instance, node.Node, "start_monitor", node),
+        (ray_compat.minimal_local_instance, node.Node, "start_log_monitor", node),
+        (ray_compat.minimal_local_instance, utils, "get_dashboard_dependency_error", services),
+        (ray_compat.quiet_driver, ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", worker),
+        (ray_compat.quiet_driver, worker, "listen_error_messages", worker),
+    ],
+)
+def test_each_patched_name_exists_and_ray_still_reads_it(block, owner, name, reader, monkeypatch):
+    monkeypatch.setattr(owner, name, original := object())
+    with block():
+        assert getattr(owner, name) is not original
+    assert getattr(owner, name) is original
+    assert re.search(rf"[.=]{name}\b", inspect.getsource(reader))
+
+
+def test_ray_still_takes_a_temporary_folder_and_calls_into_actors():
+    assert 'kwargs.pop("_temp_dir"' in inspect.getsource(worker)
+    assert callable(ray.remote(type("Idle", (SimpleNamespace,), {})).__ray_call__)
+
+
+def test_the_machine_can_be_measured():
+    assert ray_compat.cpu_count() >= 1
+    assert ray_compat.memory_limit_bytes() > 2**20
+
+
+def test_a_job_is_recognised(monkeypatch):
+    monkeypatch.delenv("RAY_JOB_CONFIG_JSON_ENV_VAR", raising=False)
+    assert not ray_compat.in_job()
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    assert ray_compat.in_job()
+
+
+def test_no_other_module_uses_a_private_name():
+    sources = [file for package in ("volley", *INTERNAL_PACKAGES) for file in (ROOT / package).rglob("*.py")]
+    users = [file for file in sources if PRIVATE_NAME.search(file.read_text(encoding="utf-8"))]
+    assert users == [ROOT / "volley" / "cluster" / "ray_compat.py"]

@@ -1,0 +1,171 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from learner.settings import GPU_DEFAULTS
+from protos import policy_format
+from protos.errors import InputError
+from protos.policy import Layer, Network, Policy
+from tests.live import ENVIRONMENTS
+from tests.support import unit_bounds
+from tests.volley.run.samples import config, layers
+from volley.cluster.resources import ClusterResources, Machine, Resources
+from volley.planning import LearnerStart, make_plan
+from volley.run.plan import RunRequest, plan_run
+from volley.store.checkpoints import Progress
+from volley.store.run_store import RunStore
+
+GIB = 2**30
+ECHO = f"{ENVIRONMENTS}:Echo"
+TENNIS = make_plan("tennis", [])
+
+
+class KnownPlatform:
+    """A machine with 4 CPUs, or else a cluster of the given nodes."""
+
+    def __init__(self, *nodes, gpus=0):
+        self.local, self.nodes, self.settings = not nodes, nodes or (Resources(4, gpus),), None
+
+    def local_machine(self, settings):
+        return Machine(4, 16 * GIB, 8 * GIB) if self.local and self.settings is None else None
+
+    def connect(self, config, workers):
+        self.settings = config.cluster
+
+    def resources(self, needed=None):
+        free = Resources(sum(node.cpus for node in self.nodes), sum(node.gpus for node in self.nodes))
+        return ClusterResources(self.settings, self.nodes, free, embedded=self.local)
+
+    def describe_editor(self, source, config):
+        assert self.settings is not None
+        return replace(TENNIS.spec, name="TennisBrain", kind="Unity API-4")
+
+
+def plan(env, platform=None, **settings):
+    return plan_run(RunRequest(env, layers(**settings)), platform or KnownPlatform())
+
+
+def write_tennis_policy(path, activation="relu"):
+    """It has a network for each agent."""
+
+    def layer(inputs, outputs, activation):
+        return Layer(np.ones((outputs, inputs), np.float32), np.zeros(outputs, np.float32), activation)
+
+    mean, scale = np.zeros(24, np.float32), np.ones(24, np.float32)
+    networks = tuple(
+        Network((layer(24, 4, activation), layer(4, 2, "tanh")), mean, scale, i, (i,)) for i in (0, 1)
+    )
+    path.write_bytes(policy_format.encode(Policy(networks, ((24,),), *unit_bounds(2), updates=99)))
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """A run of Tennis with a checkpoint, and with settings of its own."""
+    earlier = make_plan("tennis", layers(gamma=0.5, actor_hidden=[8], run={"dir": str(tmp_path / "run")}))
+    with RunStore.create(earlier.config, "run") as store:
+        store.begin(earlier.config)
+        store.save_checkpoint(Progress(), earlier.layout, b"state", ())
+    write_tennis_policy(store.folder.policy)
+    return store.folder.path
+
+
+def resume(folder, platform=None, env="tennis", **settings):
+    with RunStore.reopen(str(folder), None, layers(**settings)) as run:
+        return plan_run(
+            RunRequest(env, run.layers, run.earlier, run.store.checkpoint), platform or KnownPlatform()
+        )
+
+
+def test_a_new_run_gets_its_preset_under_the_users_settings_and_leaves_nothing_open():
+    made = plan("tennis", gamma=0.5)
+    assert (made.config.learner.gamma, made.config.stop.target, made.config.env.name) == (0.5, 0.5, "tennis")
+    assert (made.config.worker.workers, made.learner_start) == (3, LearnerStart())
+    assert made.stored_config.run.seed == made.config.run.seed is not None
+    assert plan("tennis", seed=0).config.run.seed == 0
+
+
+def test_the_stored_config_suits_a_resume_in_another_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    made = plan("tennis", run={"dir": "here"}, storage="kept")
+    assert (made.config.run.dir, made.config.learner.device) == ("here", "cpu")
+    assert (made.stored_config.run.dir, made.stored_config.learner.device) == (None, "auto")
+    assert made.stored_config.checkpoint.storage == str(tmp_path.resolve() / "kept")
+    assert plan("tennis", storage="mock://runs").config.checkpoint.storage == "mock://runs"
+
+
+def test_a_gpu_changes_only_the_defaults_that_nobody_has_set():
+    made = plan(ECHO, KnownPlatform(gpus=1), actor_hidden=[8])
+    learner = made.config.learner
+    assert (made.learner_gpus, learner.device, learner.actor_hidden) == (1, "auto", (8,))
+    assert learner.batch_size == GPU_DEFAULTS["batch_size"] != config().learner.batch_size
+    assert plan("tennis", KnownPlatform(gpus=1)).config.learner.batch_size == TENNIS.config.learner.batch_size
+    assert plan(ECHO, KnownPlatform(gpus=1), device="cpu").config.learner == config(device="cpu").learner
+
+
+def test_a_cluster_sets_the_number_of_workers_and_its_limits():
+    nodes = [Resources(cpus=3, memory_bytes=GIB)] * 2
+    assert plan("tennis", KnownPlatform(*nodes)).config.worker.workers == 5
+    for settings, message in (({"workers": 6}, "need 7 CPUs"), ({"capacity": 10**7}, "2 nodes have")):
+        with pytest.raises(InputError, match=message):
+            plan("tennis", KnownPlatform(*nodes), **settings)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        ("reachr", {}, "Did you mean 'reacher'"),
+        ("tennis", {"capacity": 10**9}, "Replay needs"),
+        ("tennis", {"workers": 1000}, "1,000 workers need"),
+        ("tennis", {"init": "missing"}, "does not exist"),
+        ("tennis", {"init": "tanh"}, "cannot be trained on"),
+        ("tennis", {"init": "pair", "agents": "shared"}, "cannot share one"),
+        ("tennis", {"watch": True}, "window"),
+        ("editor", {"workers": 2}, "only one worker"),
+    ],
+)
+def test_mistakes_are_refused_before_ray_starts(tmp_path, monkeypatch, env, settings, message):
+    monkeypatch.chdir(tmp_path)
+    write_tennis_policy(tmp_path / "pair")
+    write_tennis_policy(tmp_path / "tanh", "tanh")
+    with pytest.raises(InputError, match=message):
+        plan(env, platform := KnownPlatform(), **settings)
+    assert platform.settings is None
+
+
+def test_the_editor_has_one_worker_no_evaluator_and_its_brains_preset():
+    made = plan("editor", KnownPlatform(Resources(cpus=8, memory_bytes=GIB))).config
+    assert (made.worker.workers, made.evaluation.episodes, made.stop.target) == (1, 0, 0.5)
+
+
+def test_an_initial_policy_decides_how_agents_share_networks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_tennis_policy(tmp_path / "pair")
+    made = plan("tennis", init="pair")
+    assert (made.config.learner.agents, made.config.run.init) == (
+        "independent",
+        str(tmp_path.resolve() / "pair"),
+    )
+    assert policy_format.decode(made.learner_start.policy).updates == 0
+
+
+def test_an_initial_run_brings_its_critics_and_the_settings_that_they_need(stored):
+    made = plan("tennis", init=str(stored))
+    assert (made.config.learner.gamma, made.learner_start.critics) == (0.5, b"state")
+    assert plan("tennis", init=str(stored), gamma=0.9).config.learner.gamma == 0.9
+
+
+def test_a_resume_starts_from_its_checkpoint_with_its_own_settings(stored):
+    made = resume(stored, KnownPlatform(gpus=1), workers=2)
+    assert (made.learner_start, made.learner_gpus) == (LearnerStart(state=b"state"), 1)
+    assert (made.config.learner.actor_hidden, made.config.worker.workers) == ((8,), 2)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"actor_hidden": [9]}, "cannot become"), ({"env": "reacher"}, "The checkpoint has")],
+)
+def test_a_resume_that_its_checkpoint_does_not_fit_is_refused_before_ray_starts(stored, change, message):
+    with pytest.raises(InputError, match=message):
+        resume(stored, platform := KnownPlatform(), **change)
+    assert platform.settings is None

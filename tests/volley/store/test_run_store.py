@@ -1,0 +1,195 @@
+import json
+import shutil
+from dataclasses import fields, replace
+
+import pytest
+
+from protos.errors import InputError
+from tests.volley.run.samples import config, layers
+from tests.volley.store.sample_runs import episodes, evaluation
+from volley.planning import make_plan
+from volley.store.checkpoints import Progress
+from volley.store.records import Counts, Status, Summary
+from volley.store.run import load_run
+from volley.store.run_store import VERSIONS_PER_BLOCK, NotOwnerError, RunStore
+
+PLAN = make_plan("tennis", [])
+
+
+def create(path, overwrite=False, **settings):
+    return RunStore.create(config(run={"dir": str(path)}, **settings), "run", overwrite=overwrite)
+
+
+def reopen(place, env=None, **settings):
+    return RunStore.reopen(str(place), env, layers(**settings))
+
+
+def train(path, **settings):
+    """Leaves a run with a checkpoint at episode 3, and two more episodes in its history."""
+    with create(path, **settings) as store:
+        store.begin(config(env={"name": "tennis"}, **settings))
+        store.open_history()
+        store.reserve_versions()
+        store.save_policy(1, b"trained")
+        store.add_episodes(episodes(1, 3))
+        store.save_checkpoint(Progress(Counts(3), history=store.flush_history()), PLAN.layout, b"state", ())
+        store.add_episodes(episodes(4, 5))
+        store.flush_history()
+        store.save_summary(Status(state="finished"))
+        return store
+
+
+def files(path):
+    return {file: file.read_bytes() for file in path.rglob("[!.]*") if file.is_file()}
+
+
+@pytest.fixture
+def store(tmp_path):
+    with create(tmp_path / "run") as store:
+        store.open_history()
+        yield store
+
+
+def test_a_trained_run_is_replaced_only_with_overwrite(tmp_path):
+    run, storage = tmp_path / "run", str(tmp_path / "storage")
+    first = train(run, storage=storage)
+    before = files(tmp_path)
+    for path in (run, tmp_path / "other"):
+        with pytest.raises(InputError, match="already holds a run"), create(path, storage=storage):
+            pass
+    assert files(tmp_path) == before
+    with create(run, overwrite=True, storage=storage) as second:
+        assert second.metadata.run_id != first.metadata.run_id
+        assert list(files(tmp_path)) == [run / "run.json"]
+
+
+def test_a_live_run_can_be_neither_resumed_nor_overwritten(store):
+    store.begin(config())
+    for rival in (reopen(store.folder.path), create(store.folder.path, overwrite=True)):
+        with pytest.raises(InputError, match="Another process is running"), rival:
+            pass
+
+
+def test_an_older_policy_never_replaces_a_newer_one(store):
+    store.save_policy(5, b"five")
+    store.save_policy(4, b"four")
+    store.save_policy(4, b"four", durable=True)
+    assert store.folder.policy.read_bytes() == b"five"
+    store.save_policy(6, b"six")
+    assert store.folder.policy.read_bytes() == b"six"
+
+
+def test_the_best_policy_outlasts_worse_ones_and_a_resume(tmp_path):
+    def offer(store, score):
+        return store.save_if_best(replace(evaluation(1), mean_score=score), b"%d" % score)
+
+    with create(tmp_path) as store:
+        store.begin(config())
+        assert [offer(store, score) for score in (-5, 7, 6)] == [True, True, False]
+    with reopen(tmp_path) as run:
+        assert not offer(run.store, 6)
+        assert run.store.read_best() == b"7"
+
+
+def test_snapshots_are_numbered_on_after_a_resume(tmp_path):
+    with create(tmp_path) as store:
+        store.begin(config())
+        store.save_snapshot(b"first")
+        store.save_snapshot(b"second")
+    with reopen(tmp_path) as run:
+        run.store.save_snapshot(b"third")
+    assert [store.folder.snapshot(number).read_bytes() for number in (1, 2, 3)] == [
+        b"first",
+        b"second",
+        b"third",
+    ]
+
+
+def test_a_resume_changes_nothing_until_training_begins(tmp_path):
+    train(tmp_path)
+    before = files(tmp_path)
+    with reopen(tmp_path) as run:
+        assert (run.store.start.counts.episodes, run.store.checkpoint.learner_state()) == (3, b"state")
+        assert files(tmp_path) == before
+        run.store.begin(run.earlier)
+        run.store.open_history()
+    assert not run.store.folder.summary.exists()
+    assert load_run(tmp_path).episodes["episode"].to_pylist() == [1, 2, 3]
+
+
+def test_a_resume_refuses_another_environment_and_another_runs_storage(tmp_path):
+    train(tmp_path / "run")
+    train(tmp_path / "other", storage=str(tmp_path / "storage"))
+    with pytest.raises(InputError, match="trains in tennis"), reopen(tmp_path / "run", "reacher"):
+        pass
+    rival = reopen(tmp_path / "run", storage=str(tmp_path / "storage"))
+    with pytest.raises(InputError, match="holds another run"), rival:
+        pass
+
+
+def test_a_resume_with_a_new_storage_finds_the_checkpoint_in_the_old_place(tmp_path):
+    train(tmp_path / "run", cluster={"address": "gone:6379"})
+    with reopen(tmp_path / "run", storage=str(tmp_path / "storage")) as run:
+        assert run.store.checkpoint.learner_state() == b"state"
+        assert run.earlier.cluster.address is None
+
+
+def test_no_version_is_handed_out_twice_even_from_storage_alone(tmp_path):
+    with create(tmp_path / "run", storage=str(tmp_path / "storage")) as store:
+        store.begin(config())
+        first, second = store.reserve_versions(), store.reserve_versions()
+    assert (first[0], second[0]) == (1, first[-1] + 1)
+    for place, settings in (("run", {}), ("storage", {"run": {"dir": str(tmp_path / "new")}})):
+        with reopen(tmp_path / place, **settings) as run:
+            assert run.store.reserve_versions()[0] > second[-1]
+
+
+def test_failing_storage_uses_up_no_versions(tmp_path):
+    blocked = tmp_path / "storage"
+    with create(tmp_path / "run", storage=str(blocked)) as store:
+        blocked.touch()
+        for _ in range(3):
+            with pytest.raises(FileExistsError):
+                store.reserve_versions()
+        blocked.unlink()
+        assert store.reserve_versions() == range(1, VERSIONS_PER_BLOCK + 1)
+
+
+def test_a_change_that_was_not_written_does_not_count(store):
+    shutil.rmtree(store.folder.path)
+    with pytest.raises(FileNotFoundError):
+        store.save_port(1)
+    assert store.metadata.port is None
+
+
+def test_the_summary_has_its_own_keys_with_the_statuss_values(store):
+    store.save_summary(Status(episodes=7, state="solved", workers=3))
+    summary = json.loads(store.folder.summary.read_text())
+    assert list(summary) == [field.name for field in fields(Summary)]
+    assert (summary["episodes"], summary["state"]) == (7, "solved")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda store: store.reserve_versions(),
+        lambda store: store.save_port(1),
+        lambda store: store.save_policy(9, b"stray"),
+        lambda store: store.save_if_best(evaluation(1), b"stray"),
+        lambda store: store.save_snapshot(b"stray"),
+        lambda store: store.save_status(Status()),
+        lambda store: store.save_summary(Status()),
+        lambda store: store.open_history(),
+        lambda store: store.write_history(),
+        lambda store: store.flush_history(),
+        lambda store: store.save_checkpoint(Progress(), PLAN.layout, b"stray", ()),
+    ],
+)
+def test_nothing_is_written_into_another_run_that_has_taken_the_folders_place(tmp_path, store, write):
+    store.add_episodes(episodes(1, 1))
+    store.folder.path.rename(tmp_path / "moved")
+    train(store.folder.path)
+    before = files(tmp_path)
+    with pytest.raises(NotOwnerError):
+        write(store)
+    assert files(tmp_path) == before

@@ -1,0 +1,127 @@
+"""What a machine or a cluster can hold, worked out from measurements and with no call to Ray."""
+
+from dataclasses import dataclass
+
+from protos.errors import InputError
+from volley.config.schema import ClusterSettings
+
+MOST_DEFAULT_WORKERS = 8
+WORKER_BYTES = 150 * 2**20
+
+
+@dataclass(frozen=True)
+class Machine:
+    """This machine, for a run that has no cluster."""
+
+    cpus: int
+    total_bytes: int
+    available_bytes: int
+
+    def default_workers(self, settings: ClusterSettings) -> int:
+        return max(1, min(MOST_DEFAULT_WORKERS, (settings.cpus or self.cpus) - 1))
+
+    def check_workers(self, workers: int) -> None:
+        if workers * WORKER_BYTES > self.total_bytes:
+            raise InputError(
+                f"{workers:,} workers need about {_gib(workers * WORKER_BYTES)}, but this machine has "
+                f"{_gib(self.total_bytes)}. Use fewer workers, or a cluster."
+            )
+
+    def check_replay(self, replay_bytes: int) -> None:
+        if replay_bytes > self.available_bytes:
+            raise _replay_too_big(replay_bytes, self.available_bytes, "this machine has")
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Amounts of Ray's resources."""
+
+    cpus: float = 0
+    gpus: float = 0
+    memory_bytes: float = 0
+
+    def covers(self, needed: "Resources") -> bool:
+        return self.cpus >= needed.cpus and self.gpus >= needed.gpus
+
+
+@dataclass(frozen=True)
+class ClusterResources:
+    """A Ray cluster at one moment. Its checks refuse what Ray would wait for in silence."""
+
+    settings: ClusterSettings
+    nodes: tuple[Resources, ...]
+    free: Resources
+    embedded: bool = False
+    """Volley started this Ray itself. It reserves nothing there, so the machine's limits apply instead."""
+    autoscales: bool = False
+
+    @property
+    def total(self) -> Resources:
+        return Resources(
+            cpus=sum(node.cpus for node in self.nodes),
+            gpus=sum(node.gpus for node in self.nodes),
+            memory_bytes=sum(node.memory_bytes for node in self.nodes),
+        )
+
+    @property
+    def waits_for_nodes(self) -> bool:
+        return self.autoscales if self.settings.wait_for_nodes is None else self.settings.wait_for_nodes
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether a run has to fit into the nodes that are there now."""
+        return not (self.embedded or self.waits_for_nodes)
+
+    def learner_gpus(self, device: str) -> int:
+        """The GPUs to ask Ray for, given the setting learner.device."""
+        has_gpu = self.total.gpus >= 1
+        if device == "cuda" and not (has_gpu or self.waits_for_nodes):
+            where = "this machine" if self.embedded else "the cluster"
+            raise InputError(f"--device cuda was given, but Ray finds no GPU on {where}. Use --device auto.")
+        return int(device == "cuda" or (device == "auto" and has_gpu))
+
+    def default_workers(self) -> int:
+        cpus = self.settings.cpus or self.free.cpus
+        return max(1, min(MOST_DEFAULT_WORKERS, int((cpus - 1) / (self.settings.cpus_per_worker or 1))))
+
+    def needed_for(self, workers: int, learner_gpus: int) -> Resources:
+        return Resources(cpus=1 + workers * self.settings.cpus_per_worker, gpus=learner_gpus)
+
+    def check_workers(self, workers: int, learner_gpus: int, *, running: bool = False) -> None:
+        """Before the run starts only free resources count. Once it is running, it holds some itself."""
+        if not self.is_limited:
+            return
+        each, needed = self.settings.cpus_per_worker, self.needed_for(workers, learner_gpus)
+        offered = self.total if running else self.free
+        if needed.cpus > offered.cpus or (each and workers > sum(node.cpus // each for node in self.nodes)):
+            by_node = ", ".join(f"{node.cpus:g}" for node in self.nodes)
+            raise InputError(
+                f"{workers} workers at {each:g} CPU each and the learner need {needed.cpus:g} CPUs, but the "
+                f"cluster has {offered.cpus:g} to give, on nodes of {by_node}. "
+                "Use fewer workers, lower cluster.cpus_per_worker, or set cluster.wait_for_nodes=true."
+            )
+        if needed.gpus > offered.gpus:
+            raise InputError(
+                "The learner needs 1 GPU, and the cluster has 0 free. Free one, or use --device cpu."
+            )
+        if learner_gpus and not any(node.covers(Resources(cpus=1, gpus=1)) for node in self.nodes):
+            raise InputError(
+                "The learner needs 1 GPU and 1 CPU on one node, but the nodes that have a GPU offer 0 CPUs. "
+                "Raise --num-cpus of `ray start` there, or use --device cpu."
+            )
+
+    def check_replay(self, shard_bytes: int, shards: int) -> None:
+        if self.is_limited and shards > sum(node.memory_bytes // shard_bytes for node in self.nodes):
+            holder = f"the cluster's {len(self.nodes)} nodes have"
+            raise _replay_too_big(shard_bytes * shards, self.total.memory_bytes, holder)
+
+
+def _replay_too_big(needed: float, available: float, holder: str) -> InputError:
+    return InputError(
+        f"Replay needs {_gib(needed)} of memory, but {holder} {_gib(available)} available. Lower "
+        "replay.capacity, or spread it over more nodes with --shards."
+    )
+
+
+def _gib(size: float) -> str:
+    return f"{size / 2**30:,.1f} GiB"

@@ -1,0 +1,1 @@
+"""Starts the roles as Ray actors, polls them, and replaces those that fail."""

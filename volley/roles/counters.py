@@ -1,0 +1,56 @@
+"""Adds up what the roles report."""
+
+from dataclasses import dataclass, field
+
+from actors.rollout import Episode
+from actors.worker import WorkerReport
+from learner.messages import LearnerReport
+from protos.statistics import Statistic, merge_statistics
+
+
+@dataclass(frozen=True, slots=True)
+class FinishedEpisode:
+    """An episode that a worker has reported."""
+
+    worker: int
+    finished_at: float
+    """On the coordinator's clock."""
+    episode: Episode
+
+
+@dataclass
+class Counters:
+    """The run's totals, which include the work of roles that have since been replaced."""
+
+    transitions: int = 0
+    dropped: int = 0
+    updates: int = 0
+    waited_seconds: float = 0.0
+    learner: LearnerReport | None = None
+    """The current learner's latest report."""
+    workers: dict[int, WorkerReport] = field(default_factory=dict)
+    """Each current worker's latest report, by its index."""
+    statistics: dict[str, Statistic] = field(default_factory=dict)
+
+    def add_worker_report(self, index: int, report: WorkerReport, asked_at: float) -> list[FinishedEpisode]:
+        """`asked_at` is when the coordinator asked for the report, which relates the two clocks."""
+        last = self.workers.get(index)
+        self.transitions += report.transitions - (last.transitions if last else 0)
+        self.dropped += report.dropped - (last.dropped if last else 0)
+        self.waited_seconds += report.waited_seconds - (last.waited_seconds if last else 0)
+        merge_statistics(self.statistics, report.statistics)
+        self.workers[index] = report
+        offset = asked_at - report.clock
+        return [FinishedEpisode(index, episode.finished_at + offset, episode) for episode in report.episodes]
+
+    def add_learner_report(self, report: LearnerReport) -> None:
+        self.learner, self.updates = report, report.updates
+
+    def forget_worker(self, index: int) -> None:
+        """The next worker with this index counts from zero."""
+        self.workers.pop(index, None)
+
+    def take_statistics(self) -> dict[str, float]:
+        """What the environments have reported since the last call."""
+        taken, self.statistics = self.statistics, {}
+        return {name: statistic.value for name, statistic in taken.items()}

@@ -1,0 +1,46 @@
+"""The coordinator's side of the evaluator."""
+
+from actors.ray_actors import EvaluationResult
+from protos.loop import StatusRequest
+from volley.roles.factory import EvaluatorHandle, RoleFactory
+from volley.roles.poller import Poll, Poller
+from volley.store.records import Process
+
+BUSY_PERIOD_SECONDS = 0.05
+IDLE_PERIOD_SECONDS = 1.0
+
+
+class RemoteEvaluator:
+    """Starts the evaluator's process when it is first needed, and restarts it if it fails."""
+
+    def __init__(self, factory: RoleFactory, poller: Poller) -> None:
+        self._factory, self._poller = factory, poller
+        self._handle: EvaluatorHandle | None = None
+
+    def evaluate(self, policy: bytes) -> None:
+        """Abandons any evaluation under way."""
+        self._handle = self._handle or self._factory.evaluator()
+        self._handle.actor.evaluate.remote(policy)
+
+    def poll(self, awaited: bytes | None) -> EvaluationResult | None:
+        """`awaited` is the policy whose result is still wanted. A replacement starts over with it."""
+        if (handle := self._handle) is None:
+            return None
+        handle.state.period_seconds = IDLE_PERIOD_SECONDS if awaited is None else BUSY_PERIOD_SECONDS
+        self._poller.poll([Poll(handle, StatusRequest())])
+        if handle.lost:
+            self._handle = self._factory.evaluator()
+            if awaited is not None:
+                self.evaluate(awaited)
+        if handle.report is None:
+            return None
+        handle.state.players = handle.report.players
+        return handle.report.result
+
+    def processes(self) -> list[Process]:
+        return self._handle.state.processes() if self._handle else []
+
+    def close(self) -> None:
+        if self._handle is not None:
+            self._poller.stop(self._handle)
+            self._handle = None

@@ -1,0 +1,31 @@
+"""How work and calls are shared out among a run's workers."""
+
+import math
+
+from volley.roles.counters import Counters
+
+MOST_CHUNK_ROWS = 8192
+
+
+def pause_seconds(workers: int) -> float:
+    """The time between a worker's calls to the hub, and between the coordinator's calls to the worker.
+
+    Each call costs both ends about a millisecond. All workers together get 16 a second, until that would
+    leave each with less than one. They never get more than 250.
+    """
+    return max(min(workers / 16, 1.0), workers / 250)
+
+
+def allowance(counters: Counters, index: int, workers: int, max_transitions: int | None) -> float:
+    """The count at which a worker pauses: its own transitions so far, and its share of those left."""
+    if max_transitions is None:
+        return math.inf
+    own = counters.workers[index].transitions if index in counters.workers else 0
+    return own + math.ceil((max_transitions - counters.transitions) / max(workers, 1))
+
+
+def default_chunk_rows(fetch_rows: int, min_samples_per_insert: float | None) -> int:
+    """What one fetch entitles the workers to insert, so that they never run far ahead on an old policy."""
+    if min_samples_per_insert is None:
+        return MOST_CHUNK_ROWS
+    return min(MOST_CHUNK_ROWS, max(1, int(fetch_rows / min_samples_per_insert)))

@@ -1,0 +1,114 @@
+"""Starts or resumes a run: opens its store, has it planned, and hands it to the coordinator."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+from actors.envs.source import EnvArgument
+from protos.errors import InputError
+from volley.cluster.embedded import keep_output
+from volley.config.layers import Layer, resolve
+from volley.config.schema import Config
+from volley.messages import log_file, notices
+from volley.planning import RunPlan
+from volley.reports.formatting import count
+from volley.rpc.access import Access, check_address_free
+from volley.run.coordinator import Callback, Coordinator
+from volley.run.plan import RunRequest, plan_run
+from volley.run.ray_platform import RayPlatform
+from volley.run.signals import Signals
+from volley.run.stats import RunStats
+from volley.store.ownership import check_unused, holds_run
+from volley.store.run import Run, load_run
+from volley.store.run_store import RunStore
+
+log = logging.getLogger("volley")
+
+
+class Launcher:
+    """Runs one command. `on_end` is given the saved run, before a signal that stopped it is raised again."""
+
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        callback: Callback | None = None,
+        on_end: Callable[[Run], None] | None = None,
+    ) -> None:
+        self._layers, self._asked = layers, resolve(layers)
+        self._callback, self._on_end = callback, on_end
+        self._cleanup, self._signals = ExitStack(), Signals()
+        self._platform = RayPlatform(self._signals, self._cleanup)
+
+    def train(self, env: EnvArgument, *, overwrite: bool = False, resume_if_exists: bool = False) -> Run:
+        if resume_if_exists:
+            places = (self._asked.run.dir, self._asked.checkpoint.storage)
+            if overwrite or not any(places):
+                raise InputError(
+                    "--resume-if-exists needs --run-dir or checkpoint.storage, and no --overwrite."
+                )
+            for place in places:
+                if place is not None and holds_run(place):
+                    return self.resume(place, env)
+            # A run that was killed before it recorded its settings has nothing to resume from.
+            overwrite = True
+        return self._launch(lambda: self._start_new(env, overwrite))
+
+    def resume(self, place: str, env: EnvArgument | None = None) -> Run:
+        if not holds_run(place):
+            raise InputError(f"{place} holds no run. Give a run folder, or the run's checkpoint.storage.")
+        return self._launch(lambda: self._continue(place, env))
+
+    def _launch(self, work: Callable[[], RunStore]) -> Run:
+        with self._signals, notices(quiet=self._asked.report.progress == "quiet"):
+            with self._cleanup:
+                store = work()
+            run = load_run(store.folder.path)
+            if self._on_end is not None:
+                self._on_end(run)
+            self._signals.raise_if_received()
+        return run
+
+    def _start_new(self, env: EnvArgument, overwrite: bool) -> RunStore:
+        check_unused(self._asked, overwrite=overwrite)
+        access = _check_access(self._asked)
+        plan = plan_run(RunRequest(env, self._layers), self._platform)
+        self._signals.defer()
+        store = self._cleanup.enter_context(RunStore.create(plan.config, plan.spec.name, overwrite=overwrite))
+        self._run(plan, store, access)
+        return store
+
+    def _continue(self, place: str, env: EnvArgument | None) -> RunStore:
+        run = self._cleanup.enter_context(RunStore.reopen(place, env, self._layers))
+        store, asked = run.store, resolve(run.layers)
+        if (outcome := RunStats(asked, store.start).outcome()) and store.folder.summary.is_file():
+            log.warning(
+                "The run has already ended: %s. To train on, raise that, or add --set stop.past_target=true "
+                "if it is solved. Limits count from the run's beginning.",
+                outcome.reason,
+            )
+            return store
+        access = _check_access(asked)
+        request = RunRequest(env or run.earlier.env.name, run.layers, run.earlier, store.checkpoint)
+        plan = plan_run(request, self._platform)
+        self._signals.defer()
+        self._run(plan, store, access)
+        return store
+
+    def _run(self, plan: RunPlan, store: RunStore, access: Access) -> None:
+        config, folder, cluster = plan.config, store.folder, self._platform.cluster
+        store.begin(plan.stored_config)
+        self._cleanup.enter_context(log_file(folder.logs / "volley.log"))
+        if cluster.logs is not None:
+            self._cleanup.callback(keep_output, cluster.logs, folder.logs)
+        roles = f"{count(config.worker.workers or 0, 'worker')}, {count(config.replay.shards, 'shard')}"
+        log.info("Run folder %s, seed %s, %s.", folder.path, config.run.seed, roles)
+        coordinator = Coordinator(plan, cluster, store, access, self._signals, self._cleanup)
+        coordinator.run(self._callback, self._platform.editor_worker)
+
+
+def _check_access(config: Config) -> Access:
+    """Reads the run's tokens and certificates, and refuses addresses that are taken."""
+    access = Access.from_settings(config.serve)
+    check_address_free(config.serve.address)
+    check_address_free(config.serve.control_address)
+    return access

@@ -1,0 +1,200 @@
+"""Turns what the user asked for into the finished plan of a run."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from actors.envs.source import EnvArgument, EnvSource
+from protos import policy_format
+from protos.errors import InputError
+from protos.spec import EnvSpec
+from volley.cluster.resources import ClusterResources, Machine, Resources
+from volley.config.layers import Layer, resolve, values_layer
+from volley.config.schema import ClusterSettings, Config
+from volley.files import user_path
+from volley.planning import (
+    EnvFacts,
+    LearnerStart,
+    RunPlan,
+    describe,
+    draw_seed,
+    examine_environment,
+    layout_for,
+    probe,
+    shard_bytes,
+)
+from volley.reports.formatting import count
+from volley.run import preflight
+from volley.store import inheritance
+from volley.store.checkpoints import Checkpoint, load_learner_state
+from volley.store.policies import load_policy
+from volley.store.storage import is_uri
+
+log = logging.getLogger("volley")
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """What the user asked for. On a resume, the layers begin with the run's stored settings."""
+
+    env: EnvArgument
+    layers: Sequence[Layer]
+    earlier: Config | None = None
+    """On a resume, the settings that the run last had."""
+    checkpoint: Checkpoint | None = None
+    """On a resume, the checkpoint to continue from, if the run has one."""
+
+
+class Platform(Protocol):
+    """The machine or cluster that a run is planned for. `volley.run.ray_platform` has the real one."""
+
+    def local_machine(self, settings: ClusterSettings) -> Machine | None:
+        """This machine, if Ray has yet to be started on it for the run."""
+
+    def connect(self, config: Config, workers: int | None) -> None:
+        """Starts or joins Ray, unless that has been done."""
+
+    def resources(self, needed: Resources | None = None) -> ClusterResources:
+        """Measures the connected cluster, after a brief wait if what is `needed` is still taken."""
+
+    def describe_editor(self, source: EnvSource, config: Config) -> EnvSpec:
+        """Waits for the Unity editor, in a worker on the connected cluster."""
+
+
+@dataclass(frozen=True)
+class _Networks:
+    """What the learner starts from, and the settings that follow from that."""
+
+    start: LearnerStart
+    agents: str
+    init: str | None
+
+
+@dataclass(frozen=True)
+class _Allocation:
+    """What the run gets of the machine or cluster."""
+
+    workers: int
+    learner_gpus: int
+
+
+def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
+    """Gathers the facts, refuses what cannot work, and then builds the config.
+
+    Everything that can be checked without Ray is checked before `platform.connect`, because starting Ray
+    takes seconds. Only the editor needs Ray earlier.
+    """
+    layers = [*_inherited_layers(request), *request.layers]
+    env = examine_environment(request.env, layers, lambda source: _describe(source, layers, platform))
+    asked, in_editor = env.config, env.source.kind == "editor"
+    networks = _find_networks(request, env)
+    preflight.check_agents(networks.agents, env.spec)
+    if not in_editor:
+        preflight.check_rendering(env.source, asked.evaluation)
+    allocation = _allocate(env, networks.agents, platform)
+
+    storage = asked.checkpoint.storage
+    decided = {
+        "run.seed": draw_seed() if asked.run.seed is None else asked.run.seed,
+        "run.init": networks.init,
+        "learner.agents": networks.agents,
+        "learner": asked.learner.gpu_defaults() if allocation.learner_gpus else {},
+        "worker.workers": allocation.workers,
+        "evaluation.episodes": 0 if in_editor else asked.evaluation.episodes,
+        "checkpoint.storage": storage if storage is None or is_uri(storage) else _absolute(storage),
+    }
+    # Ray does not hide a GPU from an actor that it did not grant one.
+    device = asked.learner.device if allocation.learner_gpus else "cpu"
+    return RunPlan(
+        config=resolve([*env.layers, values_layer(decided | {"learner.device": device}, "the plan")]),
+        stored_config=resolve([*env.layers, values_layer(decided | {"run.dir": None}, "the plan")]),
+        source=env.source,
+        spec=env.spec,
+        learner_gpus=allocation.learner_gpus,
+        learner_start=networks.start,
+    )
+
+
+def _inherited_layers(request: RunRequest) -> list[Layer]:
+    """A new run that is given a run folder as --init takes some of that run's settings."""
+    if request.earlier is not None or (init := resolve(request.layers).run.init) is None:
+        return []
+    path = user_path(init)
+    if (run := inheritance.settings_of(path)) is None:
+        return []
+    return [inheritance.environment_layer(run, request.env, path), inheritance.network_layer(run, path)]
+
+
+def _describe(source: EnvSource, layers: Sequence[Layer], platform: Platform) -> EnvSpec:
+    if source.kind != "editor":
+        return probe(source)
+    asked = resolve(layers)
+    if (asked.worker.workers or 1) > 1:
+        raise InputError("The editor can serve only one worker. Leave out --workers, or train a build.")
+    platform.connect(asked, 1)
+    # A missing GPU is refused before the user is asked to press Play.
+    platform.resources().learner_gpus(asked.learner.device)
+    return platform.describe_editor(source, asked)
+
+
+def _find_networks(request: RunRequest, env: EnvFacts) -> _Networks:
+    """The learner starts from the run's checkpoint, or else from --init, or else from nothing."""
+    agents, init, checkpoint = env.config.learner.agents, env.config.run.init, request.checkpoint
+    if request.earlier is not None:
+        if checkpoint is not None:
+            preflight.check_resumable(env.config, env.spec, request.earlier, checkpoint)
+            episodes = checkpoint.manifest.progress.counts.episodes
+            log.info("Resuming from %s, at episode %s.", checkpoint.folder, f"{episodes:,}")
+            return _Networks(LearnerStart(state=checkpoint.learner_state()), agents, init)
+        log.warning("The run has no checkpoint yet, so it starts from its beginning.")
+    if init is None:
+        return _Networks(LearnerStart(), agents, None)
+    path = user_path(init)
+    policy = load_policy(path).fitted_to(env.spec)
+    preflight.check_trainable(policy, path)
+    if not policy.shared and agents == "shared":
+        if any("learner.agents" in layer.keys() for layer in request.layers):  # noqa: SIM118
+            raise InputError(
+                f"{path} has a network for each agent, so they cannot share one. "
+                "Use --agents independent or --agents maddpg."
+            )
+        agents = "independent"
+    start = LearnerStart(
+        policy=policy_format.encode(replace(policy, updates=0)),
+        critics=load_learner_state(path) if path.is_dir() else None,
+    )
+    return _Networks(start, agents, _absolute(init))
+
+
+def _allocate(env: EnvFacts, agents: str, platform: Platform) -> _Allocation:
+    """Checks this machine before Ray starts on it, and a cluster once it has been joined."""
+    asked, shards = env.config, env.config.replay.shards
+    bytes_per_shard = shard_bytes(asked.replay, layout_for(env.spec, agents))
+    workers = 1 if env.source.kind == "editor" else asked.worker.workers
+    if (machine := platform.local_machine(asked.cluster)) is not None:
+        machine.check_replay(bytes_per_shard * shards)
+        workers = workers or machine.default_workers(asked.cluster)
+        machine.check_workers(workers)
+    log.info("%s", _introduction(env, agents))
+    platform.connect(asked, workers)
+    cluster = platform.resources()
+    gpus = cluster.learner_gpus(asked.learner.device)
+    workers = workers or cluster.default_workers()
+    if cluster.is_limited:
+        cluster = platform.resources(cluster.needed_for(workers, gpus))
+    cluster.check_workers(workers, gpus)
+    cluster.check_replay(bytes_per_shard, shards)
+    return _Allocation(workers=workers, learner_gpus=gpus)
+
+
+def _introduction(env: EnvFacts, agents: str) -> str:
+    config, goal = env.config, "no target"
+    if config.stop.target is not None:
+        goal = f"target {config.stop.target:g} over {count(config.score.window, 'episode')}"
+    return f"{describe(env.spec)}; {goal}. Learning with {config.learner.algo}, {agents} agents."
+
+
+def _absolute(path: str) -> str:
+    """A stored path has to mean the same when the run is resumed from another folder."""
+    return str(user_path(path).resolve())

@@ -1,0 +1,72 @@
+"""Checks that refuse a run before it starts."""
+
+from pathlib import Path
+
+from actors.envs.interface import Launch
+from actors.envs.source import EnvSource
+from actors.evaluate import frame_of
+from protos.errors import InputError
+from protos.policy import Policy
+from protos.spec import EnvSpec
+from volley.config.schema import Config, EvaluationSettings
+from volley.planning import layout_for
+from volley.store.checkpoints import Checkpoint
+from volley.store.inheritance import NETWORK_SETTINGS
+
+
+def check_agents(agents: str, spec: EnvSpec) -> None:
+    """`agents` is the setting learner.agents."""
+    if agents != "shared" and spec.out_of_step:
+        raise InputError(
+            f"--agents {agents} needs a scene whose agents are fixed and in step, but {spec.out_of_step}"
+        )
+
+
+def check_resumable(config: Config, spec: EnvSpec, earlier: Config, checkpoint: Checkpoint) -> None:
+    """Refuses changes that the checkpoint's networks or transitions could not survive."""
+    was, now = earlier.learner, config.learner
+    for name in NETWORK_SETTINGS:
+        if was.switch(name) != now.switch(name):
+            raise InputError(
+                f"learner.{name} is {was.switch(name)} in this run's checkpoint, and cannot become "
+                f"{now.switch(name)}. Start a new run from this one with --init."
+            )
+    stored, layout = checkpoint.manifest.layout, layout_for(spec, now.agents)
+    if stored != layout:
+        raise InputError(
+            f"The checkpoint has {stored.observation_size} observations and {stored.action_size} actions for "
+            f"{stored.agents} agents, but {spec.name} has {layout.observation_size} and "
+            f"{layout.action_size} for {layout.agents}. Use the environment that the run began with."
+        )
+
+
+def check_rendering(source: EnvSource, settings: EvaluationSettings) -> None:
+    """Finds out now, and not at the first evaluation, whether the environment can be watched or recorded."""
+    if settings.video is None and not settings.watch:
+        return
+    from volley.reports.video import VideoWriter
+
+    if settings.video is not None:
+        VideoWriter(Path(f"trial.{settings.video}"), None)
+    with source.for_episodes(1).open(Launch(0, settings.watch, settings.video is not None)) as env:
+        env.reset()
+        if settings.video is not None:
+            frame_of(env)
+
+
+def check_trainable(policy: Policy, path: Path) -> None:
+    """The learner stacks its actor networks, so they must be of one kind, though their widths may differ."""
+    networks = policy.networks
+    kinds = {
+        (each.activation, each.negative_slope, each.layer_norm) for n in networks for each in n.layers[:-1]
+    }
+    depths = {len(network.layers) for network in networks}
+    widths = {tuple(len(layer.bias) for layer in network.layers) for network in networks}
+    views = {None if n.observes == (n.drives,) else n.observes for n in networks}
+    alike = len(kinds) == len(depths) == 1 and views in ({None}, {tuple(range(len(networks)))})
+    activation, slope, layer_norm = next(iter(kinds), ("tanh", 0.0, False))
+    if not alike or activation == "tanh" or slope < 0 or (layer_norm and len(widths) > 1):
+        raise InputError(
+            f"{path} can act, but cannot be trained on: that needs the same number of hidden layers in every "
+            "network, all with ReLU or all with the same leaky ReLU."
+        )

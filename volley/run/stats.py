@@ -1,0 +1,131 @@
+"""A run's clock, its scores and whether it is solved."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, fields, replace
+from operator import attrgetter
+
+from volley.config.schema import Config
+from volley.roles.counters import Counters, FinishedEpisode
+from volley.run.throughput import ThroughputMeter
+from volley.scoring import Outcome, ScoreWindow, apply_stop_rules
+from volley.store.checkpoints import Progress
+from volley.store.history import HistoryMark
+from volley.store.records import Counts, EpisodeRecord, MetricsRecord, Status
+
+
+class RunStats:
+    """Scores episodes, applies the stop rules, and makes the records that describe the run."""
+
+    def __init__(self, config: Config, start: Progress, clock: Callable[[], float] = time.monotonic) -> None:
+        self.counters = Counters(
+            transitions=start.counts.transitions,
+            dropped=start.dropped_transitions,
+            updates=start.counts.updates,
+        )
+        self.episodes = start.counts.episodes
+        self.solved_at = start.solved_at if start.solved_target == config.stop.target else None
+        self._rules, self._clock = config.stop, clock
+        self._window = ScoreWindow(config.score, start.window)
+        self._meter = ThroughputMeter(config.replay.min_samples_per_insert, clock)
+        self._seconds = self._last_finish = start.counts.seconds
+        self._clock_zero: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        """The time spent training, which leaves out start-up and shut-down."""
+        return self._seconds if self._clock_zero is None else self._clock() - self._clock_zero
+
+    def start_clock(self) -> None:
+        """Does nothing if the clock is already running."""
+        if self._clock_zero is None:
+            self._clock_zero = self._clock() - self._seconds
+
+    def stop_clock(self) -> None:
+        self._seconds, self._clock_zero = self.seconds, None
+
+    def counts(self) -> Counts:
+        return Counts(
+            episodes=self.episodes,
+            transitions=self.counters.transitions,
+            updates=self.counters.updates,
+            seconds=self.seconds,
+            mean_score=self._window.mean,
+        )
+
+    def outcome(self) -> Outcome | None:
+        """None until a stop rule is met."""
+        return apply_stop_rules(self._rules, self.counts(), self.solved_at is not None)
+
+    def score(self, finished: Iterable[FinishedEpisode]) -> list[EpisodeRecord]:
+        """Counts episodes in the order they finished, up to the one that ends the run."""
+        rules, now, seconds, records = self._rules, self._clock(), self.seconds, []
+        for each in sorted(finished, key=attrgetter("finished_at")):
+            if self.episodes == rules.max_episodes or (self.solved_at and not rules.past_target):
+                break
+            self.episodes += 1
+            self._last_finish = min(seconds, max(self._last_finish, seconds - (now - each.finished_at)))
+            episode = each.episode
+            score, mean = self._window.add(episode.returns), self._window.mean
+            assert mean is not None
+            records.append(
+                EpisodeRecord(
+                    episode=self.episodes,
+                    score=score,
+                    returns=episode.returns,
+                    length=episode.length,
+                    duration_seconds=episode.duration_seconds,
+                    noise_scale=episode.noise_scale,
+                    policy_version=episode.policy_version,
+                    worker=each.worker,
+                    transitions=self.counters.transitions,
+                    seconds=self._last_finish,
+                    mean_score=mean,
+                )
+            )
+            if self.solved_at is None and self._window.reaches(rules.target):
+                self.solved_at = replace(self.counts(), seconds=self._last_finish)
+        return records
+
+    def progress(self, history: HistoryMark, restarts: int) -> Progress:
+        """What a checkpoint needs to restore these statistics."""
+        return Progress(
+            counts=self.counts(),
+            window=tuple(self._window.returns),
+            solved_at=self.solved_at,
+            solved_target=self._rules.target,
+            history=history,
+            restarts=restarts,
+            dropped_transitions=self.counters.dropped,
+        )
+
+    def update(self, status: Status) -> Status:
+        """Returns the status with its counts, rates and scores brought up to date."""
+        counters, scores, agents = self.counters, self._window.scores, self._window.agent_means()
+        learner, throughput = counters.learner, self._meter.measure(counters)
+        versions = [report.policy_version for report in counters.workers.values() if report.policy_version]
+        lag = max(0.0, learner.version - statistics.fmean(versions)) if learner and versions else None
+        return replace(
+            status,
+            **asdict(self.counts()),
+            **asdict(throughput),
+            solved_at=self.solved_at,
+            replay_size=learner.flow.size if learner else status.replay_size,
+            more_workers_help=throughput.bottleneck == "workers",
+            dropped_transitions=counters.dropped,
+            policy_lag=lag,
+            critic_loss=learner.critic_loss if learner else None,
+            actor_loss=learner.actor_loss if learner else None,
+            last_score=scores[-1] if scores else None,
+            std_score=statistics.pstdev(scores, self._window.mean) if scores else None,
+            best_score=max(scores, default=None),
+            lowest_agent_mean=min(agents, default=None),
+            highest_agent_mean=max(agents, default=None),
+        )
+
+    def take_metrics(self, status: Status) -> MetricsRecord:
+        """A row for the history, with what the environments have reported since the previous row."""
+        names = [field.name for field in fields(MetricsRecord) if field.name != "statistics"]
+        shared = {name: getattr(status, name) for name in names}
+        return MetricsRecord(**shared, statistics=self.counters.take_statistics())
