@@ -1,17 +1,19 @@
-"""Reading YAML without deciding what its words mean.
+"""Reading YAML with PyYAML, while leaving the meaning of unquoted text open.
 
-YAML's own guesses make `no` a boolean and `1e-3` a string. Here an unquoted word stays a `Word`, and the
-setting that it is given for decides. Only the parser's events are used, so no tag can build an object.
+YAML's own rules make `no` a boolean and `1e-3` a string. Here such text stays `Unquoted`, and the type of
+the setting that it is given for decides. Only mappings, lists and text are built, so no tag can run code.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
+from yaml.constructor import BaseConstructor
 
 from protos.errors import InputError
 
@@ -20,32 +22,27 @@ MAX_DEPTH = 32
 
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TAG_PREFIX = "tag:yaml.org,2002:"
-_PLAIN_TAGS = {"str", "int", "float", "bool", "null", "seq", "map"}
+_ALLOWED_TAGS = {"str", "int", "float", "bool", "null", "seq", "map"}
 
 
 @dataclass(frozen=True)
-class Word:
+class Unquoted:
     """Text that was typed without quotes."""
 
     text: str
-
-    def __str__(self) -> str:
-        return self.text
 
     def __repr__(self) -> str:
         return self.text
 
 
-class Table(dict[Word | str, Any]):
-    """A YAML mapping, with the line of each key."""
+class YamlMapping(dict[Unquoted | str, Any]):
+    """A mapping that knows the line of each key."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.lines: dict[Word | str, int] = {}
+    lines: dict[Unquoted | str, int]
 
 
 def read_document(path: Path) -> Any:
-    """The file as tables, lists, words and strings. An empty file gives None."""
+    """The file as mappings, lists and text. An empty file gives None."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give a YAML file, such as a run's config.yaml.")
     try:
@@ -55,12 +52,19 @@ def read_document(path: Path) -> Any:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is over the 1 MiB that a config file may have. Is it the right file?")
-    return parse(_tidy(_decode(data)), str(path))
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")  # Windows editors call it ANSI.
+    # Editors indent with tabs, and text from the web has no-break spaces and Markdown fences.
+    text = re.sub(r"(?m)^```\w* *$", "", re.sub(r"\r\n?", "\n", text).replace("\xa0", " "))
+    return parse(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(), text), str(path))
 
 
 def parse(text: str, source: str) -> Any:
+    """The one document in `text` that is not empty, or None. Errors name `source`."""
     try:
-        return _Builder(yaml.parse(text, _PARSER), source).document()
+        return _Loader(text, source).load()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         start = error.context_mark.line + 1 if error.context_mark else line
@@ -73,109 +77,80 @@ def parse(text: str, source: str) -> Any:
         raise InputError(f"{source} holds characters that are not text. Save it as plain UTF-8.") from None
 
 
-def _decode(data: bytes) -> str:
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        # What Windows editors call ANSI.
-        return data.decode("cp1252", errors="replace")
+class _Loader(Composer, BaseConstructor, yaml.resolver.BaseResolver):
+    """PyYAML's base loader, which guesses no types, with limits and a check for repeated keys."""
 
+    def __init__(self, text: str, source: str) -> None:
+        for base in _Loader.__bases__:
+            base.__init__(self)  # type: ignore[misc]
+        # libyaml only parses, because its composer cannot be extended and has no limit on depth.
+        parser = _PARSER(text)
+        self.check_event, self.peek_event = parser.check_event, parser.peek_event
+        self.get_event = parser.get_event
+        self._source, self._size, self._depth = source, 0, 0
+        # The characters and the levels that each finished node has once its aliases are expanded.
+        self._sizes: dict[Any, int] = {}
+        self._heights: Counter[Any] = Counter()
 
-def _tidy(text: str) -> str:
-    """Editors indent with tabs, and text from the web has no-break spaces and Markdown fences."""
-    text = re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")
-    text = re.sub(r"(?m)^```\w* *$", "", text)
-    return re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(), text)
-
-
-@dataclass(frozen=True)
-class _Anchored:
-    value: Any
-    size: int
-    height: int
-
-
-class _Builder:
-    """Turns events into values, counting the size and depth that they have with aliases expanded."""
-
-    def __init__(self, events: Iterator[Any], source: str) -> None:
-        self._events = events
-        self._source = source
-        self._anchors: dict[str, _Anchored] = {}
-        self._size = 0
-        self._deepest = 0
-
-    def document(self) -> Any:
+    def load(self) -> Any:
         found = None
-        for event in self._events:
-            if not isinstance(event, yaml.DocumentStartEvent):
-                continue
-            value = self._value(next(self._events), 0)
-            if value == Word(""):
-                continue
-            if found is not None:
-                raise self._error(event, "a second YAML document starts here. Remove the `---`.")
-            found = value
+        while self.check_node():
+            start, document = self.peek_event(), self.get_data()
+            if document != Unquoted(""):
+                if found is not None:
+                    raise self._error(start, "a second YAML document starts here. Remove the `---`.")
+                found = document
         return found
 
-    def _value(self, event: Any, depth: int) -> Any:
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event, size_before = self.peek_event(), self._size
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
+            if (anchored := self.anchors.get(event.anchor)) not in self._sizes:
                 raise self._error(event, f"*{event.anchor} names nothing above it. If it is text, quote it.")
-            anchored = self._anchors[event.anchor]
-            self._grow(event, anchored.size, depth + anchored.height)
-            return anchored.value
-        if event.tag and event.tag.removeprefix(_TAG_PREFIX) not in _PLAIN_TAGS:
+            size, height = self._sizes[anchored], self._heights[anchored]
+        elif event.tag and event.tag.removeprefix(_TAG_PREFIX) not in _ALLOWED_TAGS:
             tag = event.tag.replace(_TAG_PREFIX, "!!")
             raise self._error(event, f"the tag {tag} is not allowed. Write a plain value.")
-
-        size_before, deepest_before, self._deepest = self._size, self._deepest, depth
-        self._grow(event, len(getattr(event, "value", "")) or 1, depth)
-        value: Any
-        if isinstance(event, yaml.ScalarEvent):
-            quoted = event.tag == f"{_TAG_PREFIX}str" if event.tag else bool(event.style)
-            value = event.value if quoted else Word(event.value)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item, depth + 1) for item in self._children()]
         else:
-            value = self._table(depth + 1)
-        if event.anchor:
-            self._anchors[event.anchor] = _Anchored(value, self._size - size_before, self._deepest - depth)
-        self._deepest = max(self._deepest, deepest_before)
-        return value
-
-    def _table(self, depth: int) -> Table:
-        table, merged = Table(), []
-        for event in self._children():
-            key = self._value(event, depth)
-            value = self._value(next(self._events), depth)
-            if not isinstance(key, Word | str):
-                raise self._error(event, "a list or a mapping stands where a name is due.")
-            if key == Word("<<"):
-                merged += value if isinstance(value, list) else [value]
-                if not all(isinstance(other, Table) for other in merged):
-                    raise self._error(event, "`<<` takes a mapping, or a list of them.")
-            elif key in table:
-                raise self._error(event, f"{key} is given twice, first on line {table.lines[key]}. Keep one.")
-            else:
-                table[key], table.lines[key] = value, event.start_mark.line + 1
-        for other in merged:
-            for key in other:
-                table.setdefault(key, other[key])
-                table.lines.setdefault(key, other.lines[key])
-        return table
-
-    def _children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield event
-
-    def _grow(self, event: Any, size: int, depth: int) -> None:
+            self.anchors.pop(event.anchor, None)  # YAML lets an anchor's name be reused, and PyYAML does not.
+            size, height = len(getattr(event, "value", "")) or 1, 0
         self._size += size
-        self._deepest = max(self._deepest, depth)
         if self._size > MAX_BYTES:
             raise self._error(event, "aliases expand the file past the 1 MiB that a config may have.")
-        if depth > MAX_DEPTH:
+        if self._depth + height > MAX_DEPTH:
             raise self._error(event, f"values are nested over {MAX_DEPTH} deep. Flatten them.")
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        self._sizes[node] = self._size - size_before
+        self._heights[parent] = max(self._heights[parent], self._heights[node] + 1)
+        return node
 
-    def _error(self, event: Any, problem: str) -> InputError:
-        return InputError(f"{self._source}, line {event.start_mark.line + 1}: {problem}")
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        """The tag of a node that was given none."""
+        return f"{_TAG_PREFIX}str" if kind is yaml.ScalarNode and not implicit[0] else "?"
+
+    def construct_scalar(self, node: Any) -> Any:
+        return node.value if node.tag == f"{_TAG_PREFIX}str" else Unquoted(node.value)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        mapping, lines, merged = YamlMapping(), dict[Any, int](), []
+        for (place, _), (key, value) in zip(node.value, self.construct_pairs(node), strict=True):
+            if not isinstance(key, Unquoted | str):
+                raise self._error(place, "a list or a mapping stands where a name is due.")
+            if key in mapping:
+                raise self._error(place, f"{key} is given twice, first on line {lines[key]}. Keep one.")
+            if key == Unquoted("<<"):
+                merged += value if isinstance(value, list) else [value]
+                if not all(isinstance(other, YamlMapping) for other in merged):
+                    raise self._error(place, "`<<` takes a mapping, or a list of them.")
+            else:
+                mapping[key], lines[key] = value, place.start_mark.line + 1
+        for other in merged:
+            mapping |= {key: value for key, value in other.items() if key not in mapping}
+            lines = other.lines | lines
+        mapping.lines = lines
+        return mapping
+
+    def _error(self, place: Any, problem: str) -> InputError:
+        return InputError(f"{self._source}, line {place.start_mark.line + 1}: {problem}")

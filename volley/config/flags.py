@@ -11,7 +11,7 @@ from volley.config.layers import Layer, assignments_layer, file_layer, values_la
 COMMAND_LINE = "the command line"
 
 _SETTINGS = {"run_dir": "run.dir", "address": "cluster.address"}
-"""The others are named like their settings."""
+"""The settings behind flags. Every other flag has the same name as its setting."""
 
 
 def layers_from(
@@ -20,7 +20,7 @@ def layers_from(
     origin: str,
     assignments: Sequence[str] = (),
 ) -> list[Layer]:
-    """A config file or mapping, then flags, then `--set`."""
+    """The user's settings from weakest to strongest: a config file or mapping, the flags, and `--set`."""
     if "episodes" in flags:
         raise InputError(f"{origin}: `episodes` is ambiguous. Give max_episodes, or evaluation.episodes.")
     if isinstance(config, str | os.PathLike):

@@ -12,24 +12,26 @@ from pydantic_core import ErrorDetails
 
 from protos.errors import InputError, suggestion
 from volley.config import names
-from volley.config.document import Table, Word, parse, read_document
-from volley.config.kinds import Kind, Misfit
+from volley.config.document import Unquoted, YamlMapping, parse, read_document
 from volley.config.names import Setting
 from volley.config.schema import Config
+from volley.config.values import WrongTypeError, convert, entry_type
 from volley.files import user_path
 
 FORMAT_VERSION = 1
 
-_NO_VALUE = (Word(""), Word("~"), Word("null"), Word("none"), Word("None"))
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = 80
+_NO_VALUE = (Unquoted(""), Unquoted("~"), Unquoted("null"), Unquoted("none"), Unquoted("None"))
+_short_repr = reprlib.Repr()
+_short_repr.maxstring = _short_repr.maxother = 80
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """A value for one setting, and where it was given."""
+
     setting: Setting
     entry: str | None
-    """Mappings are assigned entry by entry, so that layers merge."""
+    """A key, if the setting is a mapping. Each key is assigned on its own, so that sources merge."""
     value: Any
     origin: str
 
@@ -45,27 +47,28 @@ class Layer:
     assignments: tuple[Assignment, ...] = ()
 
     def keys(self) -> set[str]:
-        """Dotted names. An entry of a mapping counts as the mapping: `env.kwargs`."""
+        """The dotted names of the settings. An entry of a mapping is named as the mapping: `env.kwargs`."""
         return {assignment.setting.name for assignment in self.assignments}
 
 
 def file_layer(path: Path) -> Layer:
+    """The settings in a YAML file."""
     document = read_document(user_path(path))
     if document is None:
         return Layer()
-    if not isinstance(document, Table):
+    if not isinstance(document, YamlMapping):
         raise InputError(
             f"{path} must hold lines of `name: value`, with a space after the colon, but holds "
-            f"{_brief.repr(document)}. `volley config ENV` prints a file to start from."
+            f"{_short_repr.repr(document)}. `volley config ENV` prints a file to start from."
         )
-    for key in (Word("format_version"), "format_version"):
+    for key in (Unquoted("format_version"), "format_version"):
         if key in document:
             _check_version(document.pop(key), f"{path}, line {document.lines[key]}")
-    return _each_once(_members(document, "", str(path)))
+    return _without_repeats(_assign_all(document, "", str(path)))
 
 
 def assignments_layer(items: Sequence[str]) -> Layer:
-    """From `--set KEY=VALUE`, where the last of a repeated key wins."""
+    """The settings from `--set KEY=VALUE`. If a key is repeated, the last value wins."""
     assignments: list[Assignment] = []
     for item in items:
         origin = f"--set {item}"
@@ -74,20 +77,20 @@ def assignments_layer(items: Sequence[str]) -> Layer:
             raise InputError(f"{origin}: there is no `=`. Write KEY=VALUE, as in learner.gamma=0.95.")
         # Anything else is taken as typed, so that `#`, `: ` and `[::1]:50051` need no quoting.
         structured = text[:1] + text[-1:] in ("[]", "{}", '""', "''")
-        assignments += _assign(key, parse(text, origin) if structured else Word(text), origin)
+        assignments += _assign(key, parse(text, origin) if structured else Unquoted(text), origin)
     return Layer(tuple(assignments))
 
 
 def values_layer(values: Mapping[str, Any], origin: str) -> Layer:
-    """From Python values, under dotted keys, bare field names, or a section's name with a mapping."""
-    return _each_once(_members(values, "", origin))
+    """The settings in a mapping, whose keys are dotted names, bare field names or sections."""
+    return _without_repeats(_assign_all(values, "", origin))
 
 
 def resolve(layers: Sequence[Layer]) -> Config:
     """The defaults, overridden by each layer in turn."""
-    winners = {assignment.key: assignment for layer in layers for assignment in layer.assignments}
+    final = {assignment.key: assignment for layer in layers for assignment in layer.assignments}
     values: dict[str, dict[str, Any]] = {section: {} for section in names.sections()}
-    for assignment in winners.values():
+    for assignment in final.values():
         section, field = values[assignment.setting.section], assignment.setting.field
         if assignment.entry is None:
             section[field] = assignment.value
@@ -96,23 +99,23 @@ def resolve(layers: Sequence[Layer]) -> Config:
     try:
         return Config.model_validate(values)
     except ValidationError as error:
-        raise InputError(_explain(error.errors(), winners)) from None
+        raise InputError(_explain(error.errors(), final)) from None
 
 
-def _members(values: Mapping[Any, Any], prefix: str, source: str) -> Iterator[Assignment]:
+def _assign_all(values: Mapping[Any, Any], prefix: str, source: str) -> Iterator[Assignment]:
     for key, value in values.items():
-        origin = f"{source}, line {values.lines[key]}" if isinstance(values, Table) else source
+        origin = f"{source}, line {values.lines[key]}" if isinstance(values, YamlMapping) else source
         yield from _assign(f"{prefix}{key}", value, origin, source)
 
 
 def _assign(key: str, value: Any, origin: str, source: str | None = None) -> Iterator[Assignment]:
-    """`origin` is where the key is. `source` is the same without its line, for the keys below it."""
+    """The assignments that one key makes. `origin` says where it is, and `source` omits the line."""
     source = source or origin
     name = names.canonical(key)
-    empty = value is None or (isinstance(value, Word) and value in _NO_VALUE)
+    empty = value is None or (isinstance(value, Unquoted) and value in _NO_VALUE)
     if name in names.sections():
         if isinstance(value, Mapping):
-            yield from _members(value, f"{name}.", source)
+            yield from _assign_all(value, f"{name}.", source)
             return
         if empty and source != origin:
             return
@@ -128,18 +131,18 @@ def _assign(key: str, value: Any, origin: str, source: str | None = None) -> Ite
         raise InputError(f"{origin}: there is no section {key!r}.{advice}")
 
     setting, entry = names.find(key, origin)
-    if entry is None and setting.kind.entry and (empty or isinstance(value, Mapping)):
-        yield from _members({} if empty else value, f"{setting.name}.", source)
+    if entry is None and entry_type(setting.annotation) and (empty or isinstance(value, Mapping)):
+        yield from _assign_all({} if empty else value, f"{setting.name}.", source)
         return
-    kind = setting.kind.entry if entry is not None and setting.kind.entry else setting.kind
+    annotation = setting.annotation if entry is None else entry_type(setting.annotation)
     given = Assignment(setting, entry, value, origin)
     try:
-        yield replace(given, value=kind.read(value))
-    except Misfit as misfit:
-        raise InputError(f"{origin}: {given.key} cannot be {_show(value)}. It takes {misfit}.") from None
+        yield replace(given, value=convert(annotation, value))
+    except WrongTypeError as expected:
+        raise InputError(f"{origin}: {given.key} cannot be {_show(value)}. It takes {expected}.") from None
 
 
-def _each_once(assignments: Iterator[Assignment]) -> Layer:
+def _without_repeats(assignments: Iterator[Assignment]) -> Layer:
     seen: dict[str, Assignment] = {}
     for assignment in assignments:
         first = seen.setdefault(assignment.key, assignment)
@@ -151,8 +154,8 @@ def _each_once(assignments: Iterator[Assignment]) -> Layer:
 
 def _check_version(value: Any, origin: str) -> None:
     try:
-        version = Kind.of(int).read(value)
-    except Misfit:
+        version = convert(int, value)
+    except WrongTypeError:
         version = 0
     if version < 1:
         raise InputError(f"{origin}: format_version cannot be {_show(value)}. Write {FORMAT_VERSION}.")
@@ -163,13 +166,13 @@ def _check_version(value: Any, origin: str) -> None:
         )
 
 
-def _explain(errors: list[ErrorDetails], winners: dict[str, Assignment]) -> str:
+def _explain(errors: list[ErrorDetails], final: dict[str, Assignment]) -> str:
     """A line for each value that the schema refused."""
     lines: dict[str, str] = {}
     for error in errors:
         place = [str(part) for part in error["loc"]]
         reason = error["msg"].removeprefix("Value error, ").rstrip(".")
-        given = winners.get(".".join(place[:3])) or winners.get(".".join(place[:2]))
+        given = final.get(".".join(place[:3])) or final.get(".".join(place[:2]))
         if given:
             reason = re.sub(r"^(Input|Value|String|Tuple) should", "It must", reason)
             if len(place) > 2 and isinstance(given.value, tuple):
@@ -178,10 +181,10 @@ def _explain(errors: list[ErrorDetails], winners: dict[str, Assignment]) -> str:
             line = f"{given.origin}: {given.key} cannot be {_show(given.value)}. {reason}."
             lines.setdefault(given.key, line)
             continue
-        # A rule over several settings: point at those that its message mentions.
+        # The error comes from a rule over several settings, so say where those that it names were given.
         mentioned = [
             f"{one.key} is {_show(one.value)} from {one.origin}"
-            for one in winners.values()
+            for one in final.values()
             if place[:1] in ([], [one.setting.section]) and re.search(rf"\b{one.setting.field}\b", reason)
         ]
         prefix = f"{'.'.join(place)}: " if place else ""
@@ -190,6 +193,6 @@ def _explain(errors: list[ErrorDetails], winners: dict[str, Assignment]) -> str:
 
 
 def _show(value: Any) -> str:
-    if isinstance(value, Word) and not value.text:
+    if isinstance(value, Unquoted) and not value.text:
         return "empty"
-    return _brief.repr(list(value) if isinstance(value, tuple) else value)
+    return _short_repr.repr(list(value) if isinstance(value, tuple) else value)

@@ -3,19 +3,21 @@
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
-from typing import cast
+from typing import Any, cast
 
 from protos.errors import InputError, suggestion
 from protos.settings import Settings
-from volley.config.kinds import Kind
 from volley.config.schema import Config
+from volley.config.values import entry_type
 
 
 @dataclass(frozen=True)
 class Setting:
+    """One field of one section of the config."""
+
     section: str
     field: str
-    kind: Kind
+    annotation: Any
 
     @property
     def name(self) -> str:
@@ -31,7 +33,7 @@ def sections() -> dict[str, type[Settings]]:
 def settings() -> dict[str, Setting]:
     """Every setting by its dotted name."""
     found = (
-        Setting(section, name, Kind.of(field.annotation))
+        Setting(section, name, field.annotation)
         for section, model in sections().items()
         for name, field in model.model_fields.items()
     )
@@ -39,6 +41,7 @@ def settings() -> dict[str, Setting]:
 
 
 def canonical(name: str) -> str:
+    """Names may be written in any case, and with hyphens for underscores."""
     return name.strip().lower().replace("-", "_")
 
 
@@ -47,13 +50,13 @@ def with_field(field: str) -> list[Setting]:
 
 
 def find(key: str, origin: str) -> tuple[Setting, str | None]:
-    """The setting that a dotted or bare key names, and the entry of it if the key goes on."""
+    """The setting that a key names, and the entry if it names one, as `env.kwargs.g` does."""
     first, dot, rest = key.partition(".")
     section = canonical(first) if dot and canonical(first) in sections() else None
     field, dot, entry = (rest if section else key).partition(".")
     matches = [setting for setting in with_field(canonical(field)) if section in (None, setting.section)]
     if dot:
-        matches = [setting for setting in matches if setting.kind.entry]
+        matches = [setting for setting in matches if entry_type(setting.annotation)]
     if len(matches) > 1:
         choices = " or ".join(setting.name for setting in matches)
         raise InputError(f"{origin}: several sections have a setting {key!r}. Write {choices}.")
@@ -68,7 +71,7 @@ def _advice(key: str, section: str | None) -> str:
         return f" Did you mean {' or '.join(repr(setting.name) for setting in elsewhere)}?"
     if field in sections():
         return f" {field!r} is a section: write it at the top level, without indentation."
-    # Whole dotted names would all look alike through their section, so fields are compared alone.
+    # Only the fields are compared, because dotted names in one section all look alike.
     nearby = {setting.field: setting.name for setting in settings().values() if setting.section == section}
     anywhere = {setting.field: setting.name for setting in settings().values()} | nearby
     if "." not in key:

@@ -1,19 +1,17 @@
 """Writing a config as YAML, and the schema as Markdown."""
 
-import math
 import re
 import textwrap
 from typing import Any
 
-from volley.config import names
-from volley.config.document import Word
-from volley.config.kinds import untyped
+import yaml
+
+from volley.config import names, values
+from volley.config.document import Unquoted
 from volley.config.layers import FORMAT_VERSION, resolve
 from volley.config.schema import Config
 
 _NEEDS_NO_QUOTES = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
-# YAML looks no further than 1,024 characters for the colon after a key, unless `?` announces it.
-_LONGEST_PLAIN_KEY = 200
 
 
 def to_yaml(config: Config, *, help: bool) -> str:
@@ -23,10 +21,10 @@ def to_yaml(config: Config, *, help: bool) -> str:
         lines += ["", *_comment(model.__doc__ if help else None, ""), f"{section}:"]
         for name, field in model.model_fields.items():
             if help:
-                choices = names.settings()[f"{section}.{name}"].kind.choices
+                choices = values.choices(field.annotation)
                 listed = f" Choices: {', '.join(map(str, choices))}." if choices else ""
                 lines += _comment((field.description or "") + listed, "  ")
-            lines.append(f"  {name}: {_flow(untyped(getattr(getattr(config, section), name)))}")
+            lines.append(f"  {name}: {_inline(getattr(getattr(config, section), name))}")
     return "\n".join(lines) + "\n"
 
 
@@ -38,9 +36,9 @@ def to_markdown() -> str:
         lines += [f"## {section}", "", _one_line(model.__doc__), ""]
         lines += ["| setting | default | meaning |", "|---|---|---|"]
         for name, field in model.model_fields.items():
-            choices = names.settings()[f"{section}.{name}"].kind.choices
+            choices = values.choices(field.annotation)
             listed = f" Choices: {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
-            default = _flow(untyped(getattr(getattr(defaults, section), name)))
+            default = _inline(getattr(getattr(defaults, section), name))
             cells = (f"`{name}`", f"`{default}`", _one_line(field.description) + listed)
             lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
         lines.append("")
@@ -56,26 +54,22 @@ def _comment(text: str | None, indent: str) -> list[str]:
     return [prefix + line for line in textwrap.wrap(_one_line(text), 100, break_on_hyphens=False)]
 
 
-def _flow(value: Any) -> str:
-    """Plain data on one line, spelt so that other YAML readers agree on it too."""
-    if isinstance(value, dict):
-        pairs = ((_flow(key), _flow(item)) for key, item in value.items())
-        entries = (f"{'? ' * (len(key) > _LONGEST_PLAIN_KEY)}{key}: {item}" for key, item in pairs)
-        return "{" + ", ".join(entries) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_flow, value)) + "]"
-    if isinstance(value, str):
-        if _NEEDS_NO_QUOTES.fullmatch(value) and untyped(Word(value)) == value:
-            return value
-        return '"' + "".join(map(_escape, value)) + '"'
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            return repr(value).replace("inf", ".inf").replace("nan", ".nan")
-        return repr(value) if "." in repr(value) else repr(value).replace("e", ".0e")
-    return "null" if value is None else str(value).lower()
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    """Quotes all text that Volley or another YAML reader could take for something else."""
 
 
-def _escape(character: str) -> str:
-    if character in '"\\':
-        return f"\\{character}"
-    return character if character.isprintable() else f"\\U{ord(character):08x}"
+def _represent_text(dumper: Any, text: str) -> Any:
+    bare = _NEEDS_NO_QUOTES.fullmatch(text) and values.plain_data(Unquoted(text)) == text
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=None if bare else '"')
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def _inline(value: Any) -> str:
+    """The value as YAML on one line."""
+    style: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True}
+    # It is dumped in a list, because PyYAML ends a document that is only a scalar with `...`.
+    text: str = yaml.dump([values.plain_data(value)], Dumper=_Dumper, width=1 << 30, **style)
+    # `read_document` turns a no-break space into a space, unless it is escaped.
+    return text.strip()[1:-1].replace("\xa0", r"\_")

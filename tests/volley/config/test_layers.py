@@ -37,6 +37,7 @@ def read(tmp_path_factory):
         f"---\nformat_version: 1\n{CLEAN}env:\nreport: null\n---\n",
         "gamma: 0.5\nunity.behaviour: Bär\nparameters.mass: 2",
         "learner: {<<: {gamma: 0.1}, gamma: 0.5}\nunity: {<<: {behaviour: Bär}, parameters: {mass: 2}}",
+        "areas: &n 1\ngamma: !!float 0.5\nbehaviour: !!str Bär\nparameters: {<<: {mass: &n 2}, mass: *n}",
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
@@ -86,6 +87,12 @@ def test_a_bad_file_is_refused_with_its_name(read, content, message):
 def test_aliases_cannot_expand_past_the_size_limit(read):
     lines = ["a0: &a0 []"] + [f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 10}]" for i in range(12)]
     with pytest.raises(InputError, match="aliases expand"):
+        read("\n".join(lines))
+
+
+def test_aliases_cannot_nest_past_the_depth_limit(read):
+    lines = ["a0: &a0 []"] + [f"a{i + 1}: &a{i + 1} [*a{i}]" for i in range(40)]
+    with pytest.raises(InputError, match="line 33: values are nested over 32"):
         read("\n".join(lines))
 
 

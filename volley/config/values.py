@@ -1,0 +1,142 @@
+"""Converting what people write to a setting's type. The schema checks ranges later."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from functools import cache
+from os import PathLike, fspath
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import TypeAdapter, ValidationError
+from yaml.constructor import SafeConstructor
+
+from volley.config.document import MAX_DEPTH, Unquoted
+
+_NULLS = {"", "~", "null", "none"}
+_BOOLEANS = SafeConstructor.bool_values
+_DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_NUMBER = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]{{1,3}})?")
+_NOT_FINITE = {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
+_TYPE_NAMES = {int: "a whole number", float: "a number", str: "text", NoneType: "null"}
+_PLAIN_DATA = "numbers, text, and lists or mappings of them. For more, make the environment in a function"
+
+_adapter = cache(TypeAdapter)
+
+
+class WrongTypeError(ValueError):
+    """A value does not fit its setting's type. The message says what would."""
+
+
+def convert(annotation: Any, value: Any) -> Any:
+    """The first meaning of the value that pydantic accepts as the annotation's type."""
+    if annotation is Any:
+        return plain_data(value)
+    options = [tuple if get_origin(option) is tuple else option for option in _alternatives(annotation)]
+    for meaning in _meanings(annotation, _builtin(value)):
+        for option in options:
+            with suppress(ValidationError):
+                return _adapter(option).validate_python(meaning, strict=True)
+    raise WrongTypeError(_describe(annotation))
+
+
+def _meanings(annotation: Any, value: Any) -> Iterator[Any]:
+    """Everything that a value could mean, in order of precedence."""
+    if value is None or type(value) in (bool, int, float):
+        yield value
+    word = str(value).strip().lower()
+    yield from (choice for choice in choices(annotation) if str(choice).lower() == word)
+    if isinstance(value, Unquoted) and word in _NULLS:  # Quotes are how to give text that reads `none`.
+        yield None
+    if isinstance(value, Unquoted | str) or type(value) in (int, float):
+        yield _text(value)
+        if word in (*_BOOLEANS, "0", "1"):
+            yield _BOOLEANS.get(word, word == "1")
+        if (number := _number(word)) is not None:
+            yield from (float(number), int(number)) if number == int(number) else (float(number),)
+        if word in (*_NULLS, "off"):
+            yield None
+    if word and word in (*_NULLS, *_BOOLEANS):
+        synonyms = ("on",) if _BOOLEANS.get(word) else ("off", "none")
+        yield from (choice for choice in choices(annotation) if choice in synonyms)
+    if (item := _arguments(annotation, tuple)[:1]) and value is not None:
+        with suppress(WrongTypeError):
+            yield tuple(convert(item[0], each) for each in _items(value, of_text=item == [str]))
+
+
+def _items(value: Any, of_text: bool) -> list[Any]:
+    """Takes a list, one item, or items with commas between them. Quoted text is always one item."""
+    if not isinstance(value, Unquoted if of_text else Unquoted | str):
+        return list(value) if isinstance(value, list | tuple) else [value]
+    text = str(value).strip()
+    parts = text.split(",") if of_text else text.strip("()[]").replace(",", " ").split()
+    return [] if text.lower() in _NULLS else [part.strip() for part in parts]
+
+
+def plain_data(value: Any, depth: int = 0) -> Any:
+    """A value for which no type is known, as data that a config file can hold."""
+    value = _builtin(value)
+    if isinstance(value, Unquoted):
+        if (number := _number(word := value.text.lower())) is not None:
+            return float(number) if "." in word or "e" in word else int(number)
+        return None if word in _NULLS else (_BOOLEANS | _NOT_FINITE).get(word, _text(value))
+    if value is None or isinstance(value, str) or type(value) in (bool, int, float):
+        return _text(value) if isinstance(value, str) else value
+    if depth < MAX_DEPTH - 3:
+        if isinstance(value, list | tuple):
+            return [plain_data(item, depth + 1) for item in value]
+        if isinstance(value, Mapping) and all(isinstance(key, Unquoted | str | int | float) for key in value):
+            mapping = {plain_data(key): plain_data(item, depth + 1) for key, item in value.items()}
+            if len(mapping) < len(value):
+                raise WrongTypeError("a mapping with each key once")
+            return mapping
+    raise WrongTypeError(_PLAIN_DATA)
+
+
+def choices(annotation: Any) -> list[Any]:
+    return _arguments(annotation, Literal)
+
+
+def entry_type(annotation: Any) -> Any:
+    """The type of a mapping's values, or None if the annotation takes no mapping."""
+    return (_arguments(annotation, dict) or [None])[-1]
+
+
+def _arguments(annotation: Any, origin: Any) -> list[Any]:
+    return [each for one in _alternatives(annotation) if get_origin(one) is origin for each in get_args(one)]
+
+
+def _alternatives(annotation: Any) -> list[Any]:
+    """The members of a union, without their ranges."""
+    if get_origin(annotation) in (Union, UnionType):
+        return [option for member in get_args(annotation) for option in _alternatives(member)]
+    return _alternatives(get_args(annotation)[0]) if get_origin(annotation) is Annotated else [annotation]
+
+
+def _describe(annotation: Any) -> str:
+    options = _alternatives(annotation)
+    names = [*map(str, choices(annotation)), *(["true", "false"] if bool in options else [])]
+    names += [f"a list, each item {_describe(item)}" for item in _arguments(annotation, tuple)[:1]]
+    names += ["a mapping of names to values"] if entry_type(annotation) else []
+    names += [name for option, name in _TYPE_NAMES.items() if option in options]
+    return " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def _number(word: str) -> Decimal | None:
+    """Decimal keeps every digit of a large seed, and reads `010` as ten."""
+    return Decimal(word) if len(word) < 400 and _NUMBER.fullmatch(word) else None
+
+
+def _builtin(value: Any) -> Any:
+    """Paths as text, and NumPy's scalars and arrays as Python's."""
+    if isinstance(value, PathLike):
+        return fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _text(value: Any) -> str:
+    if re.search("[\ud800-\udfff]", str(value)):
+        raise WrongTypeError("text that is valid Unicode")
+    return str(value)
