@@ -21,6 +21,7 @@ _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _NUMBER = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]{{1,3}})?")
 _NOT_FINITE = {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
 _TYPE_NAMES = {int: "a whole number", float: "a number", str: "text", NoneType: "null"}
+_KEY_TYPES = (Unquoted, str, int, float, NoneType)
 _PLAIN_DATA = "numbers, text, and lists or mappings of them. For more, make the environment in a function"
 
 _adapter = cache(TypeAdapter)
@@ -87,7 +88,7 @@ def plain_data(value: Any, depth: int = 0) -> Any:
     if depth < MAX_DEPTH - 3:
         if isinstance(value, list | tuple):
             return [plain_data(item, depth + 1) for item in value]
-        if isinstance(value, Mapping) and all(isinstance(key, Unquoted | str | int | float) for key in value):
+        if isinstance(value, Mapping) and all(isinstance(key, _KEY_TYPES) for key in value):
             mapping = {plain_data(key): plain_data(item, depth + 1) for key, item in value.items()}
             if len(mapping) < len(value):
                 raise WrongTypeError("a mapping with each key once")

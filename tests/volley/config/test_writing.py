@@ -22,7 +22,7 @@ def path(tmp_path_factory):
 
 
 @given(TEXT, st.lists(TEXT, max_size=3), st.dictionaries(TEXT, DATA, max_size=3), st.booleans())
-@example("\t#\xa0\n```\n", [""], {"k" * 2000: 1e22, "": {"1": 1, 1: -0.0}}, True)
+@example("\t#\xa0\n```\n", [""], {"k" * 2000: 1e22, "": {"1": 1, 1: -0.0, None: 2}}, True)
 def test_any_config_comes_back_exactly(path, text, arguments, kwargs, help):
     values = {"env.name": text, "behaviour": text, "unity.arguments": arguments, "env.kwargs": kwargs}
     config = resolve([values_layer(values, "test")])
