@@ -103,16 +103,17 @@ class _Loader(Composer, BaseConstructor, yaml.resolver.BaseResolver):
         return found
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event, size_before = self.peek_event(), self._size
+        event, size_before, anchor = self.peek_event(), self._size, None
         if isinstance(event, yaml.AliasEvent):
-            if (anchored := self.anchors.get(event.anchor)) not in self._sizes:
+            if (anchored := self.anchors.get(event.anchor)) is None:
                 raise self._error(event, f"*{event.anchor} names nothing above it. If it is text, quote it.")
             size, height = self._sizes[anchored], self._heights[anchored]
         elif event.tag and event.tag.removeprefix(_TAG_PREFIX) not in _ALLOWED_TAGS:
             tag = event.tag.replace(_TAG_PREFIX, "!!")
             raise self._error(event, f"the tag {tag} is not allowed. Write a plain value.")
         else:
-            self.anchors.pop(event.anchor, None)  # YAML lets an anchor's name be reused, and PyYAML does not.
+            # Anchors are recorded below, once their node is complete, so that no value can contain itself.
+            anchor, event.anchor = event.anchor, None
             size, height = len(getattr(event, "value", "")) or 1, 0
         self._size += size
         if self._size > MAX_BYTES:
@@ -122,6 +123,8 @@ class _Loader(Composer, BaseConstructor, yaml.resolver.BaseResolver):
         self._depth += 1
         node = super().compose_node(parent, index)
         self._depth -= 1
+        if anchor:
+            self.anchors[anchor] = node
         self._sizes[node] = self._size - size_before
         self._heights[parent] = max(self._heights[parent], self._heights[node] + 1)
         return node
