@@ -43,7 +43,7 @@ _BUILT_IN_REACHER = _REACHER | {
     "replay.capacity": 200_000,
     "replay.min_samples_per_insert": 1.0,
 }
-"""Here a transition costs less than learning from it, so it pays to explore widely and to forget soon."""
+"""Making a transition here costs less than learning from it, so exploration is wide and replay is small."""
 
 _TENNIS = _SMALL_AND_QUICK | {
     "stop.target": 0.5,
@@ -60,7 +60,7 @@ _TENNIS = _SMALL_AND_QUICK | {
 }
 
 _BUILT_IN_TENNIS = _TENNIS | {"learner.policy_average_updates": 1200, "evaluation.interval_seconds": 1.0}
-"""Rallies are found and lost again within seconds, so the policy is steadied, and evaluated often."""
+"""A policy can learn and lose a rally within seconds, so it is averaged for longer and evaluated often."""
 
 _BALL = _SMALL_AND_QUICK | {
     "learner.algo": "td3",
@@ -80,4 +80,5 @@ PRESETS: dict[str, dict[str, Any]] = {
     "CrawlerBrain": {"stop.target": 2000.0, "evaluation.episodes": 12},
     "Ball3DBrain": _BALL,
 }
-"""By `EnvSpec.name`. Only built-in tasks may set `env` here: others are opened before they are known."""
+"""Presets by `EnvSpec.name`. Only a built-in task's preset may set `env`, because any other environment
+has to be opened before its name is known."""

@@ -1,4 +1,4 @@
-"""Settings for what people see of a run."""
+"""Settings for a run's progress display, plots and logs."""
 
 from typing import Literal
 

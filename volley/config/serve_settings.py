@@ -1,4 +1,4 @@
-"""Settings for the run's two gRPC services."""
+"""Settings for the run's two gRPC services: weights and control."""
 
 from protos.settings import Settings
 

@@ -1,1 +1,1 @@
-"""What people see of a run: progress, plots and TensorBoard events."""
+"""Reports on a run: console progress, plots, videos, and metrics for other programs."""

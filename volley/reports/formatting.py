@@ -1,4 +1,4 @@
-"""A run's figures in words, the same in every display."""
+"""Formatting a run's numbers as text, so that every display shows them alike."""
 
 import math
 from pathlib import Path
@@ -30,7 +30,7 @@ def count(amount: int, thing: str) -> str:
 
 
 def window(status: Summary) -> str:
-    """Says when the window is not full, because its mean cannot solve the run until then."""
+    """Describes the score window. It shows if the window is not full, since only a full one can solve."""
     if status.episodes < status.window:
         return f"{status.episodes:,} of {status.window:,}"
     return f"last {status.window:,}"
@@ -49,6 +49,7 @@ def agent_range(status: Status) -> str | None:
 
 
 def troubles(status: Status) -> list[str]:
+    """The counts of restarts and dropped transitions, where there were any."""
     counts = {"restart": status.restarts, "dropped transition": status.dropped_transitions}
     return [count(amount, thing) for thing, amount in counts.items() if amount]
 
@@ -104,7 +105,7 @@ def closing_summary(summary: Summary, folder: Path) -> str:
     """Whether the run was solved and when, how it ended, and where its results are."""
     lines = []
     if summary.solved_at:
-        lines.append(f"Solved after {_progress(summary.solved_at)}.")
+        lines.append(f"Solved after {_totals(summary.solved_at)}.")
         lines.append(
             f"The mean score of {count(summary.window, 'episode')} reached "
             f"{number(summary.solved_at.mean_score)}; the target was {number(summary.target)}."
@@ -117,7 +118,7 @@ def closing_summary(summary: Summary, folder: Path) -> str:
     trained_on = summary.solved_at is None or summary.episodes > summary.solved_at.episodes
     if trained_on or summary.state != "solved":
         verb = {"stopped": "Stopped", "failed": "Failed", "running": "Running"}.get(summary.state, "Finished")
-        lines.append(f"{verb} after {_progress(summary)}.")
+        lines.append(f"{verb} after {_totals(summary)}.")
         if summary.reason:
             lines.append(f"Reason: {summary.reason}")
         if summary.mean_score is not None:
@@ -128,7 +129,7 @@ def closing_summary(summary: Summary, folder: Path) -> str:
     return "\n".join([*lines, f"Run folder: {folder}"])
 
 
-def _progress(counts: Counts) -> str:
+def _totals(counts: Counts) -> str:
     return (
         f"{count(counts.episodes, 'episode')} in {duration(counts.seconds)} "
         f"({count(counts.transitions, 'transition')}, {count(counts.updates, 'update')})"

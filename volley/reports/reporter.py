@@ -1,4 +1,4 @@
-"""How the coordinator tells the outside what happens."""
+"""The interface through which the coordinator reports a run's events."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,10 @@ from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord,
 
 
 class Reporter:
-    """Override the events of interest. They come on the coordinator's thread, so they must be quick."""
+    """Receives a run's events. The methods are called on the coordinator's thread, so they must be quick."""
 
     def on_episodes(self, episodes: Sequence[EpisodeRecord], status: Status) -> None:
-        """Episodes were scored: up to thousands at a time. `status` is the last one given."""
+        """Episodes were scored, up to thousands at a time. `status` is the most recent status."""
 
     def on_evaluation(self, evaluation: EvaluationRecord) -> None:
         """An evaluation finished."""
@@ -18,10 +18,10 @@ class Reporter:
         """A row was added to the metrics."""
 
     def on_status(self, status: Status) -> None:
-        """About once a second."""
+        """Called about once a second."""
 
     def on_stopping(self) -> None:
         """Training is over, and the last evaluation and checkpoint are still to come."""
 
     def on_end(self, status: Status) -> None:
-        """Once, however the run ended, when its folder is complete."""
+        """Called once, however the run ended, when its folder is complete."""

@@ -4,17 +4,17 @@ from volley.config.report_settings import ReportSettings
 from volley.reports.console.lines import progress_reporter
 from volley.reports.loggers.tensorboard import TensorBoard
 from volley.reports.plots.notebook import NotebookPlot, in_notebook
-from volley.reports.plots.progress_image import ProgressPicture
+from volley.reports.plots.progress_image import ProgressImage
 from volley.reports.reporter import Reporter
 from volley.store.folder import RunFolder
 
 
 def reporters_for(folder: RunFolder, report: ReportSettings) -> list[Reporter]:
-    """Pictures are drawn from the history on disk, so tell `History` of each event before these."""
+    """Plots are drawn from the history on disk, so write each event there before passing it to these."""
     live_plot = report.progress in ("auto", "live") and in_notebook()
     reporters = [NotebookPlot(folder) if live_plot else progress_reporter(report)]
     if report.tensorboard:
         reporters.append(TensorBoard(folder))
     if report.picture:
-        reporters.append(ProgressPicture(folder, report))
+        reporters.append(ProgressImage(folder, report))
     return reporters

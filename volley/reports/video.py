@@ -21,7 +21,7 @@ DEFAULT_STEP_SECONDS = 1 / 30
 # Browsers slow down an animation whose frames are shorter than this.
 MIN_FRAME_SECONDS = 0.02
 
-Write = Callable[[Image.Image], None]
+WriteFrame = Callable[[Image.Image], None]
 
 
 class VideoWriter:
@@ -45,7 +45,7 @@ class VideoWriter:
         return self
 
     def add(self, frame: NDArray[np.uint8]) -> None:
-        """Takes each step's picture, [height, width, 3]."""
+        """Call it at every step. `frame` is [height, width, 3]."""
         if self._steps % self._steps_per_frame == 0:
             self._recording.send(Image.fromarray(frame).convert("RGB"))
         self._steps += 1
@@ -56,7 +56,7 @@ class VideoWriter:
                 self._recording.send(None)
 
     def _record(self, suffix: str, frame_seconds: float) -> Generator[None, Image.Image | None, None]:
-        """A generator, so that `output_file` sees our own failures but not those of the caller's block."""
+        """This is a generator so that `output_file` sees the encoder's errors, but not the caller's."""
         with output_file(self._path) as draft:
             draft.touch()
             image = yield
@@ -72,21 +72,23 @@ class VideoWriter:
 
 
 def _durations(frame_seconds: float, per_second: int) -> Iterator[int]:
-    """Whole numbers of ticks whose rounding errors do not add up."""
+    """Each frame's duration in whole ticks, rounded so that the errors do not add up."""
     ends = (round(frame * frame_seconds * per_second) for frame in itertools.count())
     return (end - start for start, end in itertools.pairwise(ends))
 
 
-# Pillow's own animation writers hold every frame in memory. Here it encodes frames, and we join them.
+# Pillow's `save_all` holds the whole animation in memory and merges frames that are alike, and ffmpeg is only
+# an optional extra. So GIF and WebP frames go through Pillow one at a time.
 
 
 @contextmanager
-def _gif(path: Path, size: tuple[int, int], frame_seconds: float) -> Iterator[Write]:
+def _gif(path: Path, size: tuple[int, int], frame_seconds: float) -> Iterator[WriteFrame]:
     centiseconds = _durations(frame_seconds, 100)
     previous: Image.Image | None = None
 
     def write(image: Image.Image) -> None:
         nonlocal previous
+        # Only the rectangle that changed is stored. A frame cannot be empty.
         changed = (0, 0, *size) if previous is None else ImageChops.difference(image, previous).getbbox()
         box, previous = changed or (0, 0, 1, 1), image
         patch = image.crop(box).quantize(method=Image.Quantize.MAXCOVERAGE)
@@ -94,14 +96,14 @@ def _gif(path: Path, size: tuple[int, int], frame_seconds: float) -> Iterator[Wr
         file.writelines(GifImagePlugin.getdata(patch, box[:2], duration=duration, include_color_table=True))
 
     with path.open("wb") as file:
-        loop_for_ever = b"!\xff\x0bNETSCAPE2.0\x03\x01\x00\x00\x00"
-        file.write(b"GIF89a" + struct.pack("<HH3x", *size) + loop_for_ever)
+        header, _ = GifImagePlugin.getheader(Image.new("L", size), info={"loop": 0})
+        file.writelines(header)
         yield write
-        file.write(b";")
+        file.write(b";")  # Ends a GIF.
 
 
 @contextmanager
-def _webp(path: Path, size: tuple[int, int], frame_seconds: float) -> Iterator[Write]:
+def _webp(path: Path, size: tuple[int, int], frame_seconds: float) -> Iterator[WriteFrame]:
     milliseconds = _durations(frame_seconds, 1000)
     extent = b"".join((side - 1).to_bytes(3, "little") for side in size)
 
@@ -125,10 +127,10 @@ def _webp(path: Path, size: tuple[int, int], frame_seconds: float) -> Iterator[W
 
 
 @contextmanager
-def _mp4(path: Path, size: tuple[int, int], frame_seconds: float) -> Iterator[Write]:
+def _mp4(path: Path, size: tuple[int, int], frame_seconds: float) -> Iterator[WriteFrame]:
     import imageio_ffmpeg
 
-    # H.264 as players expect it has colour at half resolution, so both sides must be even.
+    # Video players expect H.264 with colour at half resolution, so width and height must be even.
     even = size[0] + size[0] % 2, size[1] + size[1] % 2
     frames = imageio_ffmpeg.write_frames(
         str(path.absolute()), even, fps=1 / frame_seconds, quality=7, macro_block_size=2

@@ -9,9 +9,9 @@ from tests.support import wait_for
 from tests.volley.store.sample_runs import episodes, write_run
 from volley.config.report_settings import ReportSettings
 from volley.reports.plots import run_overview
-from volley.reports.plots.downsampling import ThinnedHistory
+from volley.reports.plots.downsampling import DownsampledHistory
 from volley.reports.plots.notebook import NotebookPlot, in_notebook
-from volley.reports.plots.progress_image import ProgressPicture
+from volley.reports.plots.progress_image import ProgressImage
 from volley.reports.reporters import reporters_for
 from volley.store import history
 from volley.store.folder import RunFolder
@@ -29,14 +29,16 @@ def drawings(monkeypatch):
         assert state.go.wait(60)
         return SimpleNamespace(png=lambda: str(status.seconds).encode())
 
-    monkeypatch.setattr(run_overview, "overview", draw)
+    monkeypatch.setattr(run_overview, "draw_overview", draw)
     return state
 
 
 def test_the_overview_shows_the_history(tmp_path):
     run = load_run(write_run(tmp_path).path)
     summary = Summary(target=3.5, solved_at=Counts(episodes=4))
-    scores, *panels = run_overview.overview("run", summary, run.episodes, run.evaluations, run.metrics).axes
+    scores, *panels = run_overview.draw_overview(
+        "run", summary, run.episodes, run.evaluations, run.metrics
+    ).axes
     drawn = [list(line.get_ydata()) for line in scores.lines]
     assert drawn[:4] == [[1, 2, 3, 4], [1, 2, 3, 4], [1.5], [3.5, 3.5]]
     assert [panel.lines[0].get_ydata()[0] for panel in panels] == [0.25, 0.25, 40, 8]
@@ -46,13 +48,13 @@ def test_the_overview_shows_the_history(tmp_path):
 def test_a_run_with_no_history_and_an_odd_name_gets_a_picture(tmp_path):
     folder = RunFolder(tmp_path / "$x^$")
     folder.path.mkdir()
-    ProgressPicture(folder, ReportSettings()).on_end(Status(state="failed"))
+    ProgressImage(folder, ReportSettings()).on_end(Status(state="failed"))
     with Image.open(folder.picture) as image:
         assert image.size == (1100, 700)
 
 
 def test_a_slow_drawing_holds_nothing_up_and_none_queues_behind_it(tmp_path, drawings):
-    picture = ProgressPicture(folder := RunFolder(tmp_path), ReportSettings(picture_seconds=10))
+    picture = ProgressImage(folder := RunFolder(tmp_path), ReportSettings(picture_seconds=10))
     for second in range(100):
         picture.on_status(Status(seconds=second))
     assert not folder.picture.exists()
@@ -65,7 +67,7 @@ def test_a_slow_drawing_holds_nothing_up_and_none_queues_behind_it(tmp_path, dra
 
 def test_without_an_interval_only_the_end_is_drawn(tmp_path, drawings):
     drawings.go.set()
-    picture = ProgressPicture(RunFolder(tmp_path), ReportSettings(picture_seconds=None))
+    picture = ProgressImage(RunFolder(tmp_path), ReportSettings(picture_seconds=None))
     for second in (0, 1000):
         picture.on_status(Status(seconds=second))
     picture.on_end(Status(seconds=1001))
@@ -74,20 +76,20 @@ def test_without_an_interval_only_the_end_is_drawn(tmp_path, drawings):
 
 def test_a_picture_that_cannot_be_written_is_only_a_warning(tmp_path, drawings, caplog):
     drawings.go.set()
-    ProgressPicture(RunFolder(tmp_path / "gone"), ReportSettings()).on_end(Status())
+    ProgressImage(RunFolder(tmp_path / "gone"), ReportSettings()).on_end(Status())
     assert "Cannot draw" in caplog.text
 
 
-def test_thinning_keeps_evenly_spaced_rows_and_the_last(tmp_path, monkeypatch):
+def test_downsampling_keeps_evenly_spaced_rows_and_the_last(tmp_path, monkeypatch):
     monkeypatch.setattr(history, "PART_ROWS", 100)
     monkeypatch.setattr(history, "PART_SECONDS", 0)
     writer = history.History(folder := RunFolder(tmp_path))
-    thinned = ThinnedHistory(folder.episodes, EpisodeRecord, limit=20)
+    downsampled = DownsampledHistory(folder.episodes, EpisodeRecord, limit=20)
     for first in range(1, 1000, 37):
         writer.on_episodes(episodes(first, first + 36), Status())
         writer.on_status(Status())
-        assert thinned.read()["episode"][-1].as_py() == first + 36
-    assert thinned.read()["episode"].to_pylist() == [*range(1, 1000, 64), 999]
+        assert downsampled.read()["episode"][-1].as_py() == first + 36
+    assert downsampled.read()["episode"].to_pylist() == [*range(1, 1000, 64), 999]
 
 
 def test_a_notebook_gets_outputs_that_update_in_place(tmp_path, monkeypatch, drawings):
@@ -108,4 +110,4 @@ def test_a_notebook_gets_outputs_that_update_in_place(tmp_path, monkeypatch, dra
 
 def test_the_default_reporters(tmp_path):
     kinds = [type(reporter).__name__ for reporter in reporters_for(RunFolder(tmp_path), ReportSettings())]
-    assert kinds == ["StatusLines", "TensorBoard", "ProgressPicture"]
+    assert kinds == ["StatusLines", "TensorBoard", "ProgressImage"]

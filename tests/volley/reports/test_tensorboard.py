@@ -1,4 +1,6 @@
 import struct
+import subprocess
+import sys
 
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
@@ -56,3 +58,12 @@ def test_a_folder_that_cannot_be_written_gets_one_warning(tmp_path, caplog):
         board.on_metrics(metrics(number))
         board.on_status(Status())
     assert caplog.text.count("without TensorBoard") == 1
+
+
+def test_writing_events_does_not_import_torch(tmp_path):
+    code = (
+        "import pathlib, sys; from volley.reports.loggers.tensorboard import RunFolder, Status, TensorBoard;"
+        "TensorBoard(RunFolder(pathlib.Path(sys.argv[1]))).on_end(Status()); print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).strip() == "False"
+    assert len(list(RunFolder(tmp_path).tensorboard.iterdir())) == 1

@@ -20,6 +20,7 @@ _EARLY_SECONDS = 0.25
 
 
 def progress_reporter(report: ReportSettings) -> Reporter:
+    """The console display that `report.progress` asks for."""
     if report.progress == "quiet" or sys.stderr is None:
         return Reporter()
     if report.progress == "episodes":
@@ -33,7 +34,7 @@ def progress_reporter(report: ReportSettings) -> Reporter:
 
 
 class StatusLines(Reporter):
-    """A timestamped line at each interval, and one at the end."""
+    """Prints a timestamped line at each interval, and one at the end."""
 
     def __init__(self, interval_seconds: float) -> None:
         self._interval_seconds = interval_seconds
@@ -50,7 +51,7 @@ class StatusLines(Reporter):
 
 
 class EpisodeLines(Reporter):
-    """A timestamped line for each episode and evaluation."""
+    """Prints a timestamped line for each episode and evaluation."""
 
     def on_episodes(self, episodes: Sequence[EpisodeRecord], status: Status) -> None:
         _write(map(formatting.episode_line, episodes))
@@ -61,7 +62,7 @@ class EpisodeLines(Reporter):
 
 def _write(lines: Iterable[str]) -> None:
     stamp = time.strftime("%Y-%m-%d %H:%M:%S")
-    # A closed pipe or terminal is no reason to lose a run.
+    # A closed pipe or terminal must not end the run.
     with suppress(OSError):
         sys.stderr.write("".join(f"{stamp} {line}\n" for line in lines))
         sys.stderr.flush()

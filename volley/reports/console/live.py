@@ -16,12 +16,12 @@ from volley.reports.reporter import Reporter
 from volley.store.records import Status
 
 _BARS = "▁▂▃▄▅▆▇█"
-_TREND_POINTS = 48
+_SPARKLINE_POINTS = 48
 
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Rich would exit the program, and with it the run."""
+        """Goes quiet. By default Rich exits the program, which would end the run."""
         self.quiet = True
 
 
@@ -30,20 +30,20 @@ class LiveDisplay(Reporter):
 
     def __init__(self) -> None:
         self._live: Live | None = None
-        self._undo = ExitStack()
-        self._trend = _Trend()
+        self._cleanup = ExitStack()
+        self._sparkline = _Sparkline()
 
     def on_status(self, status: Status) -> None:
         if status.mean_score is not None:
-            self._trend.add(status.mean_score)
-        # A terminal that has been closed is no reason to lose a run.
+            self._sparkline.add(status.mean_score)
+        # A closed terminal must not end the run.
         with suppress(OSError):
             live = self._live or self._start()
-            trend = "" if live.console.options.ascii_only else self._trend.bars()
-            live.update(render(status, trend), refresh=True)
+            sparkline = "" if live.console.options.ascii_only else self._sparkline.bars()
+            live.update(render(status, sparkline), refresh=True)
 
     def on_end(self, status: Status) -> None:
-        with suppress(OSError), self._undo:
+        with suppress(OSError), self._cleanup:
             self.on_status(status)
 
     def _start(self) -> Live:
@@ -56,21 +56,21 @@ class LiveDisplay(Reporter):
             emoji=False,
             highlight=False,
         )
-        # Standard output goes through the display only if it shares the screen: a pipe must get its own.
+        # Standard output is redirected only if it is a terminal too, so that a pipe still gets its text.
         shared = sys.stdout is not None and sys.stdout.isatty()
         self._live = Live(console=console, auto_refresh=False, redirect_stdout=shared)
-        self._undo.enter_context(self._live)
-        # Rich hides the cursor, which a killed run could not bring back.
+        self._cleanup.enter_context(self._live)
+        # Rich hides the cursor, and it would stay hidden if the run were killed.
         console.show_cursor(True)
-        # Rich replaces sys.stderr, but a handler made earlier holds the stream itself.
+        # Rich replaces sys.stderr, but logging handlers that were made earlier still hold the old stream.
         for handler in (*logging.getLogger("volley").handlers, *logging.getLogger().handlers):
             if isinstance(handler, logging.StreamHandler) and handler.stream is terminal:
                 handler.setStream(sys.stderr)
-                self._undo.callback(handler.setStream, terminal)
+                self._cleanup.callback(handler.setStream, terminal)
         return self._live
 
 
-def render(status: Status, trend: str = "") -> RenderableType:
+def render(status: Status, sparkline: str = "") -> RenderableType:
     run = [formatting.clock(status.seconds), formatting.count(status.episodes, "episode")]
     run += [formatting.count(status.workers, "worker"), *formatting.troubles(status)]
     solved = status.solved_at
@@ -87,7 +87,7 @@ def render(status: Status, trend: str = "") -> RenderableType:
         "Mean score": Text.assemble(
             mean, f"   sd {number(status.std_score)}   {formatting.window(status)} episodes{target}"
         ),
-        "": Text(trend, style="cyan"),
+        "": Text(sparkline, style="cyan"),
         "Solved at": f"{formatting.clock(solved.seconds)}   episode {solved.episodes:,}" if solved else "",
         "Scores": "   ".join(scores),
         "Evaluation": f"last {number(status.last_evaluation)}   best {number(status.best_evaluation)}",
@@ -106,8 +106,8 @@ def render(status: Status, trend: str = "") -> RenderableType:
     return grid
 
 
-class _Trend:
-    """The whole run's mean score in a fixed number of points, by dropping every other one when full."""
+class _Sparkline:
+    """A small chart of the mean score over the whole run. When it is full, it drops every other point."""
 
     def __init__(self) -> None:
         self._points: list[float] = []
@@ -118,7 +118,7 @@ class _Trend:
         if self._seen % self._stride == 0 and math.isfinite(value):
             self._points.append(value)
         self._seen += 1
-        if len(self._points) > _TREND_POINTS:
+        if len(self._points) > _SPARKLINE_POINTS:
             self._points = self._points[::2]
             self._stride *= 2
 

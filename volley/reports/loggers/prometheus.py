@@ -18,7 +18,7 @@ GAUGES = {
 
 
 class Prometheus(Reporter):
-    """Ray exports each gauge as `ray_volley_NAME`."""
+    """Sets a gauge for each of `GAUGES`, which Ray exports as `ray_volley_NAME`."""
 
     def __init__(self, run_id: str) -> None:
         self._tags = {"run_id": run_id}

@@ -1,41 +1,35 @@
-"""TensorBoard events.
-
-The few messages that scalars need are encoded here, because importing tensorboardX imports torch.
-"""
+"""TensorBoard events, written with TensorBoard's own package. tensorboardX would import torch."""
 
 import logging
-import math
 import os
-import struct
+import threading
 import time
 from collections.abc import Mapping, Sequence
-from functools import cache
+from importlib import import_module
+from typing import Any
 
 from volley.reports.reporter import Reporter
 from volley.store.folder import RunFolder
 from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status
 
-# Field numbers in TensorBoard's event.proto and summary.proto.
-_FILE_VERSION, _SUMMARY, _SESSION_LOG = 3, 5, 7
-_SUMMARY_VALUE, _VALUE_TAG = 1, 1
-# Keys of the fields that have no length: (number << 3) | wire type.
-_WALL_TIME, _STEP, _SIMPLE_VALUE = b"\x09", b"\x10", b"\x15"
-_SESSION_START = b"\x08\x01"
-_FLOAT32_MAX = 3.4e38
-
 log = logging.getLogger("volley")
 
 
 class TensorBoard(Reporter):
-    """Scalars against transitions. The episodes between two statuses are averaged into one point."""
+    """Logs scalars against transitions. The episodes between two statuses are averaged into one point."""
 
     def __init__(self, folder: RunFolder) -> None:
         # TensorBoard reads a folder's files in the order of their names.
         self._file = folder.tensorboard / f"events.out.tfevents.{time.time():.6f}.volley.{os.getpid()}"
-        self._records: list[bytes] = []
+        self._events: list[dict[str, Any]] = []
         self._started = self._failed = False
         self._newest: EpisodeRecord | None = None
         self._episodes, self._score_sum, self._length_sum = 0, 0.0, 0
+        # The import takes about a quarter of a second, so it is done while the roles start.
+        self._importing = threading.Thread(
+            target=import_module, args=["tensorboard.summary.writer.record_writer"]
+        )
+        self._importing.start()
 
     def on_episodes(self, episodes: Sequence[EpisodeRecord], status: Status) -> None:
         if episodes:
@@ -88,62 +82,38 @@ class TensorBoard(Reporter):
         """The start of a session makes TensorBoard forget what an earlier one logged from that step on."""
         if not self._started:
             self._started = True
-            self._records.append(_event(0, _field(_FILE_VERSION, b"brain.Event:2")))
-            self._records.append(_event(step, _field(_SESSION_LOG, _SESSION_START)))
+            self._queue(file_version="brain.Event:2")
+            self._queue(step=step, session_log={"status": "START"})
 
     def _add(self, step: int, scalars: Mapping[str, float | None]) -> None:
         self._start(step)
-        values = (_scalar(tag, value) for tag, value in scalars.items() if value is not None)
-        self._records.append(_event(step, _field(_SUMMARY, b"".join(values))))
+        values = [
+            {"tag": tag.encode(errors="replace"), "simple_value": value}
+            for tag, value in scalars.items()
+            if value is not None
+        ]
+        self._queue(step=step, summary={"value": values})
+
+    def _queue(self, **fields: Any) -> None:
+        """Keeps the fields of an `Event` message for the next write."""
+        self._events.append({"wall_time": time.time(), **fields})
 
     def _write(self) -> None:
-        records, self._records = self._records, []
-        if self._failed or not records:
+        events, self._events = self._events, []
+        if self._failed or not events:
             return
+        self._importing.join()
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
         try:
             self._file.parent.mkdir(parents=True, exist_ok=True)
             with self._file.open("ab") as file:
-                file.write(b"".join(records))
+                for fields in events:
+                    RecordWriter(file).write(Event(**fields).SerializeToString())
         except OSError as error:
-            # Nothing after a torn record could be read.
+            # The last record may be incomplete, and TensorBoard could read nothing after it.
             self._failed = True
             log.warning(
                 "Cannot write %s: %s. The run goes on without TensorBoard.", self._file, error.strerror
             )
-
-
-def _scalar(tag: str, value: float) -> bytes:
-    number = struct.pack("<f", math.copysign(math.inf, value) if abs(value) > _FLOAT32_MAX else value)
-    return _field(_SUMMARY_VALUE, _field(_VALUE_TAG, tag.encode(errors="replace")) + _SIMPLE_VALUE + number)
-
-
-def _event(step: int, content: bytes) -> bytes:
-    """An Event in TFRecord framing: its length and its bytes, each followed by a checksum."""
-    event = _WALL_TIME + struct.pack("<d", time.time()) + _STEP + _varint(step) + content
-    length = struct.pack("<Q", len(event))
-    return length + _checksum(length) + event + _checksum(event)
-
-
-def _field(number: int, content: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(content)) + content
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
-
-
-def _checksum(data: bytes) -> bytes:
-    """CRC-32C, rotated and offset as TFRecord requires."""
-    table, crc = _crc_table(), 0xFFFFFFFF
-    for byte in data:
-        crc = table[(crc ^ byte) & 0xFF] ^ crc >> 8
-    crc ^= 0xFFFFFFFF
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
-
-
-@cache
-def _crc_table() -> list[int]:
-    table = list(range(256))
-    for _ in range(8):
-        table = [entry >> 1 ^ (0x82F63B78 if entry & 1 else 0) for entry in table]
-    return table

@@ -1,4 +1,4 @@
-"""Learning curves of several runs in one picture."""
+"""`volley.plot`, which draws the learning curves of several runs in one figure."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from protos.errors import InputError, suggestion
 from volley.files import output_file, user_path
 from volley.reports.plots import style
 from volley.reports.plots.smoothing import Curve, agent_curves, band
-from volley.reports.plots.style import COLOURS, INK, LITERAL, Picture, column
+from volley.reports.plots.style import COLOURS, DARK_GREY, PLAIN_TEXT, NotebookFigure, column
 from volley.store.run import Run, load_run
 
 RunLike = Run | str | PathLike[str]
@@ -24,8 +24,8 @@ _X_COLUMNS = {"episodes": "episode", "transitions": "transitions", "time": "seco
 _SMOOTHINGS = ("window", "exponential", "none")
 _SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 _POINTS = 3000
-# What differs between repeats of one experiment: the seed, and where each ran, listened and reported.
-_INCIDENTAL: dict[str, Any] = {
+# Runs that differ only in these settings are repeats of one experiment.
+_IGNORED_IN_GROUPS: dict[str, Any] = {
     "run": {"seed", "dir"},
     "cluster": {"address"},
     "checkpoint": {"storage"},
@@ -48,7 +48,7 @@ def plot(
     title: str | None = None,
     max_episodes: int | None = None,
 ) -> Figure:
-    """Draws the training scores of runs, writes the picture to `output` if given, and returns it.
+    """Draws the training scores of runs, writes the image to `output` if given, and returns it.
 
     Args:
         runs: Run folders or loaded runs.
@@ -77,32 +77,34 @@ def plot(
     if _X_COLUMNS[x] == "seconds":
         longest = max(column(run.episodes[:max_episodes], "seconds").max() for run in loaded)
         x_label, x_unit = style.time_unit(longest)
-    picture = Picture(figsize=(9, 5.2), dpi=130, facecolor="white", layout="constrained")
-    axes = picture.add_subplot()
-    style.dress(axes, x_label)
-    axes.set_ylabel(_y_label(smoothing, {window or run.summary.window for run in loaded}), color=INK, size=9)
-    axes.set_title(title or "", loc="left", fontsize=13, fontweight="bold", **LITERAL)
+    figure = NotebookFigure(figsize=(9, 5.2), dpi=130, facecolor="white", layout="constrained")
+    axes = figure.add_subplot()
+    style.style_axes(axes, x_label)
+    axes.set_ylabel(
+        _y_label(smoothing, {window or run.summary.window for run in loaded}), color=DARK_GREY, size=9
+    )
+    axes.set_title(title or "", loc="left", fontsize=13, fontweight="bold", **PLAIN_TEXT)
 
-    pen = _Pen(axes, _X_COLUMNS[x], x_unit, smoothing, window, raw, agents, max_episodes)
+    plotter = _CurvePlotter(axes, _X_COLUMNS[x], x_unit, smoothing, window, raw, agents, max_episodes)
     styles = cycle(product(("-", "--", ":"), COLOURS))
     entries = [
-        (pen.draw(group, *next(styles)), label)
+        (plotter.draw(group, *next(styles)), label)
         for group, label in zip(groups, _labels(groups, labels), strict=True)
     ]
     for target in sorted({run.summary.target for run in loaded if run.summary.target is not None}):
         entries.append((style.target_line(axes, target), f"target {target:g}"))
     axes.set_xlim(left=0)
     columns = max(1, min(4, 110 // (8 + max(len(label) for _, label in entries))))
-    style.legend(picture, entries, loc="outside lower center", ncols=columns)
+    style.legend(figure, entries, loc="outside lower center", ncols=columns)
     if file:
         with output_file(file) as draft:
-            picture.savefig(draft, dpi="figure")
-    return picture
+            figure.savefig(draft, dpi="figure")
+    return figure
 
 
 def seed_groups(runs: Sequence[Run]) -> list[list[Run]]:
-    """Runs of one experiment together, in the order in which the experiments first appear."""
-    experiments = [run.config.model_dump(exclude=_INCIDENTAL) for run in runs]
+    """Groups the repeats of each experiment, in the order in which the experiments first appear."""
+    experiments = [run.config.model_dump(exclude=_IGNORED_IN_GROUPS) for run in runs]
     groups: dict[int, list[Run]] = {}
     for run, experiment in zip(runs, experiments, strict=True):
         groups.setdefault(experiments.index(experiment), []).append(run)
@@ -110,7 +112,9 @@ def seed_groups(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 @dataclass(frozen=True)
-class _Pen:
+class _CurvePlotter:
+    """Draws groups of runs on one pair of axes, with the options of `plot`."""
+
     axes: Axes
     x_column: str
     x_unit: float
@@ -121,31 +125,32 @@ class _Pen:
     max_episodes: int | None
 
     def draw(self, group: Sequence[Run], dashes: str, colour: str) -> Any:
-        """Returns what stands for the group in the legend."""
-        curves = [self._background(run, colour, _POINTS // len(group)) for run in group]
+        """Draws one run, or the mean and range of several, and returns the handle for the legend."""
+        curves = [self._draw_details(run, colour, _POINTS // len(group)) for run in group]
         if len(group) == 1:
             return self.axes.plot(curves[0].x, curves[0].y, dashes, color=colour, linewidth=2, zorder=3)[0]
         spread = band(curves)
-        # Runs stop when solved, so a mean of those that go on would dip. Each goes on alone instead.
+        # Runs stop when solved, so the mean of the remaining ones would dip. Past the end of the shortest
+        # run, each is drawn as a line of its own.
         for curve in curves:
             alone = curve.x >= spread.x.max(initial=0)
             self.axes.plot(curve.x[alone], curve.y[alone], dashes, color=colour, linewidth=0.9, zorder=3)
         fill = self.axes.fill_between(spread.x, spread.low, spread.high, color=colour, alpha=0.18, lw=0)
         return fill, self.axes.plot(spread.x, spread.mean, dashes, color=colour, linewidth=2, zorder=3)[0]
 
-    def _background(self, run: Run, colour: str, dots: int) -> Curve:
+    def _draw_details(self, run: Run, colour: str, dots: int) -> Curve:
         """Draws a run's raw scores and agents, and returns its smoothed curve."""
         episodes, window = run.episodes[: self.max_episodes], self.window or run.summary.window
         # Workers report in batches, so the times of consecutive episodes can be slightly out of order.
         x = np.maximum.accumulate(column(episodes, self.x_column)) / self.x_unit
         scores = Curve(x, column(episodes, "score"))
         if self.raw and self.smoothing != "none":
-            sample = scores.thinned(dots)
+            sample = scores.downsampled(dots)
             style.scatter_scores(self.axes, sample.x, sample.y, colour)
         for agent in agent_curves(x, episodes["returns"]) if self.agents else ():
-            curve = agent.smoothed(self.smoothing, window).thinned(_POINTS)
+            curve = agent.smoothed(self.smoothing, window).downsampled(_POINTS)
             self.axes.plot(curve.x, curve.y, color=colour, linewidth=0.6, alpha=0.55)
-        return scores.smoothed(self.smoothing, window).thinned(_POINTS)
+        return scores.smoothed(self.smoothing, window).downsampled(_POINTS)
 
 
 def _load(runs: RunLike | Iterable[RunLike]) -> list[Run]:
@@ -181,9 +186,9 @@ def _labels(groups: Sequence[Sequence[Run]], given: str | Sequence[str] | None) 
             firsts = ", ".join(group[0].path.name for group in groups)
             raise InputError(f"Give one label for each curve ({firsts}): {len(groups)}, not {len(names)}.")
     else:
-        # The first way of naming that tells all the curves apart.
+        # Use the shortest kind of name that is different for every curve.
         ways = (
-            [_shared_words([run.path.name for run in group]) for group in groups],
+            [_common_prefix([run.path.name for run in group]) for group in groups],
             [group[0].path.name for group in groups],
             [f"{group[0].path.parent.name}/{group[0].path.name}" for group in groups],
         )
@@ -195,7 +200,7 @@ def _labels(groups: Sequence[Sequence[Run]], given: str | Sequence[str] | None) 
     ]
 
 
-def _shared_words(names: Sequence[str]) -> str:
+def _common_prefix(names: Sequence[str]) -> str:
     """`td3-wide` for `td3-wide-seed1` and `td3-wide-seed2`."""
     words = zip(*(re.split(r"(?=[-_ .])", name) for name in names), strict=False)
     return "".join(alike[0] for alike in takewhile(lambda alike: len(set(alike)) == 1, words))

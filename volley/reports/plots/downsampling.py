@@ -1,4 +1,4 @@
-"""Following a history of any length in a fixed amount of memory."""
+"""Reading a growing history of any length into a fixed amount of memory."""
 
 from pathlib import Path
 
@@ -8,8 +8,8 @@ import pyarrow as pa
 from volley.store.history import parts, read_part, schema_of
 
 
-class ThinnedHistory:
-    """Every 2ᵏ-th row of a data set, with k as small as `limit` allows, and its last row."""
+class DownsampledHistory:
+    """Keeps at most `limit` evenly spaced rows of a data set, and also its last row."""
 
     def __init__(self, directory: Path, record: type, limit: int = 2000) -> None:
         self._directory = directory
@@ -21,7 +21,7 @@ class ThinnedHistory:
         self._rows_of_part = 0
 
     def read(self) -> pa.Table:
-        """Opens only the parts that can have changed since the last call."""
+        """Returns the kept rows. It opens only the files that can have changed since the last call."""
         for first, path in parts(self._directory).items():
             if first >= self._part and (table := read_part(path)) is not None:
                 self._add(table.slice(self._rows_of_part if first == self._part else 0))

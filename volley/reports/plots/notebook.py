@@ -1,11 +1,11 @@
-"""Progress in Jupyter: a line of figures and a plot, both updated in place."""
+"""Progress in Jupyter: a status line and a plot, both updated in place."""
 
 import base64
 import secrets
 import sys
 
 from volley.reports import formatting
-from volley.reports.plots.progress_image import PictureReporter
+from volley.reports.plots.progress_image import ImageReporter
 from volley.store.folder import RunFolder
 from volley.store.records import Status
 
@@ -16,15 +16,17 @@ def in_notebook() -> bool:
     return ipython is not None and getattr(ipython.get_ipython(), "kernel", None) is not None
 
 
-class NotebookPlot(PictureReporter):
+class NotebookPlot(ImageReporter):
+    """Shows a run's progress in the output of the cell that started it."""
+
     def __init__(self, folder: RunFolder) -> None:
         super().__init__(folder)
-        # Its own name, so that a second run leaves the first one's output alone.
-        self._name = secrets.token_hex(8)
+        # Each run has its own display id, so that a second run does not overwrite the first one's output.
+        self._display_id = secrets.token_hex(8)
         self._shown: set[str] = set()
 
     def interval_seconds(self, status: Status) -> float:
-        """Often while the curve changes fast, and then rarely, because drawing takes CPU from training."""
+        """The interval grows with the run's age, because drawing takes CPU time from training."""
         return min(max(3.0, status.seconds / 10), 30.0)
 
     def show(self, png: bytes) -> None:
@@ -41,6 +43,6 @@ class NotebookPlot(PictureReporter):
     def _display(self, mime_type: str, content: str) -> None:
         from IPython.display import display
 
-        name = f"{self._name}-{mime_type}"
+        name = f"{self._display_id}-{mime_type}"
         display({mime_type: content}, raw=True, display_id=name, update=mime_type in self._shown)
         self._shown.add(mime_type)

@@ -1,4 +1,4 @@
-"""Keeping a picture of the run current, without holding up the coordinator."""
+"""Redrawing the image of a run's progress in a thread, so that the coordinator does not wait for it."""
 
 import logging
 import threading
@@ -9,7 +9,7 @@ from importlib import import_module
 
 from volley.config.report_settings import ReportSettings
 from volley.files import write_atomically
-from volley.reports.plots.downsampling import ThinnedHistory
+from volley.reports.plots.downsampling import DownsampledHistory
 from volley.reports.reporter import Reporter
 from volley.store.folder import RunFolder
 from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status
@@ -17,31 +17,31 @@ from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord,
 log = logging.getLogger("volley")
 
 # Matplotlib's font and text caches are shared between figures, and are not safe across threads.
-_drawing = threading.Lock()
+_matplotlib_lock = threading.Lock()
 
 
-class PictureReporter(Reporter, ABC):
-    """Draws the history on disk in a thread, one picture at a time, and once more at the end."""
+class ImageReporter(Reporter, ABC):
+    """Draws the history on disk at intervals and at the end. Only one drawing is under way at a time."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._histories = (
-            ThinnedHistory(folder.episodes, EpisodeRecord, limit=4000),
-            ThinnedHistory(folder.evaluations, EvaluationRecord, limit=500),
-            ThinnedHistory(folder.metrics, MetricsRecord, limit=500),
+            DownsampledHistory(folder.episodes, EpisodeRecord, limit=4000),
+            DownsampledHistory(folder.evaluations, EvaluationRecord, limit=500),
+            DownsampledHistory(folder.metrics, MetricsRecord, limit=500),
         )
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="volley-picture")
+        self._executor = ThreadPoolExecutor(1, thread_name_prefix="volley-progress-image")
         self._pending: Future[bytes] | None = None
         self._drawn_at: float | None = None
         self._warned = False
 
     @abstractmethod
     def interval_seconds(self, status: Status) -> float | None:
-        """Time between pictures, or None for only the last."""
+        """The time between drawings, or None to draw only at the end."""
 
     @abstractmethod
     def show(self, png: bytes) -> None:
-        """Called on the coordinator's thread."""
+        """Displays or saves a finished image. It is called on the coordinator's thread."""
 
     def on_status(self, status: Status) -> None:
         if self._drawn_at is None:
@@ -49,40 +49,41 @@ class PictureReporter(Reporter, ABC):
         if self._pending is not None:
             if not self._pending.done():
                 return
-            self._deliver(self._pending.result)
+            self._show_or_warn(self._pending.result)
             self._pending = None
         interval = self.interval_seconds(status)
         if interval is not None and status.seconds - self._drawn_at >= interval:
             self._drawn_at = status.seconds
-            self._pending = self._thread.submit(self._draw, status)
+            self._pending = self._executor.submit(self._draw, status)
 
     def on_stopping(self) -> None:
-        self._thread.submit(import_module, "volley.reports.plots.run_overview")
+        """Imports Matplotlib during the last evaluation and checkpoint, ready for the last drawing."""
+        self._executor.submit(import_module, "volley.reports.plots.run_overview")
 
     def on_end(self, status: Status) -> None:
-        self._thread.shutdown()
-        self._deliver(lambda: self._draw(status))
+        self._executor.shutdown()
+        self._show_or_warn(lambda: self._draw(status))
 
-    def _deliver(self, picture: Callable[[], bytes]) -> None:
+    def _show_or_warn(self, draw: Callable[[], bytes]) -> None:
         try:
-            self.show(picture())
+            self.show(draw())
         except Exception as error:
-            # No picture is worth a run.
+            # A failure to draw must not end the run.
             if not self._warned:
                 log.warning("Cannot draw the run's progress: %s. The run is not affected.", error)
             self._warned = True
 
     def _draw(self, status: Status) -> bytes:
         # Matplotlib takes most of a second to import, which the start of a run should not wait for.
-        from volley.reports.plots.run_overview import overview
+        from volley.reports.plots.run_overview import draw_overview
 
         tables = [history.read() for history in self._histories]
-        with _drawing:
-            return overview(self._folder.path.absolute().name, status, *tables).png()
+        with _matplotlib_lock:
+            return draw_overview(self._folder.path.absolute().name, status, *tables).png()
 
 
-class ProgressPicture(PictureReporter):
-    """`progress.png`."""
+class ProgressImage(ImageReporter):
+    """Keeps `progress.png` up to date."""
 
     def __init__(self, folder: RunFolder, settings: ReportSettings) -> None:
         super().__init__(folder)

@@ -1,4 +1,4 @@
-"""One picture of a run: scores above, losses and throughput below."""
+"""Draws the figure of `progress.png`: one run's scores above, and its losses and throughput below."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +7,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from volley.reports import formatting
 from volley.reports.plots import style
-from volley.reports.plots.style import COLOURS, INK, LITERAL, Picture, column
+from volley.reports.plots.style import COLOURS, DARK_GREY, PLAIN_TEXT, NotebookFigure, column
 from volley.store.records import Summary
 
 _BLUE, _RED, _GREEN = COLOURS[:3]
@@ -19,21 +19,21 @@ _PANELS = {
 }
 
 
-def overview(
+def draw_overview(
     name: str, summary: Summary, episodes: pa.Table, evaluations: pa.Table, metrics: pa.Table
-) -> Picture:
+) -> NotebookFigure:
     # Margins are fixed, because a layout engine would draw everything twice.
-    picture = Picture(figsize=(11, 7), dpi=100, facecolor="white")
-    picture.set_layout_engine("none")
-    grid = picture.add_gridspec(
+    figure = NotebookFigure(figsize=(11, 7), dpi=100, facecolor="white")
+    figure.set_layout_engine("none")
+    grid = figure.add_gridspec(
         2, 4, height_ratios=(2.6, 1), left=0.07, right=0.975, top=0.86, bottom=0.075, hspace=0.36, wspace=0.34
     )
-    picture.text(0.07, 0.955, name, fontsize=14, fontweight="bold", color="black", **LITERAL)
-    picture.text(0.07, 0.92, _headline(summary), fontsize=10, color=INK)
-    _scores(picture.add_subplot(grid[0, :]), summary, episodes, evaluations)
+    figure.text(0.07, 0.955, name, fontsize=14, fontweight="bold", color="black", **PLAIN_TEXT)
+    figure.text(0.07, 0.92, _headline(summary), fontsize=10, color=DARK_GREY)
+    _draw_scores(figure.add_subplot(grid[0, :]), summary, episodes, evaluations)
     for index, field in enumerate(_PANELS):
-        _panel(picture.add_subplot(grid[1, index]), metrics, field)
-    return picture
+        _draw_metric(figure.add_subplot(grid[1, index]), metrics, field)
+    return figure
 
 
 def _headline(summary: Summary) -> str:
@@ -47,9 +47,9 @@ def _headline(summary: Summary) -> str:
     return f"{', '.join(parts)}{score}."
 
 
-def _scores(axes: Axes, summary: Summary, episodes: pa.Table, evaluations: pa.Table) -> None:
-    style.dress(axes, "episodes")
-    axes.set_ylabel("score", color=INK, fontsize=9)
+def _draw_scores(axes: Axes, summary: Summary, episodes: pa.Table, evaluations: pa.Table) -> None:
+    style.style_axes(axes, "episodes")
+    axes.set_ylabel("score", color=DARK_GREY, fontsize=9)
     x = column(episodes, "episode")
     entries = [
         (style.scatter_scores(axes, x, column(episodes, "score"), _BLUE), "episode"),
@@ -66,18 +66,20 @@ def _scores(axes: Axes, summary: Summary, episodes: pa.Table, evaluations: pa.Ta
         solved = summary.solved_at.episodes
         entries.append((axes.axvline(solved, color=_GREEN, linewidth=1.2), f"solved at episode {solved:,}"))
     if not len(episodes):
-        axes.text(0.5, 0.6, "No episode has finished yet", color=INK, ha="center", transform=axes.transAxes)
+        axes.text(
+            0.5, 0.6, "No episode has finished yet", color=DARK_GREY, ha="center", transform=axes.transAxes
+        )
     axes.set_xlim(0, max(axes.get_xlim()[1], 1))
     style.legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0.2)
 
 
-def _panel(axes: Axes, metrics: pa.Table, field: str) -> None:
+def _draw_metric(axes: Axes, metrics: pa.Table, field: str) -> None:
     seconds, values = column(metrics, "seconds"), column(metrics, field)
     unit, unit_seconds = style.time_unit(seconds.max(initial=0))
-    style.dress(axes, unit, x_ticks=4)
-    axes.set_title(_PANELS[field], loc="left", fontsize=10, color=INK)
+    style.style_axes(axes, unit, x_ticks=4)
+    axes.set_title(_PANELS[field], loc="left", fontsize=10, color=DARK_GREY)
     is_rate = field.endswith("per_second")
-    axes.plot(seconds / unit_seconds, values, color=_GREEN if is_rate else INK, linewidth=1.1)
+    axes.plot(seconds / unit_seconds, values, color=_GREEN if is_rate else DARK_GREY, linewidth=1.1)
     axes.set_xlim(0, max(seconds.max(initial=0) / unit_seconds, 1))
     axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=is_rate))
     known = values[np.isfinite(values)]

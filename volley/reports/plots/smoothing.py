@@ -14,10 +14,12 @@ Values = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Curve:
+    """The points of one line in a plot."""
+
     x: Values
     y: Values
 
-    def thinned(self, points: int) -> "Curve":
+    def downsampled(self, points: int) -> "Curve":
         """At most that many evenly spaced points, the first and the last among them."""
         picked = np.linspace(0, len(self.x) - 1, min(points, len(self.x))).round().astype(int)
         return Curve(self.x[picked], self.y[picked])
@@ -40,6 +42,8 @@ class Curve:
 
 @dataclass(frozen=True)
 class Band:
+    """The mean and the range of several curves, at shared values of x."""
+
     x: Values
     mean: Values
     low: Values
@@ -47,7 +51,7 @@ class Band:
 
 
 def band(curves: Sequence[Curve], points: int = 500) -> Band:
-    """The mean, lowest and highest of several curves, over the stretch that all of them cover."""
+    """The mean, lowest and highest of several curves, over the range of x that all of them cover."""
     start, end = max(curve.x[0] for curve in curves), min(curve.x[-1] for curve in curves)
     x = np.linspace(start, end, points if start <= end else 0)
     y = np.stack([np.interp(x, curve.x, curve.y) for curve in curves])
@@ -55,7 +59,7 @@ def band(curves: Sequence[Curve], points: int = 500) -> Band:
 
 
 def agent_curves(x: Values, returns: pa.ChunkedArray) -> list[Curve]:
-    """Each agent's returns, from the episodes that had that agent. Empty where scenes have only one."""
+    """Each agent's returns, from the episodes that had that agent. It is empty if scenes have one agent."""
     agents = pc.list_value_length(returns).to_numpy()
     flat = pc.list_flatten(returns).to_numpy()
     starts = np.cumsum(agents) - agents

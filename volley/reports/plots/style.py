@@ -1,4 +1,4 @@
-"""The look that all pictures share. Nothing here touches pyplot or rcParams, which belong to the user."""
+"""The style that all plots share. Nothing here touches pyplot or rcParams, which belong to the user."""
 
 import io
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ Values = NDArray[np.float64]
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-INK = "#444444"
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-"""For text that came from a user, in which `$` is not mathematics."""
+DARK_GREY = "#444444"
+PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+"""Options for a user's text, so that Matplotlib does not read `$` as mathematics."""
 
 
-class Picture(Figure):
+class NotebookFigure(Figure):
     """A figure that Jupyter can show without pyplot."""
 
     def png(self) -> bytes:
@@ -34,17 +34,17 @@ class Picture(Figure):
 
 
 def column(table: pa.Table, name: str) -> Values:
-    """Nulls become NaN, which leaves a gap in a line."""
+    """A column as floats. Nulls become NaN, which leaves a gap in a line."""
     return np.asarray(table[name].to_numpy(), dtype=np.float64)
 
 
-def dress(axes: Axes, x_label: str, *, x_ticks: int = 8) -> None:
+def style_axes(axes: Axes, x_label: str, *, x_ticks: int = 8) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color("#bbbbbb")
     axes.grid(color="#ececec")
     axes.set_axisbelow(True)
-    axes.tick_params(colors=INK, labelsize=9, length=0)
-    axes.set_xlabel(x_label, color=INK, fontsize=9)
+    axes.tick_params(colors=DARK_GREY, labelsize=9, length=0)
+    axes.set_xlabel(x_label, color=DARK_GREY, fontsize=9)
     axes.xaxis.set_major_locator(MaxNLocator(x_ticks, steps=[1, 2, 5, 10], integer=True))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
@@ -57,13 +57,13 @@ def time_unit(longest_seconds: float) -> tuple[str, float]:
 
 
 def scatter_scores(axes: Axes, x: Values, scores: Values, colour: str) -> Artist:
-    """Dots that are fainter and smaller the more there are."""
+    """Draws scores as dots, which are fainter and smaller the more there are."""
     size, alpha = (7.0, 0.4) if len(x) < 300 else (5.0, 0.33) if len(x) < 1500 else (4.0, 0.25)
     return axes.plot(x, scores, ".", color=colour, markersize=size, markeredgewidth=0, alpha=alpha)[0]
 
 
 def target_line(axes: Axes, target: float) -> Artist:
-    return axes.axhline(target, color=INK, linestyle=(0, (5, 4)), linewidth=1)
+    return axes.axhline(target, color=DARK_GREY, linestyle=(0, (5, 4)), linewidth=1)
 
 
 def legend(owner: Axes | Figure, entries: Sequence[tuple[Any, str]], **placement: Any) -> None:
@@ -71,4 +71,4 @@ def legend(owner: Axes | Figure, entries: Sequence[tuple[Any, str]], **placement
     handles = [handle for handle, _ in entries]
     box = owner.legend(handles, ["-"] * len(entries), frameon=False, fontsize=9, **placement)
     for text, (_, label) in zip(box.get_texts(), entries, strict=True):
-        text.set(text=label, color=INK, **LITERAL)
+        text.set(text=label, color=DARK_GREY, **PLAIN_TEXT)
