@@ -1,36 +1,37 @@
-"""Checks the many forms in which notebooks pass actions."""
+"""Validates and converts the many forms in which notebooks pass actions."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from actors.envs.unity.protocol.communicator import Actions, Behaviour
+from actors.envs.unity.protocol.messages import Actions, Behaviour
 from protos.arrays import Floats
 from protos.errors import suggestion
 from volley.unityagents.exception import UnityActionException
 
 
-def by_brain(given: Any, argument: str, external: list[str]) -> Mapping[str, Any]:
-    """With one external brain, the dictionary can be left off."""
-    if given is None:
+def by_brain(value: Any, argument: str, external: list[str]) -> Mapping[str, Any]:
+    """Returns the argument as a mapping by brain name. A bare value is allowed if one brain is external."""
+    if value is None:
         return {}
-    if not isinstance(given, Mapping):
+    if not isinstance(value, Mapping):
         if len(external) != 1:
             raise UnityActionException(
                 f"The external brains are {external}, so {argument} must be a dictionary by brain name."
             )
-        return {external[0]: given}
-    for name in given:
+        return {external[0]: value}
+    for name in value:
         if name not in external:
             raise UnityActionException(
                 f"{argument} names {name!r}, but the external brains are {external}."
                 f"{suggestion(str(name), external)}"
             )
-    return given
+    return value
 
 
 def actions_for(behaviour: Behaviour, agents: int, vector: Any, memory: Any, text: Any) -> Actions:
+    """Converts one brain's arguments to `Actions`, and checks their sizes."""
     shape = (agents, behaviour.action_size)
     values = np.zeros(shape, np.float32) if vector is None else _floats(vector, "vector_action")
     if values.size != agents * behaviour.action_size:
@@ -44,8 +45,8 @@ def actions_for(behaviour: Behaviour, agents: int, vector: Any, memory: Any, tex
     return Actions(values.reshape(shape), _memories(memory, agents), texts)
 
 
-def _memories(given: Any, agents: int) -> Floats | None:
-    values = _floats(() if given is None else given, "memory")
+def _memories(value: Any, agents: int) -> Floats | None:
+    values = _floats(() if value is None else value, "memory")
     if not values.size:
         return None
     if not agents or values.size % agents:
@@ -53,8 +54,8 @@ def _memories(given: Any, agents: int) -> Floats | None:
     return values.reshape(agents, -1)
 
 
-def _floats(given: Any, argument: str) -> Floats:
+def _floats(value: Any, argument: str) -> Floats:
     try:
-        return np.asarray(given, np.float32)
+        return np.asarray(value, np.float32)
     except (TypeError, ValueError, RuntimeError) as error:
         raise UnityActionException(f"{argument} must be an array of numbers: {error}") from None

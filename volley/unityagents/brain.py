@@ -1,4 +1,4 @@
-"""What a notebook learns about a brain, and about its agents at each step."""
+"""The classes that describe a brain to a notebook, and its agents at each step."""
 
 import io
 from collections.abc import Sequence
@@ -8,16 +8,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from actors.envs.unity.protocol.communicator import Behaviour, Camera, Rows
+from actors.envs.unity.protocol.messages import AgentRows, Behaviour, Camera
 
 Doubles = NDArray[np.float64]
 
 
 @dataclass
 class BrainParameters:
+    """The observation and action spaces of a brain."""
+
     brain_name: str
     vector_observation_space_size: int
-    """Of one moment. An observation holds `num_stacked_vector_observations` of them."""
+    """The size before stacking. An observation is `num_stacked_vector_observations` times as long."""
     vector_observation_space_type: str
     num_stacked_vector_observations: int
     vector_action_space_size: int
@@ -53,7 +55,10 @@ class BrainParameters:
 
 @dataclass(eq=False)
 class BrainInfo:
-    """Each field has an item per agent, except that `visual_observations` has such an array per camera."""
+    """The state of a brain's agents after a reset or a step.
+
+    Each field has one item per agent, except `visual_observations`, which has one such array per camera.
+    """
 
     visual_observations: list[Doubles]
     vector_observations: Doubles
@@ -67,25 +72,25 @@ class BrainInfo:
     max_reached: list[bool]
 
     @classmethod
-    def of(cls, rows: Rows, behaviour: Behaviour) -> Self:
-        extras, count = rows.extras(), len(rows.ids)
+    def of(cls, rows: AgentRows, behaviour: Behaviour) -> Self:
+        details, count = rows.details(), len(rows.ids)
         return cls(
             visual_observations=[
-                np.array([_pixels(images[index], camera) for images in extras.images])
+                np.array([_pixels(images[index], camera) for images in details.images])
                 for index, camera in enumerate(behaviour.cameras)
             ],
             vector_observations=rows.observations.astype(np.float64),
-            text_observations=list(extras.texts) or [""] * count,
-            memories=_padded(extras.memories) if any(extras.memories) else np.zeros((0, 0)),
+            text_observations=list(details.texts) or [""] * count,
+            memories=_padded(details.memories) if any(details.memories) else np.zeros((0, 0)),
             rewards=list(rows.rewards),
             agents=list(rows.ids),
             local_done=list(rows.done),
             previous_vector_actions=(
-                _padded(extras.previous_actions)
-                if extras.previous_actions
+                _padded(details.previous_actions)
+                if details.previous_actions
                 else np.zeros((count, behaviour.action_size))
             ),
-            previous_text_actions=list(extras.previous_texts) or [""] * count,
+            previous_text_actions=list(details.previous_texts) or [""] * count,
             max_reached=list(rows.timed_out),
         )
 
@@ -99,7 +104,7 @@ def _padded(rows: Sequence[Sequence[float]]) -> Doubles:
 
 
 def _pixels(encoded: bytes, camera: Camera) -> Doubles:
-    """[height, width, channels] in [0, 1]."""
+    """Decodes an image to an array of shape [height, width, channels], with values in [0, 1]."""
     from PIL import Image
 
     pixels = np.asarray(Image.open(io.BytesIO(encoded)).convert("RGB")) / 255.0

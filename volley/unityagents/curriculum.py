@@ -1,4 +1,4 @@
-"""Lessons: reset parameters that change as training makes progress."""
+"""A curriculum is a series of lessons, which change the reset parameters as training makes progress."""
 
 import json
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ class Curriculum:
         self.lesson_number, self.lesson_length = self._clamped(value), 0
 
     def increment_lesson(self, progress: float | None) -> None:
-        """Moves on if the lesson has lasted long enough and progress has passed its threshold."""
+        """Starts the next lesson if this one has lasted long enough and progress has passed its threshold."""
         if progress is None or self.lesson_number == self.max_lesson_number:
             return
         self._progress = self._smoothing * self._progress + (1 - self._smoothing) * progress

@@ -1,4 +1,4 @@
-"""`UnityEnvironment`: the object that notebooks hold."""
+"""The `UnityEnvironment` class, which notebooks use to drive a player."""
 
 import os
 import sys
@@ -11,13 +11,15 @@ from typing import Any, Self
 
 from actors.envs.interface import Launch
 from actors.envs.tasks import TASKS
-from actors.envs.unity.connection import Connection, StallError, StartStallError, connect
+from actors.envs.unity.connection import Connection, PlayerTimeoutError, StartupTimeoutError
 from actors.envs.unity.process.builds import find_build
 from actors.envs.unity.process.player import Player
-from actors.envs.unity.protocol.communicator import Frame, Rows
+from actors.envs.unity.protocol.messages import AgentRows, PlayerState
 from actors.envs.unity.settings import UnitySettings
+from actors.envs.unity.startup import connect
 from protos.errors import EnvError, InputError, suggestion
 from volley.unityagents.actions import actions_for, by_brain
+from volley.unityagents.api4_style_communicator import Api4StyleCommunicator
 from volley.unityagents.brain import AllBrainInfo, BrainInfo, BrainParameters
 from volley.unityagents.curriculum import Curriculum
 from volley.unityagents.exception import (
@@ -25,7 +27,6 @@ from volley.unityagents.exception import (
     UnityEnvironmentException,
     UnityTimeOutException,
 )
-from volley.unityagents.folded_communicator import FoldedCommunicator
 from volley.unityagents.task_communicator import TaskCommunicator
 
 
@@ -51,16 +52,16 @@ class UnityEnvironment:
         self._agent_counts: dict[str, int] = {}
         self._brains: dict[str, BrainParameters] = {}
         graphics = not (no_graphics or docker_training) and _has_display()
-        with _translated():
+        with _as_unityagents_exceptions():
             self._connection = _open(file_name, self.port, graphics, Launch(int(seed) % 2**31))
-        self._link = self._connection.link
+        self._communicator = self._connection.communicator
         # Running a notebook's cell again drops the old environment without closing it.
         self._close = weakref.finalize(self, _close_if_owner, self._connection, os.getpid())
         try:
-            self.curriculum = Curriculum(curriculum, self._link.parameters)
-            if not self._link.behaviours:
+            self.curriculum = Curriculum(curriculum, self._communicator.parameters)
+            if not self._communicator.behaviours:
                 # A 1.x player shows its behaviours only once it is playing.
-                with _translated():
+                with _as_unityagents_exceptions():
                     self._connection.reset(True, {})
         except BaseException:
             self._close()
@@ -68,22 +69,22 @@ class UnityEnvironment:
 
     @property
     def academy_name(self) -> str:
-        return self._link.academy
+        return self._communicator.academy
 
     @property
     def brains(self) -> dict[str, BrainParameters]:
-        for name, behaviour in self._link.behaviours.items():
+        for name, behaviour in self._communicator.behaviours.items():
             if name not in self._brains:
                 self._brains[name] = BrainParameters.of(behaviour)
         return self._brains
 
     @property
     def brain_names(self) -> list[str]:
-        return list(self._link.behaviours)
+        return list(self._communicator.behaviours)
 
     @property
     def external_brain_names(self) -> list[str]:
-        return [name for name, behaviour in self._link.behaviours.items() if behaviour.external]
+        return [name for name, behaviour in self._communicator.behaviours.items() if behaviour.external]
 
     @property
     def number_brains(self) -> int:
@@ -107,22 +108,24 @@ class UnityEnvironment:
         self, train_mode: bool = True, config: Mapping[str, float] | None = None, lesson: int | None = None
     ) -> AllBrainInfo:
         """Restarts all agents: as fast as possible, or in real time if `train_mode` is false."""
-        parameters = self._checked(self.curriculum.get_config(lesson) if config is None else config)
-        with _translated():
-            return self._infos(self._connection.reset(bool(train_mode), parameters))
+        parameters = self._checked_parameters(
+            self.curriculum.get_config(lesson) if config is None else config
+        )
+        with _as_unityagents_exceptions():
+            return self._brain_infos(self._connection.reset(bool(train_mode), parameters))
 
     def step(self, vector_action: Any = None, memory: Any = None, text_action: Any = None) -> AllBrainInfo:
         """Each argument is a dictionary by brain name, or just the value if one brain is external."""
         self._require_open()
         if self.global_done is not False:
-            state = "has not been reset" if self.global_done is None else "has ended its episode"
-            raise UnityActionException(f"The environment {state}. Call reset() before step().")
+            problem = "has not been reset" if self.global_done is None else "has ended its episode"
+            raise UnityActionException(f"The environment {problem}. Call reset() before step().")
         external = self.external_brain_names
         vectors = by_brain(vector_action, "vector_action", external)
         memories, texts = by_brain(memory, "memory", external), by_brain(text_action, "text_action", external)
         actions = {
             name: actions_for(
-                self._link.behaviours[name],
+                self._communicator.behaviours[name],
                 self._agent_counts.get(name, 0),
                 vectors.get(name),
                 memories.get(name),
@@ -130,8 +133,8 @@ class UnityEnvironment:
             )
             for name in external
         }
-        with _translated():
-            return self._infos(self._connection.step(actions))
+        with _as_unityagents_exceptions():
+            return self._brain_infos(self._connection.step(actions))
 
     def close(self) -> None:
         """Ends the player. As in `unityagents`, a second call is an error."""
@@ -146,15 +149,17 @@ class UnityEnvironment:
         self._close()
 
     def __str__(self) -> str:
-        heading = f"{self.academy_name} ({self._link.protocol}), parameters {self._link.parameters or {}}"
+        heading = (
+            f"{self.academy_name} ({self._communicator.protocol}), parameters {self._link.parameters or {}}"
+        )
         return "\n".join([heading, *map(str, self.brains.values())])
 
     def _require_open(self) -> None:
         if self._connection.closed:
             raise UnityEnvironmentException("The Unity environment is closed. Open a new one.")
 
-    def _checked(self, config: Mapping[str, Any]) -> dict[str, float]:
-        known = self._link.parameters
+    def _checked_parameters(self, config: Mapping[str, Any]) -> dict[str, float]:
+        known = self._communicator.parameters
         for name, value in config.items():
             if not isinstance(value, Real):
                 raise UnityEnvironmentException(f"The parameter {name!r} must be a number, not {value!r}.")
@@ -164,12 +169,12 @@ class UnityEnvironment:
                 )
         return {name: float(value) for name, value in config.items()}
 
-    def _infos(self, frame: Frame) -> AllBrainInfo:
-        self.global_done = frame.global_done
-        self._agent_counts = {name: len(rows.ids) for name, rows in frame.rows.items()}
+    def _brain_infos(self, state: PlayerState) -> AllBrainInfo:
+        self.global_done = state.global_done
+        self._agent_counts = {name: len(rows.ids) for name, rows in state.rows.items()}
         return {
-            name: BrainInfo.of(frame.rows.get(name) or Rows.none(behaviour.observation_size), behaviour)
-            for name, behaviour in self._link.behaviours.items()
+            name: BrainInfo.of(state.rows.get(name) or AgentRows.empty(behaviour.observation_size), behaviour)
+            for name, behaviour in self._communicator.behaviours.items()
         }
 
 
@@ -180,8 +185,8 @@ def _open(file_name: str | Path | None, editor_port: int, graphics: bool, launch
         connection = connect(None, UnitySettings(editor_port=editor_port), launch)
     else:
         connection = connect(find_build(str(file_name)).executable, UnitySettings(graphics=graphics), launch)
-    if connection.link.sends_final_observations:
-        connection.link = FoldedCommunicator(connection.link)
+    if connection.communicator.sends_final_observations:
+        connection.communicator = Api4StyleCommunicator(connection.communicator)
     return connection
 
 
@@ -196,10 +201,11 @@ def _has_display() -> bool:
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _as_unityagents_exceptions() -> Iterator[None]:
+    """Converts Volley's errors to the exceptions that notebooks catch."""
     try:
         yield
-    except (StallError, StartStallError) as error:
+    except (PlayerTimeoutError, StartupTimeoutError) as error:
         raise UnityTimeOutException(str(error)) from None
     except (EnvError, InputError) as error:
         raise UnityEnvironmentException(str(error)) from None

@@ -4,7 +4,7 @@ from protos.errors import VolleyError
 
 
 class UnityException(VolleyError):
-    """The base of the other three."""
+    """The base class of the exceptions in this package."""
 
 
 class UnityEnvironmentException(UnityException):
@@ -12,7 +12,7 @@ class UnityEnvironmentException(UnityException):
 
 
 class UnityActionException(UnityException):
-    """A step was asked for with the wrong actions, or at the wrong time."""
+    """`step` was called with invalid actions, or at the wrong time."""
 
 
 class UnityTimeOutException(UnityException):

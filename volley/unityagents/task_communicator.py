@@ -1,4 +1,4 @@
-"""A built-in task, presented as the Udacity build that it models."""
+"""Makes a built-in task behave like the Udacity build that it models."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,16 +8,19 @@ import numpy as np
 from actors.envs.interface import End, Launch, Step
 from actors.envs.settings import EnvSettings
 from actors.envs.tasks import open_task
-from actors.envs.unity.protocol.communicator import Actions, Behaviour, Communicator, Extras, Frame, Rows
+from actors.envs.unity.protocol.communicator import Communicator
+from actors.envs.unity.protocol.messages import Actions, AgentDetails, AgentRows, Behaviour, PlayerState
 from protos.arrays import Floats
 
 _BRAINS = {"reacher": ("ReacherBrain", 1), "reacher-1": ("ReacherBrain", 1), "tennis": ("TennisBrain", 3)}
-"""Each task's brain, and how many moments its observations stack."""
+"""Each task's brain name, and how many consecutive observations it stacks."""
 
 
 class TaskCommunicator(Communicator):
+    """Runs a built-in task in this process, behind the interface of a player."""
+
     protocol = "built-in task"
-    lists_everyone = True
+    first_state_is_complete = True
 
     def __init__(self, task: str, launch: Launch) -> None:
         self._task = open_task(task, EnvSettings(), launch)
@@ -28,28 +31,28 @@ class TaskCommunicator(Communicator):
         self.parameters = {}
         self.behaviours = {self._brain: Behaviour(self._brain, spec.shapes, spec.action_size, stacks=stacks)}
 
-    def reset(self, fast: bool, parameters: Mapping[str, float]) -> Frame:
-        return self._frame(self._task.reset(), self._no_actions)
+    def reset(self, fast: bool, parameters: Mapping[str, float]) -> PlayerState:
+        return self._as_state(self._task.reset(), self._no_actions)
 
-    def step(self, actions: Mapping[str, Actions]) -> Frame:
+    def step(self, actions: Mapping[str, Actions]) -> PlayerState:
         values = actions[self._brain].values if actions else self._no_actions
-        return self._frame(self._task.step(values.clip(-1, 1)), values)
+        return self._as_state(self._task.step(values.clip(-1, 1)), values)
 
     def close(self) -> None:
         self._task.close()
 
-    def _frame(self, step: Step, actions: Floats) -> Frame:
+    def _as_state(self, step: Step, actions: Floats) -> PlayerState:
         rewards, kinds = step.rewards.copy(), np.zeros(len(step.agents), np.int64)
         if step.ends:
             rewards[step.ends.agents], kinds[step.ends.agents] = step.ends.rewards, step.ends.kinds
         done, timed_out = kinds > 0, kinds > End.TERMINATED
-        extras = partial(Extras, previous_actions=actions.tolist())
-        rows = Rows(
+        details = partial(AgentDetails, previous_actions=actions.tolist())
+        rows = AgentRows(
             step.agents.tolist(),
             step.observations,
             rewards.tolist(),
             done.tolist(),
             timed_out.tolist(),
-            extras,
+            details,
         )
-        return Frame({self._brain: rows})
+        return PlayerState({self._brain: rows})

@@ -1,1 +1,1 @@
-"""Unity players: the launcher, the three wire protocols and the adapter."""
+"""Unity players as environments. Start reading at env.py."""

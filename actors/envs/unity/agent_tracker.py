@@ -1,4 +1,4 @@
-"""Turns a behaviour's rows into steps: numbers its agents, and decides when and how their episodes end."""
+"""Turns one behaviour's rows into steps. It numbers the agents, and decides when and how episodes end."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,32 +7,37 @@ from itertools import count
 import numpy as np
 
 from actors.envs.interface import End, Ends, Step
-from actors.envs.unity.protocol.communicator import Rows
+from actors.envs.unity.protocol.messages import AgentRows
 from protos.arrays import Floats
 
-_PATIENCE_FRAMES = 1000
-"""How long parked agents wait for others that have fallen silent."""
-_SPARE_NUMBERS = 1024
-"""Once this many agents have piled up, an old player is taken to be one that removes finished agents."""
+_MAX_STATES_WAITED = 1000
+"""How many states suspended agents wait for running agents that have stopped sending rows."""
+_MAX_EXTRA_AGENTS = 1024
+"""With this many extra agents, an API-2 or API-4 player is assumed to be removing its finished ones."""
 
 
 @dataclass(frozen=True)
-class Rules:
-    final_observations: bool
+class EpisodeRules:
+    """The properties of the protocol and the settings that decide when an episode ends."""
+
+    sends_final_observations: bool
     """See `Communicator.sends_final_observations`."""
-    together: bool = False
-    """The first agent to finish ends the episode of all."""
+    end_together: bool = False
+    """Whether the first agent to finish ends the episode for all agents."""
     max_steps: int | None = None
+    """Volley truncates an episode after this many steps."""
     time_limit_steps: int | None = None
-    """An episode this long was ended by the player's own limit, flagged or not."""
+    """An episode of this length was ended by the player's time limit, whether or not the player says so."""
 
 
 @dataclass(slots=True)
-class _Episode:
+class _RunningEpisode:
+    """The episode that one agent is in."""
+
     agent: int
-    rows: Rows
+    rows: AgentRows
     row: int
-    """Where the agent was last seen."""
+    """The index in `rows` of the agent's latest row."""
     steps: int = 0
 
     @property
@@ -40,66 +45,78 @@ class _Episode:
         return self.rows.observations[self.row]
 
 
-class Episodes:
-    """Follows the episodes of one behaviour. Players know agents by id, and Volley by number.
+class AgentTracker:
+    """Tracks the agents and episodes of one behaviour, and maps the player's ids to Volley's agent numbers.
 
-    A player can only restart all its agents at once. So an agent that reaches `max_steps` alone is *parked*:
-    hidden, and given zero actions, until its real episode ends or everyone is parked. Resetting at once
-    would cut the others short and bias their scores.
+    A player can only restart all of its agents at once, and doing so for one agent would cut the others'
+    episodes short and bias their scores. An agent that reaches `max_steps` alone is therefore *suspended*. It
+    is left out of the steps and gets zero actions until its episode ends in the player, or until all agents
+    are suspended.
     """
 
-    def __init__(self, rules: Rules, ids: Sequence[int]) -> None:
+    def __init__(self, rules: EpisodeRules, ids: Sequence[int]) -> None:
         self._rules = rules
-        self._usual_numbers = {id_: number for number, id_ in enumerate(ids)}
-        self._running: dict[int, _Episode] = {}
-        self._taken: set[int] = set()
-        self._parked: set[int] = set()
-        self._silent_frames = 0
+        self._initial_numbers = {id_: number for number, id_ in enumerate(ids)}
+        self._running: dict[int, _RunningEpisode] = {}
+        self._numbers_in_use: set[int] = set()
+        self._suspended: set[int] = set()
+        self._states_waited = 0
         self._ends: list[tuple[int, Floats, float, End]] = []
         self._agents = np.empty(0, np.int64)
-        self._positions: list[int] = []
-        """Where each agent of the last step is among the `_action_rows` that the player wants answered."""
-        self._action_rows = 0
-        self._steady_ids: list[int] | None = None
-        """The last rows' ids, if they made a step as they stood. Most frames repeat them, and are quick."""
-        self.over = False
-        """Every episode has ended, and the player must be reset."""
-        self.left_out = False
-        """An agent has appeared that the scene has no room for."""
+        self._action_positions: list[int] = []
+        """The position of each agent of the last step among the rows that take an action."""
+        self._action_row_count = 0
+        self._fast_path_ids: list[int] | None = None
+        """The ids of the last rows, if none was dropped or reordered. Most states repeat these ids."""
+        self.needs_reset = False
+        """Whether every episode has ended, so that the player must be reset."""
+        self.has_excess_agents = False
+        """Whether more agents have appeared than the scene started with, in a scene that ends together."""
 
     def restart(self) -> None:
-        """Forgets the running episodes, but not the ends that are yet to be taken."""
+        """Forgets the running episodes. Ends that `take_ends` has not yet returned are kept."""
         self._running.clear()
-        self._taken.clear()
-        self._parked.clear()
-        self._silent_frames = 0
-        self._steady_ids = None
-        self.over = False
+        self._numbers_in_use.clear()
+        self._suspended.clear()
+        self._states_waited = 0
+        self._fast_path_ids = None
+        self.needs_reset = False
 
-    def read(self, rows: Rows, global_done: bool = False) -> Step:
-        """The agents that want an action. Ends pile up until `take_ends`."""
-        if not global_done and self._is_steady(rows):
-            return self._read_steady(rows)
+    def read(self, rows: AgentRows, global_done: bool = False) -> Step:
+        """Returns a step with the agents that want an action. Ended episodes are kept for `take_ends`."""
+        if not global_done and self._can_use_fast_path(rows):
+            return self._read_fast_path(rows)
         ended = self._end_done_rows(rows, global_done)
-        self.over = global_done or (self._rules.together and (ended or self._reaches_cap(rows)))
-        acting = [row for row, done in enumerate(rows.done) if not (done and self._rules.final_observations)]
-        shown = sorted(
-            (*found, position) for position, row in enumerate(acting) if (found := self._advance(rows, row))
+        self.needs_reset = global_done or (
+            self._rules.end_together and (ended or self._reaches_max_steps(rows))
         )
-        self._silent_frames = self._silent_frames + 1 if self._parked and not shown else 0
-        if self._parked and (not self._running or self._silent_frames > _PATIENCE_FRAMES):
-            self.over = True
-        if self.over:
+        acting = [
+            row for row, done in enumerate(rows.done) if not (done and self._rules.sends_final_observations)
+        ]
+        visible = sorted(
+            (*found, position)
+            for position, row in enumerate(acting)
+            if (found := self._advance_episode(rows, row))
+        )
+        self._states_waited = self._states_waited + 1 if self._suspended and not visible else 0
+        if self._suspended and (not self._running or self._states_waited > _MAX_STATES_WAITED):
+            self.needs_reset = True
+        if self.needs_reset:
             for id_, episode in list(self._running.items()):
-                self._end(id_, episode.observation, 0.0, End.CUT)
+                self._end_episode(id_, episode.observation, 0.0, End.CUT)
 
-        self._agents = np.array([agent for agent, _, _ in shown], np.int64)
-        self._positions, self._action_rows = [position for _, _, position in shown], len(acting)
-        self._steady_ids = rows.ids if shown and self._positions == list(range(len(rows.ids))) else None
-        observations = rows.observations.take([acting[position] for position in self._positions], axis=0)
-        return Step(self._agents, observations, np.array([reward for _, reward, _ in shown], np.float32))
+        self._agents = np.array([agent for agent, _, _ in visible], np.int64)
+        self._action_positions, self._action_row_count = [position for _, _, position in visible], len(acting)
+        self._fast_path_ids = (
+            rows.ids if visible and self._action_positions == list(range(len(rows.ids))) else None
+        )
+        observations = rows.observations.take(
+            [acting[position] for position in self._action_positions], axis=0
+        )
+        return Step(self._agents, observations, np.array([reward for _, reward, _ in visible], np.float32))
 
     def take_ends(self) -> Ends | None:
+        """Returns the episodes that have ended since the last call, or None if there are none."""
         if not self._ends:
             return None
         agents, observations, rewards, kinds = zip(*sorted(self._ends, key=lambda end: end[0]), strict=True)
@@ -112,86 +129,96 @@ class Episodes:
         )
 
     def in_wire_order(self, actions: Floats) -> Floats:
-        """Spreads the last step's actions over the rows that the player expects. Hidden rows get zeros."""
-        if self._steady_ids:
+        """Puts the last step's actions in the player's order. Rows that the step left out get zeros."""
+        if self._fast_path_ids:
             return actions
-        spread = np.zeros((self._action_rows, actions.shape[1]), np.float32)
-        spread[self._positions] = actions
+        spread = np.zeros((self._action_row_count, actions.shape[1]), np.float32)
+        spread[self._action_positions] = actions
         return spread
 
-    def _is_steady(self, rows: Rows) -> bool:
-        """Whether these are all the agents, as in the last step, and each goes on or restarts in place."""
-        if rows.ids != self._steady_ids or len(rows.ids) != len(self._running) or self._reaches_cap(rows):
+    def _can_use_fast_path(self, rows: AgentRows) -> bool:
+        """Whether the rows list the same agents as the last step, and each one continues or restarts."""
+        if (
+            rows.ids != self._fast_path_ids
+            or len(rows.ids) != len(self._running)
+            or self._reaches_max_steps(rows)
+        ):
             return False
-        return not (any(rows.done) and (self._rules.together or self._rules.final_observations))
+        return not (any(rows.done) and (self._rules.end_together or self._rules.sends_final_observations))
 
-    def _read_steady(self, rows: Rows) -> Step:
+    def _read_fast_path(self, rows: AgentRows) -> Step:
         rewards = np.array(rows.rewards, np.float32)
         for row, id_ in enumerate(rows.ids):
             episode = self._running[id_]
             episode.steps += 1
             if rows.done[row]:
-                kind = self._kind(episode.steps, rows.timed_out[row])
+                kind = self._end_kind(episode.steps, rows.timed_out[row])
                 self._ends.append((episode.agent, episode.observation, rows.rewards[row], kind))
                 episode.steps = rewards[row] = 0
             episode.rows, episode.row = rows, row
         return Step(self._agents, rows.observations, rewards)
 
-    def _end_done_rows(self, rows: Rows, global_done: bool) -> bool:
+    def _end_done_rows(self, rows: AgentRows, global_done: bool) -> bool:
+        """Ends the episode of each done row, and returns whether any running episode ended."""
         ends_before = len(self._ends)
         for row, id_ in enumerate(rows.ids):
             if not rows.done[row]:
                 continue
-            self._parked.discard(id_)
+            self._suspended.discard(id_)
             if episode := self._running.get(id_):
-                kind = self._kind(episode.steps + 1, global_done or rows.timed_out[row])
-                seen = rows.observations[row] if self._rules.final_observations else episode.observation
-                self._end(id_, seen, rows.rewards[row], kind)
+                kind = self._end_kind(episode.steps + 1, global_done or rows.timed_out[row])
+                observation = (
+                    rows.observations[row] if self._rules.sends_final_observations else episode.observation
+                )
+                self._end_episode(id_, observation, rows.rewards[row], kind)
         return len(self._ends) > ends_before
 
-    def _kind(self, steps: int, timed_out: bool) -> End:
+    def _end_kind(self, steps: int, timed_out: bool) -> End:
         limit = self._rules.time_limit_steps
         if timed_out or (limit and steps >= limit):
-            return End.TRUNCATED if self._rules.final_observations else End.CUT
+            return End.TRUNCATED if self._rules.sends_final_observations else End.CUT
         return End.TERMINATED
 
-    def _reaches_cap(self, rows: Rows) -> bool:
-        cap, running = self._rules.max_steps, self._running
-        return cap is not None and any(running[id_].steps + 1 >= cap for id_ in rows.ids if id_ in running)
+    def _reaches_max_steps(self, rows: AgentRows) -> bool:
+        max_steps, running = self._rules.max_steps, self._running
+        return max_steps is not None and any(
+            running[id_].steps + 1 >= max_steps for id_ in rows.ids if id_ in running
+        )
 
-    def _advance(self, rows: Rows, row: int) -> tuple[int, float] | None:
-        """The agent's number and reward, or None if the row is hidden."""
+    def _advance_episode(self, rows: AgentRows, row: int) -> tuple[int, float] | None:
+        """Records a row, and returns the agent's number and reward, or None if the step leaves it out."""
         id_ = rows.ids[row]
         episode = self._running.get(id_)
         if episode is None:
-            return self._start(rows, row)
+            return self._start_episode(rows, row)
         episode.steps += 1
         episode.rows, episode.row = rows, row
-        if self.over or episode.steps == self._rules.max_steps:
-            self._end(id_, episode.observation, rows.rewards[row], End.TRUNCATED)
-            self._parked.add(id_)
+        if self.needs_reset or episode.steps == self._rules.max_steps:
+            self._end_episode(id_, episode.observation, rows.rewards[row], End.TRUNCATED)
+            self._suspended.add(id_)
             return None
         return episode.agent, rows.rewards[row]
 
-    def _start(self, rows: Rows, row: int) -> tuple[int, float] | None:
-        id_, expected = rows.ids[row], len(self._usual_numbers)
-        if self.over or id_ in self._parked:
+    def _start_episode(self, rows: AgentRows, row: int) -> tuple[int, float] | None:
+        id_, expected = rows.ids[row], len(self._initial_numbers)
+        if self.needs_reset or id_ in self._suspended:
             return None
-        # An old player's done row looks the same whether the agent restarts or is removed, and a removed one
-        # would hold its number for ever. Where they pile up, an episode starts with the row after.
-        if rows.done[row] and len(self._running) >= expected + _SPARE_NUMBERS:
+        # In API-2 and API-4, a done row looks the same whether the agent restarts or is removed, and a
+        # removed agent would keep its number for ever. Once too many agents have accumulated, an episode
+        # therefore starts only with the row that follows the done row.
+        if rows.done[row] and len(self._running) >= expected + _MAX_EXTRA_AGENTS:
             return None
-        agent = self._usual_numbers.get(id_)
-        if agent is None or agent in self._taken:
-            agent = next(number for number in count() if number not in self._taken)
-        if self._rules.together and agent >= expected:
-            self.left_out = True
+        agent = self._initial_numbers.get(id_)
+        if agent is None or agent in self._numbers_in_use:
+            agent = next(number for number in count() if number not in self._numbers_in_use)
+        if self._rules.end_together and agent >= expected:
+            self.has_excess_agents = True
             return None
-        self._taken.add(agent)
-        self._running[id_] = _Episode(agent, rows, row)
+        self._numbers_in_use.add(agent)
+        self._running[id_] = _RunningEpisode(agent, rows, row)
         return agent, 0.0
 
-    def _end(self, id_: int, observation: Floats, reward: float, kind: End) -> None:
+    def _end_episode(self, id_: int, observation: Floats, reward: float, kind: End) -> None:
         agent = self._running.pop(id_).agent
-        self._taken.remove(agent)
+        self._numbers_in_use.remove(agent)
         self._ends.append((agent, observation, reward, kind))

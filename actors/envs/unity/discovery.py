@@ -1,4 +1,4 @@
-"""A first look at a player: which behaviour to train, whether Volley can, and which agents it has."""
+"""Finds out which behaviour of a player to train, whether Volley can train it, and which agents it has."""
 
 import time
 from dataclasses import dataclass
@@ -6,100 +6,116 @@ from dataclasses import dataclass
 import numpy as np
 
 from actors.envs.unity.connection import Connection
-from actors.envs.unity.protocol.communicator import Behaviour, Communicator, Frame
+from actors.envs.unity.protocol.communicator import Communicator
+from actors.envs.unity.protocol.messages import Behaviour, PlayerState
 from actors.envs.unity.settings import UnitySettings
 from protos.errors import InputError, suggestion
 
-_LOOK_FRAMES = 20
-"""Enough to meet agents that decide at different ticks: ML-Agents' longest decision period is 20."""
-_SEARCH_FRAMES = 5000
-"""How long other behaviours may play before a chosen one that never shows is taken for a typing slip."""
+_DISCOVERY_STEPS = 20
+"""Enough steps to see every agent decide, because ML-Agents' longest decision period is 20."""
+_MAX_SEARCH_STEPS = 5000
+"""If only other behaviours appear for this many steps, the requested name is assumed to be a mistake."""
 
 
 @dataclass(frozen=True)
-class Survey:
+class Discovery:
+    """The behaviour to train, and its agents."""
+
     behaviour: Behaviour
     ids: tuple[int, ...]
-    """The agents present at the start, in the order that they first asked for an action."""
-    in_step: bool
-    """Whether they always asked together."""
+    """The ids of the agents present at the start, in the order in which they first asked for an action."""
+    decide_together: bool
+    """Whether all of these agents always asked for their actions in the same step."""
 
 
-def survey(connection: Connection, unity: UnitySettings, fast: bool) -> Survey:
-    """Resets the player, and plays a few frames with zero actions unless the first one shows everything."""
-    link = connection.link
-    _check_parameters(link, unity)
-    if link.behaviours:
-        # Old players declare their behaviours in the handshake, so a refusal need not wait for a frame.
-        _check_trainable(_choose(link, unity))
-    frames = [_first_frame(connection, unity, fast)]
-    while not link.lists_everyone and len(frames) <= _LOOK_FRAMES and not frames[-1].global_done:
-        frames.append(connection.step({}))
-    behaviour = _choose(link, unity)
+def discover(connection: Connection, unity: UnitySettings, fast: bool) -> Discovery:
+    """Resets the player and, unless its first state lists all agents, plays some steps with zero actions."""
+    communicator = connection.communicator
+    _check_parameters(communicator, unity)
+    if communicator.behaviours:
+        # API-2 and API-4 players declare their behaviours in the handshake, so they can be refused at once.
+        _check_trainable(_choose_behaviour(communicator, unity))
+    states = [_first_state(connection, unity, fast)]
+    while (
+        not communicator.first_state_is_complete
+        and len(states) <= _DISCOVERY_STEPS
+        and not states[-1].global_done
+    ):
+        states.append(connection.step({}))
+    behaviour = _choose_behaviour(communicator, unity)
     _check_trainable(behaviour)
-    shown = [rows for frame in frames if (rows := frame.rows.get(behaviour.name)) and rows.ids]
-    if not shown:
+    agent_rows = [rows for state in states if (rows := state.rows.get(behaviour.name)) and rows.ids]
+    if not agent_rows:
         raise InputError(f"The behaviour {behaviour.name} has no agents. Give it some in the Unity scene.")
-    if not np.isfinite(shown[0].observations).all():
-        places = np.flatnonzero(~np.isfinite(shown[0].observations).all(axis=0)).tolist()
+    if not np.isfinite(agent_rows[0].observations).all():
+        indices = np.flatnonzero(~np.isfinite(agent_rows[0].observations).all(axis=0)).tolist()
         raise InputError(
-            f"The first observations of {behaviour.name} hold NaN or infinity, at index {places[:10]}. "
+            f"The first observations of {behaviour.name} hold NaN or infinity, at index {indices[:10]}. "
             "Fix the code that collects them in Unity."
         )
     ids: dict[int, None] = {}
-    groups: set[frozenset[int]] = set()
-    for rows in shown:
-        # After the first end, a new id may be a successor and not one more agent.
+    id_sets: set[frozenset[int]] = set()
+    for rows in agent_rows:
+        # Once an episode has ended, a new id may replace an earlier agent, so counting stops here.
         if any(rows.done) and ids:
             break
         ids |= dict.fromkeys(rows.ids)
-        groups.add(frozenset(rows.ids))
-    return Survey(behaviour, tuple(ids), in_step=len(groups) == 1)
+        id_sets.add(frozenset(rows.ids))
+    return Discovery(behaviour, tuple(ids), decide_together=len(id_sets) == 1)
 
 
-def _wanted(link: Communicator, unity: UnitySettings) -> str | None:
-    """A team's name stands for its behaviour, unless the team had to be kept apart."""
+def _requested_name(communicator: Communicator, unity: UnitySettings) -> str | None:
+    """The behaviour that `unity.behaviour` names. `Name?team=N` means `Name`, unless it is a separate
+    behaviour.
+    """
     name = unity.behaviour
-    return name if not name or name in link.behaviours else name.partition("?team=")[0]
+    return name if not name or name in communicator.behaviours else name.partition("?team=")[0]
 
 
-def _first_frame(connection: Connection, unity: UnitySettings, fast: bool) -> Frame:
-    """The first with an agent of the chosen behaviour, or of any if there is no choice."""
-    link = connection.link
-    frame = connection.reset(fast, unity.parameters)
-    deadline, frames_of_others = time.monotonic() + unity.start_timeout_seconds, 0
-    while not link.lists_everyone and frames_of_others < _SEARCH_FRAMES and time.monotonic() < deadline:
-        present = [name for name, rows in frame.rows.items() if rows.ids and link.behaviours[name].external]
-        wanted = _wanted(link, unity)
-        if (wanted in present if wanted else present) or frame.global_done:
+def _first_state(connection: Connection, unity: UnitySettings, fast: bool) -> PlayerState:
+    """Resets the player, and steps it until the requested behaviour appears, or any if none was requested."""
+    communicator = connection.communicator
+    state = connection.reset(fast, unity.parameters)
+    deadline, steps_searched = time.monotonic() + unity.start_timeout_seconds, 0
+    while (
+        not communicator.first_state_is_complete
+        and steps_searched < _MAX_SEARCH_STEPS
+        and time.monotonic() < deadline
+    ):
+        present = [
+            name for name, rows in state.rows.items() if rows.ids and communicator.behaviours[name].external
+        ]
+        requested = _requested_name(communicator, unity)
+        if (requested in present if requested else present) or state.global_done:
             break
-        frames_of_others += bool(present)
-        frame = connection.step({})
-    return frame
+        steps_searched += bool(present)
+        state = connection.step({})
+    return state
 
 
-def _choose(link: Communicator, unity: UnitySettings) -> Behaviour:
-    names = sorted(name for name, behaviour in link.behaviours.items() if behaviour.external)
-    wanted, listed = _wanted(link, unity), ", ".join(names)
+def _choose_behaviour(communicator: Communicator, unity: UnitySettings) -> Behaviour:
+    names = sorted(name for name, behaviour in communicator.behaviours.items() if behaviour.external)
+    requested, listed = _requested_name(communicator, unity), ", ".join(names)
     if not names:
         raise InputError(
             "The Unity environment has no behaviour that takes actions from Python. In Unity, set the "
             "behaviour's type to Default (a brain's to External) and have its agents request decisions."
         )
-    if not wanted and len(names) > 1:
+    if not requested and len(names) > 1:
         raise InputError(
             f"The Unity environment has several behaviours: {listed}. "
             f"Choose one, as in --set unity.behaviour={names[0]}; the others get zero actions."
         )
-    if wanted and wanted not in names:
+    if requested and requested not in names:
         raise InputError(
-            f"The Unity environment has no behaviour {wanted!r}. "
-            f"Set unity.behaviour to one of: {listed}.{suggestion(wanted, names)}"
+            f"The Unity environment has no behaviour {requested!r}. "
+            f"Set unity.behaviour to one of: {listed}.{suggestion(requested, names)}"
         )
-    return link.behaviours[wanted or names[0]]
+    return communicator.behaviours[requested or names[0]]
 
 
 def _check_trainable(behaviour: Behaviour) -> None:
+    """Raises InputError if the behaviour has sensors or actions that Volley cannot train with."""
     cameras = [f"{camera.width}×{camera.height}" for camera in behaviour.cameras]
     grids = ["×".join(map(str, shape)) for shape in behaviour.sensors if len(shape) >= 3]
     if behaviour.discrete_branches:
@@ -121,11 +137,11 @@ def _check_trainable(behaviour: Behaviour) -> None:
     )
 
 
-def _check_parameters(link: Communicator, unity: UnitySettings) -> None:
+def _check_parameters(communicator: Communicator, unity: UnitySettings) -> None:
     for name in unity.parameters:
-        if link.parameters is not None and name not in link.parameters:
+        if communicator.parameters is not None and name not in communicator.parameters:
             raise InputError(
                 f"The Unity environment has no parameter {name!r}; it has "
-                f"{', '.join(sorted(link.parameters)) or 'none'}. "
-                f"Correct unity.parameters.{suggestion(name, link.parameters)}"
+                f"{', '.join(sorted(communicator.parameters)) or 'none'}. "
+                f"Correct unity.parameters.{suggestion(name, communicator.parameters)}"
             )

@@ -1,18 +1,156 @@
-"""A Unity build, or the editor, as an environment."""
+"""A Unity build, or the Unity editor, as an `Environment`."""
 
+import logging
+from dataclasses import replace
 from pathlib import Path
 
-from actors.envs.interface import Launch
+import numpy as np
+
+from actors.envs.interface import Environment, Launch, Step
 from actors.envs.settings import EnvSettings
-from actors.envs.unity.adapter import Adapter
-from actors.envs.unity.connection import connect
+from actors.envs.unity.agent_tracker import AgentTracker, EpisodeRules
+from actors.envs.unity.connection import Connection, as_startup_error
+from actors.envs.unity.discovery import Discovery, discover
+from actors.envs.unity.protocol.communicator import Communicator
+from actors.envs.unity.protocol.messages import Actions, AgentRows, PlayerState
 from actors.envs.unity.settings import UnitySettings
+from actors.envs.unity.startup import connect
+from protos.arrays import Floats
+from protos.errors import EnvError
+from protos.spec import ActionSpec, EnvSpec, vector_sensors
+from protos.statistics import Statistic
+
+logger = logging.getLogger("volley.unity")
+
+_BEHAVIOURS_THAT_END_TOGETHER = ("ReacherBrain", "TennisBrain")
+"""Udacity's builds, for which `env.end_together` is on by default."""
+_UNFLAGGED_TIME_LIMITS = {"Ball3DBrain": 1000}
+"""The time limit in steps of known builds that report it as an ordinary end of an episode."""
+_MAX_IDLE_STATES = 100
+"""How many states without agents of the trained behaviour one call skips before it returns an empty step."""
 
 
-class UnityEnv(Adapter):
-    """Starts a player of any supported protocol. With no executable, it waits for the editor."""
+class UnityAdapter(Environment):
+    """Presents one behaviour of a connected player as an `Environment`, whatever the protocol.
+
+    It owns the connection, and closes it if the player cannot be used for training.
+    """
+
+    def __init__(
+        self, connection: Connection, env: EnvSettings, unity: UnitySettings, launch: Launch
+    ) -> None:
+        self._connection = connection
+        self._fast = not launch.watch
+        self._parameters = unity.parameters
+        try:
+            discovery = discover(connection, unity, self._fast)
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, EnvError):
+                raise as_startup_error(error) from error.__cause__
+            raise
+        communicator, self._behaviour = connection.communicator, discovery.behaviour.name
+        rules = _episode_rules(communicator, self._behaviour, env, unity)
+        self._tracker = AgentTracker(rules, discovery.ids)
+        self._no_rows = AgentRows.empty(discovery.behaviour.observation_size)
+        self._no_actions = np.empty((0, discovery.behaviour.action_size), np.float32)
+        self._warned_about_excess = False
+        if unity.areas > 1 and not communicator.sends_final_observations:
+            logger.warning("unity.areas has no effect on this player: only 1.x builds can replicate areas.")
+        self.spec = _spec(discovery, communicator.protocol, rules.end_together)
+        self._warn_about_untrained_agents()
+
+    def reset(self) -> Step:
+        return self._next_step(self._restart())
+
+    def step(self, actions: Floats) -> Step:
+        return self._next_step(self._send(actions))
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def take_statistics(self) -> dict[str, Statistic]:
+        return self._connection.communicator.take_statistics()
+
+    def player_pids(self) -> tuple[int, ...]:
+        player = self._connection.player
+        return (player.pid,) if player and not self._connection.closed else ()
+
+    def _restart(self) -> PlayerState:
+        self._tracker.restart()
+        return self._connection.reset(self._fast, self._parameters)
+
+    def _send(self, actions: Floats) -> PlayerState:
+        return self._connection.step({self._behaviour: Actions(self._tracker.in_wire_order(actions))})
+
+    def _read(self, state: PlayerState) -> Step:
+        return self._tracker.read(state.rows.get(self._behaviour, self._no_rows), state.global_done)
+
+    def _next_step(self, state: PlayerState) -> Step:
+        """Steps or resets the player until an agent wants an action, and collects the ends on the way."""
+        step = self._read(state)
+        for _ in range(_MAX_IDLE_STATES):
+            if len(step.agents) and not self._tracker.needs_reset:
+                break
+            step = self._read(self._restart() if self._tracker.needs_reset else self._send(self._no_actions))
+        if self._tracker.needs_reset:
+            step = self._read(self._restart())
+        self._warn_about_untrained_agents()
+        ends = self._tracker.take_ends()
+        return Step(step.agents, step.observations, step.rewards, ends) if ends else step
+
+    def _warn_about_untrained_agents(self) -> None:
+        """Warns once about each kind of agent that gets zero actions, and adds new behaviours to the spec."""
+        behaviours = self._connection.communicator.behaviours
+        if len(behaviours) != len(self.spec.behaviours):
+            for name, behaviour in behaviours.items():
+                if behaviour.external and name != self._behaviour and name not in self.spec.behaviours:
+                    logger.warning("Training %s. The agents of %s get zero actions.", self._behaviour, name)
+            self.spec = replace(self.spec, behaviours=tuple(sorted(behaviours)))
+        if self._tracker.has_excess_agents and not self._warned_about_excess:
+            self._warned_about_excess = True
+            logger.warning(
+                "%s now has more than the %d agents that it started with, and the new ones get zero actions. "
+                "Set env.end_together=false to train them too.",
+                self._behaviour,
+                self.spec.scene_size,
+            )
+
+
+class UnityEnv(UnityAdapter):
+    """Starts a player of any supported protocol. Without an executable, it waits for the editor."""
 
     def __init__(
         self, executable: Path | None, env: EnvSettings, unity: UnitySettings, launch: Launch
     ) -> None:
         super().__init__(connect(executable, unity, launch), env, unity, launch)
+
+
+def _episode_rules(
+    communicator: Communicator, behaviour: str, env: EnvSettings, unity: UnitySettings
+) -> EpisodeRules:
+    together_by_default = behaviour in _BEHAVIOURS_THAT_END_TOGETHER
+    known_limit = None if communicator.flags_time_limits else _UNFLAGGED_TIME_LIMITS.get(behaviour)
+    return EpisodeRules(
+        sends_final_observations=communicator.sends_final_observations,
+        end_together=together_by_default if env.end_together is None else env.end_together,
+        max_steps=env.max_episode_steps,
+        time_limit_steps=unity.time_limit_steps or known_limit,
+    )
+
+
+def _spec(discovery: Discovery, protocol: str, end_together: bool) -> EnvSpec:
+    agents, out_of_step = len(discovery.ids), None
+    if not discovery.decide_together:
+        out_of_step = "its agents decide at different ticks (give them one decision period in Unity)"
+    elif not end_together:
+        out_of_step = "its agents finish on their own (set env.end_together=true to end them together)"
+    return EnvSpec(
+        name=discovery.behaviour.name,
+        kind=f"Unity {protocol}",
+        sensors=vector_sensors(discovery.behaviour.sensors),
+        actions=ActionSpec.unit(discovery.behaviour.continuous_actions),
+        scenes=1 if end_together else agents,
+        scene_size=agents if end_together else 1,
+        out_of_step=out_of_step,
+    )

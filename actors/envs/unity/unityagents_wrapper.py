@@ -1,4 +1,4 @@
-"""Any object with the interface of `unityagents.UnityEnvironment`, as an environment."""
+"""Wraps any object with the interface of `unityagents.UnityEnvironment` as an `Environment`."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -7,118 +7,129 @@ from typing import Any
 
 import numpy as np
 
+from actors.envs.arguments import EnvSettings
 from actors.envs.interface import Launch
-from actors.envs.settings import EnvSettings
-from actors.envs.unity.adapter import Adapter
+from actors.envs.unity.arguments import UnitySettings
 from actors.envs.unity.connection import Connection
-from actors.envs.unity.protocol.communicator import (
+from actors.envs.unity.env import UnityAdapter
+from actors.envs.unity.protocol.communicator import Communicator
+from actors.envs.unity.protocol.errors import ProtocolError
+from actors.envs.unity.protocol.messages import (
     Actions,
+    AgentRows,
     Behaviour,
     Camera,
-    Communicator,
-    Frame,
-    ProtocolError,
-    Rows,
+    PlayerState,
     vector_shapes,
 )
-from actors.envs.unity.settings import UnitySettings
 
 
 def is_unityagents_style(obj: object) -> bool:
     return all(hasattr(obj, name) for name in ("brain_names", "brains", "reset", "step"))
 
 
-class UnityAgentsEnv(Adapter):
-    """Takes the object over, and closes it."""
+class UnityAgentsEnv(UnityAdapter):
+    """Trains in a `unityagents`-style object. It owns the object, and closes it."""
 
     def __init__(self, obj: Any, env: EnvSettings, unity: UnitySettings, launch: Launch) -> None:
         self._object = obj
-        super().__init__(Connection(_ObjectLink(obj)), env, unity, launch)
+        super().__init__(Connection(_ObjectCommunicator(obj)), env, unity, launch)
 
     def player_pids(self) -> tuple[int, ...]:
         process = getattr(self._object, "proc1", None)
         return (process.pid,) if process and not self._connection.closed else ()
 
 
-class _ObjectLink(Communicator):
-    """Asks of the object only what Udacity's notebooks do, and uses the rest where it is there."""
+class _ObjectCommunicator(Communicator):
+    """Drives a `unityagents`-style object as if it were a player.
+
+    It requires only the attributes that Udacity's notebooks use, and reads the others if the object has them.
+    """
 
     protocol = "(unityagents-style object)"
     academy = ""
     flags_time_limits = False
-    lists_everyone = True
+    first_state_is_complete = True
 
     def __init__(self, obj: Any) -> None:
         self._object = obj
         self.behaviours = {}
-        self._last = Frame({})
-        self._at_start: dict[str, list[int]] = {}
-        self._settings: dict[str, Any] = {}
-        self._fresh = False
+        self._last_state = PlayerState({})
+        self._initial_ids: dict[str, list[int]] = {}
+        self._reset_arguments: dict[str, Any] = {}
+        self._just_reset = False
 
-    def reset(self, fast: bool, parameters: Mapping[str, float]) -> Frame:
-        settings = {"train_mode": fast} | ({"config": dict(parameters)} if parameters else {})
-        if not (self._fresh and settings == self._settings):
-            self._settings = settings
+    def reset(self, fast: bool, parameters: Mapping[str, float]) -> PlayerState:
+        arguments = {"train_mode": fast} | ({"config": dict(parameters)} if parameters else {})
+        if not (self._just_reset and arguments == self._reset_arguments):
+            self._reset_arguments = arguments
             self._restart()
-        return self._last
+        return self._last_state
 
-    def step(self, actions: Mapping[str, Actions]) -> Frame:
+    def step(self, actions: Mapping[str, Actions]) -> PlayerState:
         given = {}
         for name, behaviour in self.behaviours.items():
             if behaviour.external:
                 shape = (
-                    len(self._last.rows[name].ids) if name in self._last.rows else 0,
+                    len(self._last_state.rows[name].ids) if name in self._last_state.rows else 0,
                     behaviour.action_size,
                 )
                 given[name] = actions[name].values if name in actions else np.zeros(shape, np.float32)
-        self._fresh = False
-        with _blamed("step"):
+        self._just_reset = False
+        with _as_protocol_error("step"):
             rows = self._read(self._object.step(given if len(given) > 1 else next(iter(given.values()))))
-            frame = self._last = Frame(rows, bool(getattr(self._object, "global_done", False)))
-        if frame.global_done or not all(all(listed.done) for listed in rows.values()) or not self._everyone():
-            return frame
-        # Notebooks reset once everyone is done, so an object need not restart its agents by itself.
+            state = self._last_state = PlayerState(rows, bool(getattr(self._object, "global_done", False)))
+        if (
+            state.global_done
+            or not all(all(listed.done) for listed in rows.values())
+            or not self._has_all_initial_agents()
+        ):
+            return state
+        # Notebooks call reset() once all agents are done, so the object may not restart them by itself.
         self._restart()
-        firsts = self._last.rows
-        if {name: listed.ids for name, listed in rows.items()} != self._at_start:
-            return replace(frame, global_done=True)
-        return Frame({name: replace(rows[name], observations=firsts[name].observations) for name in rows})
+        first_rows = self._last_state.rows
+        if {name: listed.ids for name, listed in rows.items()} != self._initial_ids:
+            return replace(state, global_done=True)
+        return PlayerState(
+            {name: replace(rows[name], observations=first_rows[name].observations) for name in rows}
+        )
 
     def close(self) -> None:
-        # The genuine class raises if it is already closed, and a broken object may raise anything.
+        # Unity's own class raises if it is already closed, and a broken object may raise anything.
         with suppress(Exception):
             self._object.close()
 
     def _restart(self) -> None:
-        with _blamed("reset"):
-            rows = self._read(self._object.reset(**self._settings))
-        self._last = Frame({name: listed.as_first() for name, listed in rows.items()})
-        self._at_start = {name: listed.ids for name, listed in rows.items()}
-        self._fresh = True
+        with _as_protocol_error("reset"):
+            rows = self._read(self._object.reset(**self._reset_arguments))
+        self._last_state = PlayerState(
+            {name: listed.without_stale_results() for name, listed in rows.items()}
+        )
+        self._initial_ids = {name: listed.ids for name, listed in rows.items()}
+        self._just_reset = True
 
-    def _everyone(self) -> bool:
-        return {name: listed.ids for name, listed in self._last.rows.items()} == self._at_start
+    def _has_all_initial_agents(self) -> bool:
+        return {name: listed.ids for name, listed in self._last_state.rows.items()} == self._initial_ids
 
-    def _read(self, infos: Mapping[str, Any]) -> dict[str, Rows]:
+    def _read(self, infos: Mapping[str, Any]) -> dict[str, AgentRows]:
         rows = {}
         external = getattr(self._object, "external_brain_names", self._object.brain_names)
         for name in external:
             info = infos.get(name)
             if info is None or not (count := len(info.rewards)):
                 continue
-            # A copy, because the object may write to its array again.
+            # This makes a copy, because the object may write to its array again.
             observations = np.array(info.vector_observations, np.float32).reshape(count, -1)
             if name not in self.behaviours:
                 self.behaviours[name] = _behaviour(name, self._object.brains[name], observations.shape[1])
-            rows[name] = Rows(
+            rows[name] = AgentRows(
                 ids=list(_or_default(info, "agents", range(count))),
                 observations=observations,
                 rewards=list(map(float, info.rewards)),
                 done=list(map(bool, info.local_done)),
                 timed_out=list(map(bool, _or_default(info, "max_reached", [False] * count))),
             )
-            _check(rows[name], self.behaviours[name])
+            _check_sizes(rows[name], self.behaviours[name])
         return rows
 
 
@@ -127,7 +138,7 @@ def _or_default(info: Any, field: str, default: Any) -> Any:
     return default if value is None else value
 
 
-def _check(rows: Rows, behaviour: Behaviour) -> None:
+def _check_sizes(rows: AgentRows, behaviour: Behaviour) -> None:
     counts = [len(column) for column in (rows.ids, rows.rewards, rows.done, rows.timed_out)]
     if len(set(counts)) > 1:
         raise ValueError(f"agents, rewards, local_done and max_reached have lengths {counts}")
@@ -148,7 +159,8 @@ def _behaviour(name: str, brain: Any, observation_size: int) -> Behaviour:
 
 
 @contextmanager
-def _blamed(method: str) -> Iterator[None]:
+def _as_protocol_error(method: str) -> Iterator[None]:
+    """Reports any exception from the user's object as a ProtocolError that names the method."""
     try:
         yield
     except Exception as error:

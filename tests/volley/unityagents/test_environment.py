@@ -153,7 +153,7 @@ def test_a_crash_and_a_timeout(tmp_path, monkeypatch):
         with pytest.raises(UnityEnvironmentException, match="NullReferenceException"):
             env.step()
     monkeypatch.setattr(
-        "actors.envs.unity.connection.time", type("Clock", (), {"monotonic": iter([0, 99]).__next__})
+        "actors.envs.unity.startup.time", type("Clock", (), {"monotonic": iter([0, 99]).__next__})
     )
     with pytest.raises(UnityTimeOutException, match="did not connect"):
         clock(tmp_path, "API-2", never_connects=True)
@@ -193,6 +193,6 @@ def test_a_notebook_goes_on_after_ctrl_c(tmp_path, monkeypatch):
     with clock(tmp_path, "API-4") as env:
         env.reset()
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr("actors.envs.unity.protocol.grpc_server.Exchange._receive", interrupt)
+            patch.setattr("actors.envs.unity.protocol.grpc_server.PlayerServer._receive", interrupt)
             env.step()
         assert env.reset()["Clock"].vector_observations[0, AGE] == 0

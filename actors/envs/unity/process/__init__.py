@@ -1,1 +1,1 @@
-"""Finding a Unity build, and starting and ending its player."""
+"""Finds a Unity build, and starts and stops its player's process."""

@@ -1,4 +1,4 @@
-"""Finds a Unity build from a path as people type it."""
+"""Finds a Unity build from a path, in any of the forms that users type."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from actors.envs.unity.process.executables import obstacle
+from actors.envs.unity.process.executables import reason_not_runnable
 from protos.errors import InputError, suggestion
 
 _SUFFIXES = (".x86_64", ".x86", ".app", ".exe")
@@ -14,7 +14,7 @@ _RUNTIME = re.compile(
     r"(UnityPlayer|GameAssembly|baselib|WinPixEventRuntime)\.(so|dll)|lib.*\.so(\.\d+)*"
     r"|UnityCrashHandler\d*\.exe|Mono(BleedingEdge)?|D3D12"
 )
-"""What Unity puts beside the executable and its data folder."""
+"""Matches the runtime files that Unity puts beside the executable and its data folder."""
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,12 @@ class Build:
 
 
 def looks_like_build(text: str) -> bool:
-    """Whether the text means a build, be it missing or unusable, and not an id or a callable."""
+    """Whether the text refers to a build, even a missing or unusable one, and not to an id or a callable."""
     if not text.strip():
         return False
     try:
         path = _as_path(text)
-        if _namesakes(path) or _builds_under(path):
+        if _builds_named_like(path) or _builds_under(path):
             return True
     except OSError:
         return False
@@ -48,16 +48,16 @@ def looks_like_build(text: str) -> bool:
 
 
 def find_build(text: str) -> Build:
-    """Takes the executable with or without its suffix, a macOS bundle, or the folder that holds either."""
+    """Finds a build from its executable (with or without the suffix), its macOS bundle, or their folder."""
     path = _as_path(text)
     try:
-        candidates = _namesakes(path) or _only_build_under(path)
-        obstacles = [obstacle(_program(candidate)) for candidate in candidates]
+        candidates = _builds_named_like(path) or _only_build_under(path)
+        problems = [reason_not_runnable(_program(candidate)) for candidate in candidates]
     except OSError as error:
         raise InputError(f"Cannot look for a Unity build at {path}: {error.strerror}.") from None
-    if all(obstacles):
-        raise InputError(obstacles[0])
-    program = _program(candidates[obstacles.index(None)]).resolve()
+    if all(problems):
+        raise InputError(problems[0])
+    program = _program(candidates[problems.index(None)]).resolve()
     if not os.access(program, os.X_OK):
         raise InputError(
             f"{program} is not executable; unzipping often drops that permission. "
@@ -66,8 +66,8 @@ def find_build(text: str) -> Build:
     return _describe(program)
 
 
-def carries_grpc(executable: Path) -> bool:
-    """Whether the build holds gRPC's library. One that hides it may still speak gRPC."""
+def includes_grpc(executable: Path) -> bool:
+    """Whether gRPC's library is among the build's files. A build may speak gRPC even if it is not."""
     bundle = _bundle_of(executable)
     data = bundle / "Contents" / "Resources" / "Data" if bundle else _data_folder(executable)
     plugins = bundle / "Contents" / "PlugIns" if bundle else data / "Plugins"
@@ -97,8 +97,8 @@ def _is_bundle(path: Path) -> bool:
     return (path / "Contents" / "MacOS").is_dir()
 
 
-def _namesakes(path: Path) -> list[Path]:
-    """The path itself, then the same build under each suffix."""
+def _builds_named_like(path: Path) -> list[Path]:
+    """The existing builds among the path itself and the same name with each known suffix."""
     if not path.name:
         return []
     stems = dict.fromkeys((_stem(path), path.name.removesuffix("_Data")))
@@ -107,7 +107,7 @@ def _namesakes(path: Path) -> list[Path]:
 
 
 def _builds_under(folder: Path) -> list[Path]:
-    """Looks one level further down if need be, because unzipping often adds a folder."""
+    """The builds in the folder or, if there are none, one level down, since unzipping often adds a folder."""
     entries = _entries(folder)
     return [entry for entry in entries if _is_build(entry)] or [
         inner for entry in entries for inner in _entries(entry) if _is_build(inner)
@@ -139,7 +139,7 @@ def _only_build_under(folder: Path) -> list[Path]:
             f"There is no Unity build at {folder}, with or without {', '.join(_SUFFIXES)}. "
             f"Check the path.{nearest}"
         )
-    usable = [build for build in found if obstacle(_program(build)) is None]
+    usable = [build for build in found if reason_not_runnable(_program(build)) is None]
     names = {build.with_name(_stem(build)) for build in usable}
     if len(names) > 1:
         listed = ", ".join(str(name.relative_to(folder)) for name in sorted(names))
@@ -148,7 +148,7 @@ def _only_build_under(folder: Path) -> list[Path]:
 
 
 def _program(build: Path) -> Path:
-    """The file to run. A renamed bundle keeps its program's old name."""
+    """The file to run. In a macOS bundle that was renamed, that file still has the old name."""
     if not _is_bundle(build):
         return build
     named = build / "Contents" / "MacOS" / build.stem

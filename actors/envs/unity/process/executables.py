@@ -1,4 +1,4 @@
-"""Tells from a file's first bytes which system and processor it was built for."""
+"""Reads a program's first bytes to find out whether this machine can run it."""
 
 import platform
 from pathlib import Path
@@ -10,13 +10,13 @@ _ALSO_RUNS = {("Linux", "x86-64"): "x86", ("macOS", "arm64"): "x86-64"}
 
 
 def this_machine() -> tuple[str, str]:
-    """The system and the processor."""
+    """This machine's operating system and processor."""
     machine = platform.machine().lower()
     return platform.system().replace("Darwin", "macOS"), _MACHINES.get(machine, machine)
 
 
-def obstacle(program: Path) -> str | None:
-    """Why this machine cannot run the file, with the remedy, or None if it can."""
+def reason_not_runnable(program: Path) -> str | None:
+    """A message that says why this machine cannot run the file and what to do, or None if it can."""
     try:
         with program.open("rb") as file:
             header = file.read(20)
@@ -27,21 +27,21 @@ def obstacle(program: Path) -> str | None:
         return None
     if header.startswith(b"PK\x03\x04"):
         return f"{program} is a zip archive. Unzip it and give the folder that it holds."
-    target = _target(header)
-    if target is None:
+    built_for = _built_for(header)
+    if built_for is None:
         return f"{program} is not a program. Give the Unity build's executable, or the folder that holds it."
-    if target[0] != system:
-        return f"{program} is a build for {target[0]}, but this is {system}. Get or make a {system} build."
-    if target[1] not in (None, processor, _ALSO_RUNS.get((system, processor))):
+    if built_for[0] != system:
+        return f"{program} is a build for {built_for[0]}, but this is {system}. Get or make a {system} build."
+    if built_for[1] not in (None, processor, _ALSO_RUNS.get((system, processor))):
         return (
-            f"{program} is a build for {target[1]} processors, but this one is {processor}. "
+            f"{program} is a build for {built_for[1]} processors, but this one is {processor}. "
             f"Get or make a build for {processor}, or train on another machine."
         )
     return None
 
 
-def _target(header: bytes) -> tuple[str, str | None] | None:
-    """The system and, where the header settles it, the processor."""
+def _built_for(header: bytes) -> tuple[str, str | None] | None:
+    """The operating system that a program is for, and its processor if the header names only one."""
     if header.startswith(b"\x7fELF"):
         return "Linux", _ELF_PROCESSORS.get(int.from_bytes(header[18:20], "little"), "unknown")
     if header.startswith((b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")):

@@ -1,8 +1,8 @@
-"""A tiny process that ends a player once its owner is gone, however the owner died.
+"""A small process that kills a player when the process that owns it has ended, for whatever reason.
 
 Run as `python -I -S guard.py OWNER_PID SCRATCH_FOLDER`, with the player's pid as a line on standard input.
-The owner holds that pipe open for as long as it lives. Linux's parent-death signal would not do: it fires
-when the launching thread ends, and other systems lack it.
+The owner holds that pipe open for as long as it lives. Linux's parent-death signal is not used, because it
+fires when the launching thread ends, and because other systems lack it.
 """
 
 import os
@@ -19,7 +19,7 @@ def main(owner: int, scratch: str) -> None:
         while os.getppid() == owner and not select.select([sys.stdin], [], [], 1.0)[0]:
             pass
 
-    # Imported only now, because every worker pays for this process's memory while it waits.
+    # These are imported late to keep the guard small while it waits, since every worker has one.
     import contextlib
     import shutil
 

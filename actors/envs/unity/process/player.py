@@ -1,4 +1,4 @@
-"""A player's process: its private folder, its log, and its end."""
+"""Starts and stops a player's process, which has its own scratch folder and log."""
 
 import contextlib
 import os
@@ -17,15 +17,15 @@ from protos.errors import InputError
 _GUARD = Path(__file__).with_name("guard.py")
 _TAIL_LINES = 15
 _TAIL_BYTES = 4096
-_APART: dict[str, Any] = {
+_DETACHED_PROCESS_OPTIONS: dict[str, Any] = {
     "start_new_session": True,
     "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
 }
-"""Keeps Ctrl-C from a child, so that it reaches only the owner, who then closes in order."""
+"""These keep Ctrl-C from reaching a child process, so that its owner can shut it down in order."""
 
 
 class Player:
-    """A running build. It dies with this process, whichever thread started it."""
+    """The process of a running build. It ends when this process does, whichever thread started it."""
 
     def __init__(self, executable: Path, arguments: Sequence[str], log_file: Path | None) -> None:
         self._lock = threading.Lock()
@@ -41,12 +41,12 @@ class Player:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             bufsize=0,
-            **_APART,
+            **_DETACHED_PROCESS_OPTIONS,
         )
         try:
             self._process = self._start(executable.absolute(), arguments)
         except (OSError, ValueError) as error:
-            self._dismiss_guard()
+            self._stop_guard()
             raise InputError(
                 f"Cannot start the Unity player {executable}: {error}. Check that it is an executable build "
                 "for this system; a 32-bit build needs the system's 32-bit libraries."
@@ -58,8 +58,8 @@ class Player:
     def pid(self) -> int:
         return self._process.pid
 
-    def fate(self, wait_seconds: float = 0.0) -> str | None:
-        """How the process ended, as a clause, or None while it runs."""
+    def exit_reason(self, wait_seconds: float = 0.0) -> str | None:
+        """How the process ended, as a clause such as "exited with status 3", or None while it is running."""
         try:
             status = self._process.wait(wait_seconds)
         except subprocess.TimeoutExpired:
@@ -77,42 +77,45 @@ class Player:
         return "\n    ".join([f"The end of its log{where}:", *lines])
 
     def stop(self, grace_seconds: float = 0.0) -> None:
-        """Gives the player time to quit by itself, then ends it and whatever it started."""
+        """Gives the player time to quit by itself, and then kills it and any processes that it started."""
         with self._lock:
             if self._stopped:
                 return
-            self.fate(grace_seconds)
+            self.exit_reason(grace_seconds)
             if sys.platform != "win32":
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(self.pid, signal.SIGKILL)
             self._process.kill()
             self._process.wait()
-            self._dismiss_guard()
+            self._stop_guard()
             self._stopped = True
 
     def _start(self, executable: Path, arguments: Sequence[str]) -> subprocess.Popen[bytes]:
         self.log_file.parent.mkdir(parents=True, exist_ok=True)
-        # An earlier player's lines must not pass for this one's.
+        # The log is emptied so that an earlier player's lines are not reported as this one's.
         self.log_file.write_bytes(b"")
         with self._output_file.open("wb") as output:
             return subprocess.Popen(
                 [executable, "-logFile", self.log_file, *arguments],
                 cwd=self._scratch,
-                env=_variables(self._scratch),
+                env=_environment_variables(self._scratch),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                **_APART,
+                **_DETACHED_PROCESS_OPTIONS,
             )
 
-    def _dismiss_guard(self) -> None:
+    def _stop_guard(self) -> None:
         self._guard.kill()
         self._guard.communicate()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-def _variables(home: Path) -> dict[str, str]:
-    """Players write under HOME, and their gRPC would send even a loopback connection through a proxy."""
+def _environment_variables(home: Path) -> dict[str, str]:
+    """The player's environment variables, with a private HOME and without proxy settings.
+
+    Players write files under HOME, and their gRPC would send even a loopback connection through a proxy.
+    """
     variables = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     variables.pop("XDG_CONFIG_HOME", None)
     if "HOME" in variables:

@@ -1,4 +1,7 @@
-"""Protocol 1.x, of current ML-Agents. The teams of a behaviour are joined here, in order of their names."""
+"""Protocol 1.x, which current versions of ML-Agents speak.
+
+The player sends each team of a behaviour separately. This module joins them, in the order of their names.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,20 +9,19 @@ from dataclasses import replace
 import numpy as np
 
 from actors.envs.unity.protocol import side_channels
-from actors.envs.unity.protocol.communicator import (
+from actors.envs.unity.protocol.communicator import Communicator
+from actors.envs.unity.protocol.errors import ProtocolError, VersionError
+from actors.envs.unity.protocol.grpc_server import PlayerServer, parse
+from actors.envs.unity.protocol.messages import (
     Actions,
+    AgentDetails,
+    AgentRows,
     Behaviour,
     Camera,
-    Communicator,
-    Extras,
-    Frame,
-    ProtocolError,
-    Rows,
-    VersionError,
+    PlayerState,
     pack_rows,
     unpack_observations,
 )
-from actors.envs.unity.protocol.grpc_server import Exchange, parse
 from actors.envs.unity.settings import UnitySettings
 from protos.arrays import Floats
 from protos.generated import unity_api1x_pb2 as wire
@@ -27,24 +29,26 @@ from protos.statistics import Statistic
 
 _VERSION = "1.5.0"
 _PACKAGE_VERSION = "1.1.0"
-"""The release of Unity's Python package whose part Volley plays."""
+"""The version of Unity's Python package that Volley reports as its own."""
 _CAPABILITIES = dict.fromkeys(wire.Capabilities.DESCRIPTOR.fields_by_name, True)
 
 
 class Api1xCommunicator(Communicator):
+    """Talks to a 1.x player over gRPC."""
+
     METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
     protocol = "1.x"
     sends_final_observations = True
 
-    def __init__(self, exchange: Exchange, first_request: bytes, seed: int, unity: UnitySettings) -> None:
+    def __init__(self, server: PlayerServer, first_request: bytes, seed: int, unity: UnitySettings) -> None:
         hello = parse(wire.Message, first_request).output.hello
         if not hello.version.startswith("1."):
             raise VersionError(hello.version)
         self.academy = hello.academy
-        self._exchange = exchange
+        self._server = server
         self._decoder = Decoder()
         self.behaviours = self._decoder.behaviours
-        self._statistics = side_channels.Statistics()
+        self._statistics = side_channels.StatisticsReader()
         self._time_scale = unity.time_scale
         self._fast: bool | None = None
         self._parameters: dict[str, float] = {}
@@ -55,70 +59,75 @@ class Api1xCommunicator(Communicator):
             capabilities=_CAPABILITIES,
             areas=unity.areas,
         )
-        self._trade(wire.Message(input={"welcome": welcome}))
+        self._exchange(wire.Message(input={"welcome": welcome}))
 
-    def reset(self, fast: bool, parameters: Mapping[str, float]) -> Frame:
+    def reset(self, fast: bool, parameters: Mapping[str, float]) -> PlayerState:
         changed = {name: value for name, value in parameters.items() if self._parameters.get(name) != value}
-        news = side_channels.parameters(changed)
+        side_messages = side_channels.parameter_messages(changed)
         if fast != self._fast:
-            news = side_channels.engine_speed(self._time_scale if fast else None) + news
+            side_messages = (
+                side_channels.engine_speed_messages(self._time_scale if fast else None) + side_messages
+            )
         self._fast = fast
         self._parameters |= changed
-        return self._trade(
-            wire.Message(input={"command": {"kind": wire.Command.RESET, "side_channels": news}})
+        return self._exchange(
+            wire.Message(input={"command": {"kind": wire.Command.RESET, "side_channels": side_messages}})
         )
 
-    def step(self, actions: Mapping[str, Actions]) -> Frame:
+    def step(self, actions: Mapping[str, Actions]) -> PlayerState:
         message = wire.Message()
         command = message.input.command
         command.SetInParent()
-        for name, teams in self._decoder.waiting.items():
+        for name, teams in self._decoder.decision_counts.items():
             behaviour, start = self.behaviours[name], 0
             for team, count in teams.items():
                 given = actions.get(name)
                 shape = (count, behaviour.action_size)
                 values = given.values[start : start + count] if given else np.zeros(shape, np.float32)
-                _encode(values, behaviour, command.teams[team])
+                _encode_actions(values, behaviour, command.teams[team])
                 start += count
-        return self._trade(message)
+        return self._exchange(message)
 
     def close(self) -> None:
-        self._exchange.close()
+        self._server.close()
 
     def take_statistics(self) -> dict[str, Statistic]:
         return self._statistics.take()
 
-    def _trade(self, message: wire.Message) -> Frame:
-        output = self._exchange.trade(message).output
+    def _exchange(self, message: wire.Message) -> PlayerState:
+        output = self._server.exchange(message).output
         self._statistics.read(output.state.side_channels)
         return self._decoder.decode(output)
 
 
 class Decoder:
-    """Reads a player's messages. It learns each behaviour from its spec and its first agent."""
+    """Decodes a player's messages. It learns each behaviour from its spec and from its first agent."""
 
     def __init__(self) -> None:
         self.behaviours: dict[str, Behaviour] = {}
-        self.waiting: dict[str, dict[str, int]] = {}
-        """How many agents of the last message want an action, by behaviour and then team."""
+        self.decision_counts: dict[str, dict[str, int]] = {}
+        """How many agents of the last message want an action, by behaviour and then by team."""
         self._specs: dict[str, wire.Behaviour] = {}
-        self._names: dict[str, str] = {}
+        self._behaviour_names: dict[str, str] = {}
 
-    def decode(self, output: wire.Output) -> Frame:
+    def decode(self, output: wire.Output) -> PlayerState:
         for spec in output.hello.behaviours:
             self._specs[spec.name] = spec
         joined: dict[str, list[wire.Agent]] = {}
-        self.waiting = {}
+        self.decision_counts = {}
         teams = output.state.teams
         for team in sorted(teams):
             if agents := list(teams[team].agents):
-                name = self._names.get(team) or self._meet(team, agents[0])
+                name = self._behaviour_names.get(team) or self._register_team(team, agents[0])
                 joined.setdefault(name, []).extend(agents)
                 if count := sum(not agent.done for agent in agents):
-                    self.waiting.setdefault(name, {})[team] = count
-        return Frame({name: _rows(agents, self.behaviours[name]) for name, agents in joined.items()})
+                    self.decision_counts.setdefault(name, {})[team] = count
+        return PlayerState(
+            {name: _decode_rows(agents, self.behaviours[name]) for name, agents in joined.items()}
+        )
 
-    def _meet(self, team: str, agent: wire.Agent) -> str:
+    def _register_team(self, team: str, agent: wire.Agent) -> str:
+        """Records a team that appears for the first time, and returns the name of its behaviour."""
         if team not in self._specs:
             raise ProtocolError(f"sent agents of {team!r} without describing that behaviour")
         behaviour = _behaviour(self._specs[team], agent)
@@ -126,26 +135,28 @@ class Decoder:
             # A team with other sensors or actions cannot share the policy.
             behaviour = replace(behaviour, name=team)
         self.behaviours[behaviour.name] = behaviour
-        self._names[team] = behaviour.name
+        self._behaviour_names[team] = behaviour.name
         return behaviour.name
 
 
-def _rows(agents: Sequence[wire.Agent], behaviour: Behaviour) -> Rows:
-    def extras() -> Extras:
-        return Extras(images=[[seen.image for seen in agent.observations if seen.image] for agent in agents])
+def _decode_rows(agents: Sequence[wire.Agent], behaviour: Behaviour) -> AgentRows:
+    def details() -> AgentDetails:
+        return AgentDetails(
+            images=[[sensor.image for sensor in agent.observations if sensor.image] for agent in agents]
+        )
 
-    packed = [b"".join([seen.floats.values for seen in agent.observations]) for agent in agents]
-    return Rows(
+    packed = [b"".join([sensor.floats.values for sensor in agent.observations]) for agent in agents]
+    return AgentRows(
         ids=[agent.id for agent in agents],
         observations=unpack_observations(packed, behaviour),
         rewards=[agent.reward + agent.group_reward for agent in agents],
         done=[agent.done for agent in agents],
         timed_out=[agent.timed_out for agent in agents],
-        extras=extras,
+        details=details,
     )
 
 
-def _encode(values: Floats, behaviour: Behaviour, into: wire.Actions) -> None:
+def _encode_actions(values: Floats, behaviour: Behaviour, into: wire.Actions) -> None:
     add, split = into.actions.add, behaviour.continuous_actions
     for row in pack_rows(values):
         add(old_values=row, continuous=row[: 4 * split])
@@ -161,19 +172,19 @@ def _behaviour(spec: wire.Behaviour, agent: wire.Agent) -> Behaviour:
             continuous = sum(spec.old_action_sizes)
         else:
             branches = tuple(spec.old_action_sizes)
-    if continuous < 0 or any(min(seen.shape, default=-1) < 0 for seen in agent.observations):
+    if continuous < 0 or any(min(sensor.shape, default=-1) < 0 for sensor in agent.observations):
         raise ProtocolError(f"declared an impossible size for its behaviour {spec.name!r}")
     return Behaviour(
         spec.name.partition("?team=")[0] or spec.name,
-        sensors=tuple(tuple(seen.shape) for seen in agent.observations if not seen.compression),
+        sensors=tuple(tuple(sensor.shape) for sensor in agent.observations if not sensor.compression),
         continuous_actions=continuous,
         discrete_branches=branches,
-        cameras=tuple(_camera(seen) for seen in agent.observations if seen.compression),
+        cameras=tuple(_camera(sensor) for sensor in agent.observations if sensor.compression),
         action_descriptions=tuple(spec.actions.descriptions or spec.old_action_descriptions),
     )
 
 
-def _camera(seen: wire.Observation) -> Camera:
-    """Older players put the channels last and newer ones first. They are the shorter end."""
-    first, middle, last = [*seen.shape, 1, 1][:3]
+def _camera(sensor: wire.Observation) -> Camera:
+    """The channels come first or last, depending on the player's version. They are the smaller end."""
+    first, middle, last = [*sensor.shape, 1, 1][:3]
     return Camera(middle, last, first == 1) if first < last else Camera(first, middle, last == 1)

@@ -1,4 +1,4 @@
-"""API-2, of ML-Agents 0.2: JSON and bare words on a socket."""
+"""Protocol API-2, which ML-Agents 0.2 speaks. It sends JSON and plain command words over a socket."""
 
 import contextlib
 import json
@@ -8,17 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from actors.envs.unity.protocol.communicator import (
+from actors.envs.unity.protocol.communicator import Communicator
+from actors.envs.unity.protocol.errors import ProtocolError, ProtocolTimeoutError, VersionError
+from actors.envs.unity.protocol.messages import (
     Actions,
+    AgentDetails,
+    AgentRows,
     Behaviour,
     Camera,
-    Communicator,
-    Extras,
-    Frame,
-    ProtocolError,
-    Rows,
-    SilenceError,
-    VersionError,
+    PlayerState,
     vector_shapes,
 )
 from protos.arrays import Floats
@@ -30,14 +28,16 @@ _CONTINUOUS = 1
 
 
 class Api2Communicator(Communicator):
+    """Talks to an API-2 player over a connected socket."""
+
     protocol = "API-2"
     flags_time_limits = False
-    lists_everyone = True
+    first_state_is_complete = True
 
     def __init__(self, connection: socket.socket, timeout_seconds: float) -> None:
-        self._stream = _Stream(connection, timeout_seconds)
-        self._counts: dict[str, int] = {}
-        self._mid_exchange = False
+        self._stream = _MessageStream(connection, timeout_seconds)
+        self._agent_counts: dict[str, int] = {}
+        self._exchange_in_progress = False
         hello = self._stream.read_object()
         if (version := hello.get("apiNumber", "API-1")) != self.protocol:
             raise VersionError(version)
@@ -51,72 +51,76 @@ class Api2Communicator(Communicator):
         except _MALFORMED as error:
             raise ProtocolError(f"sent a malformed handshake ({error!r})") from None
 
-    def reset(self, fast: bool, parameters: Mapping[str, float]) -> Frame:
-        self._begin(b"RESET")
+    def reset(self, fast: bool, parameters: Mapping[str, float]) -> PlayerState:
+        self._begin_exchange(b"RESET")
         self._stream.expect(b"CONFIG_REQUEST")
         self._stream.send(json.dumps({"train_model": fast, "parameters": dict(parameters)}).encode())
-        return Frame({name: rows.as_first() for name, rows in self._read_frame().rows.items()})
+        return PlayerState(
+            {name: rows.without_stale_results() for name, rows in self._read_state().rows.items()}
+        )
 
-    def step(self, actions: Mapping[str, Actions]) -> Frame:
-        self._begin(b"STEP")
-        # Encoded while the player wakes up.
+    def step(self, actions: Mapping[str, Actions]) -> PlayerState:
+        self._begin_exchange(b"STEP")
+        # The actions are encoded here so that the work overlaps with the wait for the player.
         message = self._encode(actions)
         self._stream.expect(b"STEPPING")
         self._stream.send(message)
-        return self._read_frame()
+        return self._read_state()
 
     def close(self) -> None:
         with contextlib.suppress(ProtocolError):
             self._stream.send(b"EXIT")
         self._stream.close()
 
-    def _begin(self, command: bytes) -> None:
-        if self._mid_exchange:
+    def _begin_exchange(self, command: bytes) -> None:
+        if self._exchange_in_progress:
             raise ProtocolError("was interrupted in the middle of a step, and cannot go on. Open it again")
-        self._mid_exchange = True
+        self._exchange_in_progress = True
         self._stream.send(command)
 
     def _encode(self, actions: Mapping[str, Actions]) -> bytes:
-        values, memories, estimates = [], [], []
+        values, memories, value_estimates = [], [], []
         for name, memory_size in self._memory_sizes.items():
-            key, count, given = json.dumps(name), self._counts.get(name, 0), actions.get(name)
+            key, count, given = json.dumps(name), self._agent_counts.get(name, 0), actions.get(name)
             size = self.behaviours[name].action_size
-            values.append(f"{key}:[{_numbers(given.values if given else None, count * size)}]")
-            memories.append(f"{key}:[{_numbers(given.memories if given else None, count * memory_size)}]")
-            estimates.append(f"{key}:[{_numbers(None, count)}]")
-        parts = map(",".join, (values, memories, estimates))
+            values.append(f"{key}:[{_format_numbers(given.values if given else None, count * size)}]")
+            memories.append(
+                f"{key}:[{_format_numbers(given.memories if given else None, count * memory_size)}]"
+            )
+            value_estimates.append(f"{key}:[{_format_numbers(None, count)}]")
+        parts = map(",".join, (values, memories, value_estimates))
         return '{{"action":{{{}}},"memory":{{{}}},"value":{{{}}}}}'.format(*parts).encode()
 
-    def _read_frame(self) -> Frame:
+    def _read_state(self) -> PlayerState:
         try:
             rows = dict(self._read_rows() for _ in self.behaviours)
         except _MALFORMED as error:
             raise ProtocolError(f"sent a malformed state ({error!r})") from None
         global_done = self._stream.expect(b"True", b"False") == b"True"
-        self._counts = {name: len(rows[name].ids) for name in rows}
-        self._mid_exchange = False
-        return Frame(rows, global_done)
+        self._agent_counts = {name: len(rows[name].ids) for name in rows}
+        self._exchange_in_progress = False
+        return PlayerState(rows, global_done)
 
-    def _read_rows(self) -> tuple[str, Rows]:
-        state = json.loads(self._stream.read_framed())
-        behaviour = self.behaviours[state["brain_name"]]
-        ids = list(map(int, state["agents"]))
+    def _read_rows(self) -> tuple[str, AgentRows]:
+        fields = json.loads(self._stream.read_length_prefixed())
+        behaviour = self.behaviours[fields["brain_name"]]
+        ids = list(map(int, fields["agents"]))
         count = len(ids)
         # The player writes non-finite numbers as strings, which both conversions read.
-        observations = np.array(state["states"], np.float32).reshape(count, behaviour.observation_size)
-        rewards, done = list(map(float, state["rewards"])), list(map(bool, state["dones"]))
+        observations = np.array(fields["states"], np.float32).reshape(count, behaviour.observation_size)
+        rewards, done = list(map(float, fields["rewards"])), list(map(bool, fields["dones"]))
         if not count == len(rewards) == len(done):
             raise ValueError(f"{count} agents with {len(rewards)} rewards and {len(done)} done flags")
-        by_camera = [[self._stream.read_framed() for _ in ids] for _ in behaviour.cameras]
+        by_camera = [[self._stream.read_length_prefixed() for _ in ids] for _ in behaviour.cameras]
 
-        def extras() -> Extras:
-            return Extras(
+        def details() -> AgentDetails:
+            return AgentDetails(
                 images=list(zip(*by_camera, strict=True)),
-                memories=_split(state["memories"], count),
-                previous_actions=_split(state["actions"], count),
+                memories=_split_rows(fields["memories"], count),
+                previous_actions=_split_rows(fields["actions"], count),
             )
 
-        return behaviour.name, Rows(ids, observations, rewards, done, [False] * count, extras)
+        return behaviour.name, AgentRows(ids, observations, rewards, done, [False] * count, details)
 
 
 def _behaviour(name: str, brain: dict[str, Any], external: bool) -> Behaviour:
@@ -137,20 +141,24 @@ def _behaviour(name: str, brain: dict[str, Any], external: bool) -> Behaviour:
     )
 
 
-def _numbers(values: Floats | None, count: int) -> str:
-    """Nine digits keep a float32 exact. Brevity matters: the player takes the message in one small read."""
+def _format_numbers(values: Floats | None, count: int) -> str:
+    """Formats the values as the items of a JSON list, or `count` zeros if there are no values.
+
+    Nine digits keep a float32 exact. More would be a risk, because the player reads the whole message into
+    one small buffer.
+    """
     if values is None:
         return ("0," * count)[:-1]
     text = ("%.9g," * values.size)[:-1] % tuple(values.ravel().tolist())
     return text.replace("nan", "NaN").replace("inf", "Infinity")
 
 
-def _split(flat: list[float], rows: int) -> list[list[float]]:
+def _split_rows(flat: list[float], rows: int) -> list[list[float]]:
     return np.array(flat, np.float64).reshape(rows, -1).tolist() if flat and rows else []
 
 
-class _Stream:
-    """Reads the three kinds of message, however TCP has split or joined them."""
+class _MessageStream:
+    """Reads command words, length-prefixed messages and bare JSON, however TCP has split or joined them."""
 
     def __init__(self, connection: socket.socket, timeout_seconds: float) -> None:
         connection.settimeout(timeout_seconds)
@@ -162,9 +170,10 @@ class _Stream:
         try:
             self._socket.sendall(message)
         except OSError as error:
-            raise self._broken(error) from None
+            raise self._protocol_error(error) from None
 
     def expect(self, *words: bytes) -> bytes:
+        """Reads one of the given words, and returns it."""
         while True:
             for word in words:
                 if self._buffer.startswith(word):
@@ -172,26 +181,26 @@ class _Stream:
                     return word
             if self._buffer and not any(word.startswith(self._buffer) for word in words):
                 raise ProtocolError(f"sent {bytes(self._buffer[:40])!r} in place of {words[0].decode()}")
-            self._fill()
+            self._receive_more()
 
-    def read_framed(self) -> bytearray:
+    def read_length_prefixed(self) -> bytearray:
         """Reads a message that starts with its length, and acknowledges it."""
         while len(self._buffer) < 4:
-            self._fill()
+            self._receive_more()
         end = 4 + int.from_bytes(self._buffer[:4], "little")
         if end > _MAX_MESSAGE_BYTES:
             raise ProtocolError(f"sent {bytes(self._buffer[:40])!r} in place of a state")
         while len(self._buffer) < end:
-            self._fill()
+            self._receive_more()
         self.send(b"RECEIVED")
         message = self._buffer[4:end]
         del self._buffer[:end]
         return message
 
     def read_object(self) -> dict[str, Any]:
-        """Reads a JSON object with no length before it: it is complete once it parses."""
+        """Reads a JSON object that has no length prefix. It is complete as soon as it parses."""
         while len(self._buffer) < _MAX_HANDSHAKE_BYTES:
-            self._fill()
+            self._receive_more()
             if not self._buffer.startswith(b"{"):
                 break
             with contextlib.suppress(ValueError, RecursionError):
@@ -205,15 +214,19 @@ class _Stream:
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
 
-    def _fill(self) -> None:
+    def _receive_more(self) -> None:
         try:
             received = self._socket.recv(1 << 16)
         except OSError as error:
-            raise self._broken(error) from None
+            raise self._protocol_error(error) from None
         if not received:
             raise ProtocolError("closed the connection")
         self._buffer += received
 
-    def _broken(self, error: OSError) -> ProtocolError:
+    def _protocol_error(self, error: OSError) -> ProtocolError:
         timed_out = isinstance(error, TimeoutError)
-        return SilenceError(self._timeout_seconds) if timed_out else ProtocolError("closed the connection")
+        return (
+            ProtocolTimeoutError(self._timeout_seconds)
+            if timed_out
+            else ProtocolError("closed the connection")
+        )

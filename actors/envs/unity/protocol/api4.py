@@ -1,88 +1,91 @@
-"""API-4, of ML-Agents 0.4 and Udacity's builds."""
+"""Protocol API-4, which ML-Agents 0.4 and Udacity's builds speak."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from actors.envs.unity.protocol.communicator import (
+from actors.envs.unity.protocol.communicator import Communicator
+from actors.envs.unity.protocol.errors import ProtocolError, VersionError
+from actors.envs.unity.protocol.grpc_server import PlayerServer, parse
+from actors.envs.unity.protocol.messages import (
     Actions,
+    AgentDetails,
+    AgentRows,
     Behaviour,
     Camera,
-    Communicator,
-    Extras,
-    Frame,
-    ProtocolError,
-    Rows,
-    VersionError,
+    PlayerState,
     pack_rows,
     unpack_observations,
     vector_shapes,
 )
-from actors.envs.unity.protocol.grpc_server import Exchange, parse
 from protos.generated import unity_api4_pb2 as wire
 
 
 class Api4Communicator(Communicator):
+    """Talks to an API-4 player over gRPC."""
+
     METHOD = "/communicator_objects.UnityToExternal/Exchange"
     protocol = "API-4"
 
-    def __init__(self, exchange: Exchange, first_request: bytes, seed: int) -> None:
+    def __init__(self, server: PlayerServer, first_request: bytes, seed: int) -> None:
         hello = parse(wire.Message, first_request).output.hello
         if hello.version != self.protocol:
             raise VersionError(hello.version)
         self.academy = hello.academy
         self.parameters = dict(hello.parameters.values)
         self.behaviours = {brain.name: _behaviour(brain) for brain in hello.brains}
-        self._exchange = exchange
-        self._counts: dict[str, int] = {}
+        self._server = server
+        self._agent_counts: dict[str, int] = {}
         self._was_reset = False
-        exchange.trade(wire.Message(input={"welcome": {"seed": seed}}))
+        server.exchange(wire.Message(input={"welcome": {"seed": seed}}))
 
-    def reset(self, fast: bool, parameters: Mapping[str, float]) -> Frame:
+    def reset(self, fast: bool, parameters: Mapping[str, float]) -> PlayerState:
         command = wire.Command(kind=wire.Command.RESET, training=fast, parameters={"values": parameters})
         message = wire.Message(input={"command": command})
         if parameters and not self._was_reset:
-            # The player drops the parameters of its first reset.
-            self._trade(message)
+            # The player ignores the parameters of its first reset, so that reset is sent twice.
+            self._exchange(message)
         self._was_reset = True
-        return Frame({name: rows.as_first() for name, rows in self._trade(message).rows.items()})
+        return PlayerState(
+            {name: rows.without_stale_results() for name, rows in self._exchange(message).rows.items()}
+        )
 
-    def step(self, actions: Mapping[str, Actions]) -> Frame:
+    def step(self, actions: Mapping[str, Actions]) -> PlayerState:
         message = wire.Message()
         command = message.input.command
         command.SetInParent()
-        for name, count in self._counts.items():
+        for name, count in self._agent_counts.items():
             given = actions.get(name) or Actions(
                 np.zeros((count, self.behaviours[name].action_size), np.float32)
             )
-            _encode(given, command.brains[name])
-        return self._trade(message)
+            _encode_actions(given, command.brains[name])
+        return self._exchange(message)
 
     def close(self) -> None:
-        self._exchange.close()
+        self._server.close()
 
-    def _trade(self, message: wire.Message) -> Frame:
-        frame = decode(self._exchange.trade(message).output.state, self.behaviours)
-        self._counts = {
+    def _exchange(self, message: wire.Message) -> PlayerState:
+        decoded = decode(self._server.exchange(message).output.state, self.behaviours)
+        self._agent_counts = {
             name: len(rows.ids)
-            for name, rows in frame.rows.items()
+            for name, rows in decoded.rows.items()
             if rows.ids and self.behaviours[name].external
         }
-        return frame
+        return decoded
 
 
-def decode(state: wire.State, behaviours: Mapping[str, Behaviour]) -> Frame:
+def decode(state: wire.State, behaviours: Mapping[str, Behaviour]) -> PlayerState:
     rows = {}
     for name, listed in state.brains.items():
         if name not in behaviours:
             raise ProtocolError(f"sent agents of a brain {name!r} that its handshake did not list")
-        rows[name] = _rows(list(listed.agents), behaviours[name])
-    return Frame(rows, state.global_done)
+        rows[name] = _decode_rows(list(listed.agents), behaviours[name])
+    return PlayerState(rows, state.global_done)
 
 
-def _rows(agents: Sequence[wire.Agent], behaviour: Behaviour) -> Rows:
-    def extras() -> Extras:
-        return Extras(
+def _decode_rows(agents: Sequence[wire.Agent], behaviour: Behaviour) -> AgentRows:
+    def details() -> AgentDetails:
+        return AgentDetails(
             images=[agent.images for agent in agents] if behaviour.cameras else (),
             texts=[agent.text for agent in agents],
             memories=[agent.memories for agent in agents],
@@ -90,17 +93,17 @@ def _rows(agents: Sequence[wire.Agent], behaviour: Behaviour) -> Rows:
             previous_texts=[agent.previous_text for agent in agents],
         )
 
-    return Rows(
+    return AgentRows(
         ids=[agent.id for agent in agents],
         observations=unpack_observations([agent.observation for agent in agents], behaviour),
         rewards=[agent.reward for agent in agents],
         done=[agent.done for agent in agents],
         timed_out=[agent.timed_out for agent in agents],
-        extras=extras,
+        details=details,
     )
 
 
-def _encode(given: Actions, into: wire.Actions) -> None:
+def _encode_actions(given: Actions, into: wire.Actions) -> None:
     add = into.actions.add
     for values in pack_rows(given.values):
         add(values=values)

@@ -1,7 +1,7 @@
-"""The gRPC server that a player calls.
+"""The gRPC server that an API-4 or 1.x player calls.
 
-The roles are the reverse of what they seem: each request carries observations, and the player then waits
-for a response that carries the next command.
+The player is the client. Each of its requests carries observations, and it then waits for the response, which
+carries the next command.
 """
 
 import threading
@@ -15,28 +15,28 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import DecodeError
 
-from actors.envs.unity.protocol.communicator import ProtocolError, SilenceError
+from actors.envs.unity.protocol.errors import ProtocolError, ProtocolTimeoutError
 from protos.errors import InputError
 from protos.generated import unity_api1x_pb2, unity_api4_pb2
 
 Message = TypeVar("Message", unity_api4_pb2.Message, unity_api1x_pb2.Message)
 
 OK = 200
-_GOODBYE = unity_api4_pb2.Message(header={"status": 400}).SerializeToString()
-"""The header is the same in both protocols."""
+_QUIT_MESSAGE = unity_api4_pb2.Message(header={"status": 400}).SerializeToString()
+"""This works for both protocols, because they have the same header."""
 _POLL_SECONDS = 0.1
 _OPTIONS = (("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 256 << 20))
 
 
-class Exchange:
-    """Listens on loopback, on a free port if `port` is 0, and trades bytes with one player."""
+class PlayerServer:
+    """Exchanges messages with one player. It listens on loopback, on a free port if `port` is 0."""
 
     def __init__(self, methods: Sequence[str], port: int, timeout_seconds: float) -> None:
-        self.player_is_gone: Callable[[], bool] = lambda: False
+        self.player_has_exited: Callable[[], bool] = lambda: False
         self._timeout_seconds = timeout_seconds
         self._requests: SimpleQueue[tuple[str, bytes]] = SimpleQueue()
         self._responses: SimpleQueue[bytes] = SimpleQueue()
-        self._awaiting = False
+        self._request_pending = False
         self._closed = False
         self._handlers = _HandlerThread()
         self._server = grpc.server(self._handlers, options=_OPTIONS)
@@ -56,32 +56,33 @@ class Exchange:
         self._server.start()
 
     def accept(self, timeout_seconds: float) -> tuple[str, bytes]:
-        """The first request, and the method that it came by."""
+        """Waits for the player's first request, and returns the name of the gRPC method and the request."""
         return self._receive(timeout_seconds, connected=False)
 
-    def trade(self, response: Message) -> Message:
-        """Answers the waiting request, and returns the next."""
-        if self._awaiting:
-            # Ctrl-C in a notebook cut the last trade short, and its request is still due.
+    def exchange(self, response: Message) -> Message:
+        """Answers the player's current request, and returns its next request."""
+        if self._request_pending:
+            # Ctrl-C in a notebook interrupted the last exchange, so its request has yet to be read.
             self._receive(self._timeout_seconds)
         response.header.status = OK
         payload = response.SerializeToString()
-        self._awaiting = True
+        self._request_pending = True
         self._responses.put(payload)
         _, request = self._receive(self._timeout_seconds)
-        self._awaiting = False
+        self._request_pending = False
         return parse(type(response), request)
 
     def close(self) -> None:
         self._closed = True
-        self._responses.put(_GOODBYE)
-        # The grace lets the goodbye out. It is not waited for, since a frozen player would use it all.
+        self._responses.put(_QUIT_MESSAGE)
+        # The grace period lets the quit message be sent. Nothing waits for it to pass, because a frozen
+        # player would take all of it.
         self._server.stop(grace=1.0)
         self._handlers.shutdown()
 
     def _handle(self, method: str, request: bytes, _: grpc.ServicerContext) -> bytes:
         self._requests.put((method, request))
-        return _GOODBYE if self._closed else self._responses.get()
+        return _QUIT_MESSAGE if self._closed else self._responses.get()
 
     def _receive(self, timeout_seconds: float, connected: bool = True) -> tuple[str, bytes]:
         deadline = time.monotonic() + timeout_seconds
@@ -89,13 +90,14 @@ class Exchange:
             try:
                 return self._requests.get(timeout=_POLL_SECONDS)
             except Empty:
-                if self._closed or self.player_is_gone():
+                if self._closed or self.player_has_exited():
                     raise ProtocolError("closed the connection") from None
                 if time.monotonic() > deadline:
-                    raise SilenceError(timeout_seconds, connected=connected) from None
+                    raise ProtocolTimeoutError(timeout_seconds, connected=connected) from None
 
 
 def parse(kind: type[Message], request: bytes) -> Message:
+    """Decodes a request. It raises ProtocolError if the request is malformed or the player is quitting."""
     try:
         message = kind.FromString(request)
     except DecodeError:
@@ -108,8 +110,8 @@ def parse(kind: type[Message], request: bytes) -> Message:
 class _HandlerThread(Executor):
     """Runs gRPC's handlers on one daemon thread.
 
-    A handler is nearly always waiting for a command. Python joins a ThreadPoolExecutor's threads at exit, so
-    with one of those a script that never closed its environment would hang.
+    A handler is nearly always waiting for a command. Python joins the threads of a ThreadPoolExecutor at
+    exit, so with that executor a script that never closed its environment would hang.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The messages that ride beside the steps of protocol 1.x: engine speed, parameters and statistics."""
+"""The side channels of protocol 1.x, which carry the engine speed, parameters and statistics."""
 
 import math
 import struct
@@ -6,58 +6,60 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 from uuid import UUID
 
-from actors.envs.unity.protocol.communicator import ProtocolError
+from actors.envs.unity.protocol.errors import ProtocolError
 from protos.statistics import Statistic, merge_statistics
 
 ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
 PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
 STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le
 
-_FRAME_HEADER = struct.Struct("<16si")
+_MESSAGE_HEADER = struct.Struct("<16si")
 _TIME_SCALE, _TARGET_FRAME_RATE, _CAPTURE_FRAME_RATE = 2, 3, 4
 _REDUCTIONS: dict[int, Literal["latest", "sum"]] = {1: "latest", 2: "sum"}
 
 
-def engine_speed(time_scale: float | None) -> bytes:
-    """None means real time. A capture rate is what frees the engine from the wall clock."""
+def engine_speed_messages(time_scale: float | None) -> bytes:
+    """Sets the time scale, or real time for None. The capture frame rate unties the engine from the clock."""
     payloads = (
         struct.pack("<if", _TIME_SCALE, time_scale or 1.0),
         struct.pack("<ii", _TARGET_FRAME_RATE, -1),
         struct.pack("<ii", _CAPTURE_FRAME_RATE, 60 if time_scale else 0),
     )
-    return b"".join(frame(ENGINE, payload) for payload in payloads)
+    return b"".join(pack_message(ENGINE, payload) for payload in payloads)
 
 
-def parameters(values: Mapping[str, float]) -> bytes:
+def parameter_messages(values: Mapping[str, float]) -> bytes:
     return b"".join(
-        frame(PARAMETERS, struct.pack("<i", len(key)) + key + struct.pack("<if", 0, value))
+        pack_message(PARAMETERS, struct.pack("<i", len(key)) + key + struct.pack("<if", 0, value))
         for key, value in zip(map(str.encode, values), values.values(), strict=True)
     )
 
 
-def frame(channel: bytes, payload: bytes) -> bytes:
-    return _FRAME_HEADER.pack(channel, len(payload)) + payload
+def pack_message(channel: bytes, payload: bytes) -> bytes:
+    return _MESSAGE_HEADER.pack(channel, len(payload)) + payload
 
 
-def frames(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each message's channel and payload."""
+def unpack_messages(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Yields each message's channel and payload."""
     while data:
-        size = _FRAME_HEADER.size
-        channel, length = _FRAME_HEADER.unpack_from(data) if len(data) >= size else (b"", -1)
+        size = _MESSAGE_HEADER.size
+        channel, length = _MESSAGE_HEADER.unpack_from(data) if len(data) >= size else (b"", -1)
         if not 0 <= length <= len(data) - size:
             raise ProtocolError("sent a side channel message that is cut short")
         yield channel, data[size : size + length]
         data = data[size + length :]
 
 
-class Statistics:
-    """Reduces what a player reports, each name in the way that it asks. A histogram becomes its mean."""
+class StatisticsReader:
+    """Accumulates a player's statistics, each with the reduction that it asks for. A histogram becomes a
+    mean.
+    """
 
     def __init__(self) -> None:
         self._totals: dict[str, Statistic] = {}
 
     def read(self, data: bytes) -> None:
-        for channel, payload in frames(data):
+        for channel, payload in unpack_messages(data):
             if channel == STATISTICS:
                 self._add(payload)
 

@@ -2,7 +2,7 @@ import platform
 
 import pytest
 
-from actors.envs.unity.process.builds import carries_grpc, find_build, looks_like_build
+from actors.envs.unity.process.builds import find_build, includes_grpc, looks_like_build
 from protos.errors import InputError
 
 HEADERS = {
@@ -139,7 +139,7 @@ def test_ids_and_callables_do_not(tmp_path, text):
 @pytest.mark.parametrize("library", ["Managed/Grpc.Core.dll", "Plugins/x86_64/libgrpc_csharp_ext.x64.so"])
 def test_sees_grpc_in_a_build(tmp_path, library):
     executable = program(tmp_path / "Game.x86_64")
-    assert not carries_grpc(executable)
+    assert not includes_grpc(executable)
     (tmp_path / "Game_Data" / library).parent.mkdir(parents=True)
     (tmp_path / "Game_Data" / library).touch()
-    assert carries_grpc(executable)
+    assert includes_grpc(executable)

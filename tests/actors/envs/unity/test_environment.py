@@ -165,7 +165,7 @@ def test_several_behaviours_need_a_choice(open_env, protocol, caplog):
 
 @pytest.mark.parametrize("protocol", GRPC)
 def test_an_unknown_behaviour_is_refused(open_env, monkeypatch, protocol):
-    monkeypatch.setattr("actors.envs.unity.discovery._SEARCH_FRAMES", 10)
+    monkeypatch.setattr("actors.envs.unity.discovery._MAX_SEARCH_STEPS", 10)
     with pytest.raises(InputError, match=r"no behaviour 'clok'.*Did you mean 'Clock'"):
         open_env(protocol, unity={"behaviour": "clok"})
 

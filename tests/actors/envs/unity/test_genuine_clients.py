@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from actors.envs.interface import Launch
-from actors.envs.unity.connection import connect
-from actors.envs.unity.protocol.communicator import Actions, Rows
+from actors.envs.unity.protocol.messages import Actions, AgentRows
 from actors.envs.unity.settings import UnitySettings
+from actors.envs.unity.startup import connect
 from tests.players import run_genuine, stand_in
 from tests.support import values_of
 
@@ -21,16 +21,16 @@ RESTLESS = [
 
 def volley_sees(executable, all_actions):
     connection = connect(executable, UnitySettings(), Launch(SEED))
-    link = connection.link
+    communicator = connection.communicator
     try:
-        frame, seen = connection.reset(True, PARAMETERS), []
-        (behaviour,) = (behaviour for behaviour in link.behaviours.values() if behaviour.external)
+        state, seen = connection.reset(True, PARAMETERS), []
+        (behaviour,) = (behaviour for behaviour in communicator.behaviours.values() if behaviour.external)
         for actions in [*all_actions, None]:
-            rows = frame.rows.get(behaviour.name, Rows.none(behaviour.observation_size))
-            seen.append((rows, frame.global_done, values_of(link.take_statistics())))
+            rows = state.rows.get(behaviour.name, AgentRows.empty(behaviour.observation_size))
+            seen.append((rows, state.global_done, values_of(communicator.take_statistics())))
             if actions is not None:
-                acting = rows.done.count(False) if link.sends_final_observations else len(rows.ids)
-                frame = connection.step({behaviour.name: Actions(actions[:acting])})
+                acting = rows.done.count(False) if communicator.sends_final_observations else len(rows.ids)
+                state = connection.step({behaviour.name: Actions(actions[:acting])})
         return seen
     finally:
         connection.close()

@@ -10,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.envs.interface import End
-from actors.envs.unity.agent_tracker import Episodes, Rules
+from actors.envs.unity.agent_tracker import AgentTracker, EpisodeRules
 from actors.envs.unity.protocol import api1x, api4, side_channels
 from actors.envs.unity.protocol.api2 import Api2Communicator
-from actors.envs.unity.protocol.communicator import Actions, Behaviour, ProtocolError
+from actors.envs.unity.protocol.errors import ProtocolError
 from actors.envs.unity.protocol.grpc_server import parse
+from actors.envs.unity.protocol.messages import Actions, Behaviour
 from protos.generated import unity_api1x_pb2, unity_api4_pb2
 from tests.support import values_of
 
@@ -50,7 +51,7 @@ class ScriptedSocket:
         return self._pieces.pop(0) if self._pieces else b""
 
 
-def api2_link(hello=HELLO, state=STATE, piece=1 << 16):
+def api2_communicator(hello=HELLO, state=STATE, piece=1 << 16):
     framed = struct.pack("<I", len(text := json.dumps(state).encode())) + text
     stream = b"CONFIG_REQUEST" + framed + b"False" + b"STEPPING" + framed + b"True"
     scripted = ScriptedSocket(json.dumps(hello, ensure_ascii=False).encode(), stream, piece)
@@ -59,35 +60,38 @@ def api2_link(hello=HELLO, state=STATE, piece=1 << 16):
 
 @given(st.integers(1, 300), st.lists(st.floats(width=32), min_size=2, max_size=2))
 def test_api2_survives_any_splitting_and_keeps_actions_exact(piece, action):
-    link, scripted = api2_link(piece=piece)
-    assert link.academy == "Académie"
-    assert link.reset(True, {}).rows["B"].done == [False]
-    frame = link.step({"B": Actions(np.array([action], np.float32))})
-    assert (frame.global_done, frame.rows["B"].done) == (True, [True])
-    assert frame.rows["B"].observations.tolist() == [[0.5, -np.inf]]
-    assert np.isnan(frame.rows["B"].rewards[0])
+    communicator, scripted = api2_communicator(piece=piece)
+    assert communicator.academy == "Académie"
+    assert communicator.reset(True, {}).rows["B"].done == [False]
+    state = communicator.step({"B": Actions(np.array([action], np.float32))})
+    assert (state.global_done, state.rows["B"].done) == (True, [True])
+    assert state.rows["B"].observations.tolist() == [[0.5, -np.inf]]
+    assert np.isnan(state.rows["B"].rewards[0])
     np.testing.assert_array_equal(np.float32(json.loads(scripted.sent[-2])["action"]["B"]), action)
 
 
 @given(st.sampled_from([*HELLO, *STATE]), JSON)
 def test_api2_reads_or_rejects_any_field(key, value):
     with contextlib.suppress(ProtocolError):
-        link, _ = api2_link(HELLO | {key: value}, STATE | {key: value})
-        for name, rows in link.reset(True, {}).rows.items():
-            assert rows.observations.shape == (len(rows.rewards), link.behaviours[name].observation_size)
+        communicator, _ = api2_communicator(HELLO | {key: value}, STATE | {key: value})
+        for name, rows in communicator.reset(True, {}).rows.items():
+            assert rows.observations.shape == (
+                len(rows.rewards),
+                communicator.behaviours[name].observation_size,
+            )
 
 
 def test_api2_will_not_go_on_after_an_interrupted_step():
-    link, scripted = api2_link()
+    communicator, scripted = api2_communicator()
 
     def interrupt(_):
         raise KeyboardInterrupt
 
     scripted.recv = interrupt
     with pytest.raises(KeyboardInterrupt):
-        link.reset(True, {})
+        communicator.reset(True, {})
     with pytest.raises(ProtocolError, match="interrupted"):
-        link.reset(True, {})
+        communicator.reset(True, {})
 
 
 def mutations(message):
@@ -138,8 +142,8 @@ def test_1x_reads_or_rejects_a_damaged_message(request):
 
 
 def test_a_team_with_other_sensors_is_a_behaviour_of_its_own():
-    frame = api1x.Decoder().decode(output_1x({"B?team=0": [[2, 3]], "B?team=1": [[2, 3]], "B?team=2": [[4]]}))
-    shapes = {name: rows.observations.shape for name, rows in frame.rows.items()}
+    state = api1x.Decoder().decode(output_1x({"B?team=0": [[2, 3]], "B?team=1": [[2, 3]], "B?team=2": [[4]]}))
+    shapes = {name: rows.observations.shape for name, rows in state.rows.items()}
     assert shapes == {"B": (2, 6), "B?team=2": (1, 4)}
 
 
@@ -150,24 +154,24 @@ def test_a_player_that_says_goodbye():
 
 def statistic(name, value, reduction):
     payload = struct.pack(f"<i{len(name)}sfi", len(name), name.encode(), value, reduction)
-    return side_channels.frame(side_channels.STATISTICS, payload)
+    return side_channels.pack_message(side_channels.STATISTICS, payload)
 
 
 def test_statistics_are_reduced_as_the_player_asks():
-    statistics = side_channels.Statistics()
+    statistics = side_channels.StatisticsReader()
     for value in (1, 5, float("nan")):
         names = enumerate(["mean", "latest", "sum", "histogram"])
         statistics.read(
-            side_channels.frame(bytes(16), b"?") + b"".join(statistic(n, value, r) for r, n in names)
+            side_channels.pack_message(bytes(16), b"?") + b"".join(statistic(n, value, r) for r, n in names)
         )
     assert values_of(statistics.take()) == {"mean": 3, "latest": 5, "sum": 6, "histogram": 3}
 
 
 @given(st.binary(max_size=40), st.booleans())
 def test_side_channels_read_or_reject_anything(data, framed):
-    statistics = side_channels.Statistics()
+    statistics = side_channels.StatisticsReader()
     with contextlib.suppress(ProtocolError):
-        statistics.read(side_channels.frame(side_channels.STATISTICS, data) if framed else data)
+        statistics.read(side_channels.pack_message(side_channels.STATISTICS, data) if framed else data)
     assert np.isfinite(list(values_of(statistics.take()).values())).all()
 
 
@@ -188,7 +192,12 @@ def test_real_recordings(data, file, steps, done_rows, observation_size):
     recording = (data / "unity" / file).read_bytes()
     spec, at = delimited(recording, 33)
     spec = unity_api1x_pb2.Behaviour.FromString(spec)
-    decoder, episodes, decisions, ends = api1x.Decoder(), Episodes(Rules(final_observations=True), []), 0, []
+    decoder, tracker, decisions, ends = (
+        api1x.Decoder(),
+        AgentTracker(EpisodeRules(sends_final_observations=True), []),
+        0,
+        [],
+    )
     for _ in range(steps):
         pair, at = delimited(recording, at)
         agent = unity_api1x_pb2.Agent.FromString(delimited(pair, 1)[0])
@@ -196,8 +205,8 @@ def test_real_recordings(data, file, steps, done_rows, observation_size):
             hello={"behaviours": [spec]}, state={"teams": {spec.name: {"agents": [agent]}}}
         )
         (rows,) = decoder.decode(output).rows.values()
-        decisions += len(episodes.read(rows).agents)
-        if ended := episodes.take_ends():
+        decisions += len(tracker.read(rows).agents)
+        if ended := tracker.take_ends():
             ends.append((End(ended.kinds[0]), round(float(ended.rewards[0]))))
     (behaviour,) = decoder.behaviours.values()
     assert (behaviour.observation_size, behaviour.continuous_actions) == (observation_size, 2)
