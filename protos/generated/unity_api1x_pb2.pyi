@@ -159,7 +159,7 @@ class Agent(_message.Message):
     def __init__(self, reward: _Optional[float] = ..., done: _Optional[bool] = ..., timed_out: _Optional[bool] = ..., id: _Optional[int] = ..., observations: _Optional[_Iterable[_Union[Observation, _Mapping]]] = ..., group: _Optional[int] = ..., group_reward: _Optional[float] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("shape", "compression", "image", "floats")
+    __slots__ = ("shape", "compression", "image", "floats", "dimension_properties", "name")
     class Floats(_message.Message):
         __slots__ = ("values",)
         VALUES_FIELD_NUMBER: _ClassVar[int]
@@ -169,11 +169,15 @@ class Observation(_message.Message):
     COMPRESSION_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
+    DIMENSION_PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
     shape: _containers.RepeatedScalarFieldContainer[int]
     compression: int
     image: bytes
     floats: Observation.Floats
-    def __init__(self, shape: _Optional[_Iterable[int]] = ..., compression: _Optional[int] = ..., image: _Optional[bytes] = ..., floats: _Optional[_Union[Observation.Floats, _Mapping]] = ...) -> None: ...
+    dimension_properties: _containers.RepeatedScalarFieldContainer[int]
+    name: str
+    def __init__(self, shape: _Optional[_Iterable[int]] = ..., compression: _Optional[int] = ..., image: _Optional[bytes] = ..., floats: _Optional[_Union[Observation.Floats, _Mapping]] = ..., dimension_properties: _Optional[_Iterable[int]] = ..., name: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
     __slots__ = ("teams", "kind", "side_channels")

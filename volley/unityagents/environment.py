@@ -149,9 +149,8 @@ class UnityEnvironment:
         self._close()
 
     def __str__(self) -> str:
-        heading = (
-            f"{self.academy_name} ({self._communicator.protocol}), parameters {self._link.parameters or {}}"
-        )
+        protocol, parameters = self._communicator.protocol, self._communicator.parameters or {}
+        heading = f"{self.academy_name} ({protocol}), parameters {parameters}"
         return "\n".join([heading, *map(str, self.brains.values())])
 
     def _require_open(self) -> None:

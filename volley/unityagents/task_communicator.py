@@ -29,7 +29,7 @@ class TaskCommunicator(Communicator):
         self._no_actions = np.zeros((spec.agents, spec.action_size), np.float32)
         self.academy = "Academy"
         self.parameters = {}
-        self.behaviours = {self._brain: Behaviour(self._brain, spec.shapes, spec.action_size, stacks=stacks)}
+        self.behaviours = {self._brain: Behaviour(self._brain, spec.sensors, spec.action_size, stacks=stacks)}
 
     def reset(self, fast: bool, parameters: Mapping[str, float]) -> PlayerState:
         return self._as_state(self._task.reset(), self._no_actions)

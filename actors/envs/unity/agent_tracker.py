@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from actors.envs.interface import End, Ends, Step
+from actors.envs.interface import Affiliations, End, Ends, Step
 from actors.envs.unity.protocol.messages import AgentRows
 from protos.arrays import Floats
 
@@ -110,10 +110,13 @@ class AgentTracker:
         self._fast_path_ids = (
             rows.ids if visible and self._action_positions == list(range(len(rows.ids))) else None
         )
-        observations = rows.observations.take(
-            [acting[position] for position in self._action_positions], axis=0
+        indices = [acting[position] for position in self._action_positions]
+        return Step(
+            self._agents,
+            rows.observations.take(indices, axis=0),
+            np.array([reward for _, reward, _ in visible], np.float32),
+            affiliations=_select(rows.affiliations, indices),
         )
-        return Step(self._agents, observations, np.array([reward for _, reward, _ in visible], np.float32))
 
     def take_ends(self) -> Ends | None:
         """Returns the episodes that have ended since the last call, or None if there are none."""
@@ -156,7 +159,7 @@ class AgentTracker:
                 self._ends.append((episode.agent, episode.observation, rows.rewards[row], kind))
                 episode.steps = rewards[row] = 0
             episode.rows, episode.row = rows, row
-        return Step(self._agents, rows.observations, rewards)
+        return Step(self._agents, rows.observations, rewards, affiliations=rows.affiliations)
 
     def _end_done_rows(self, rows: AgentRows, global_done: bool) -> bool:
         """Ends the episode of each done row, and returns whether any running episode ended."""
@@ -222,3 +225,13 @@ class AgentTracker:
         agent = self._running.pop(id_).agent
         self._numbers_in_use.remove(agent)
         self._ends.append((agent, observation, reward, kind))
+
+
+def _select(affiliations: Affiliations | None, indices: list[int]) -> Affiliations | None:
+    """The affiliations of the given rows, or None if all of those have team 0 and no group."""
+    if affiliations is None:
+        return None
+    teams, groups = affiliations.teams.take(indices), affiliations.groups.take(indices)
+    if not (np.count_nonzero(teams) or np.count_nonzero(groups)):
+        return None
+    return Affiliations(tuple(affiliations.behaviours[index] for index in indices), teams, groups)

@@ -117,7 +117,7 @@ def _choose_behaviour(communicator: Communicator, unity: UnitySettings) -> Behav
 def _check_trainable(behaviour: Behaviour) -> None:
     """Raises InputError if the behaviour has sensors or actions that Volley cannot train with."""
     cameras = [f"{camera.width}×{camera.height}" for camera in behaviour.cameras]
-    grids = ["×".join(map(str, shape)) for shape in behaviour.sensors if len(shape) >= 3]
+    grids = ["×".join(map(str, sensor.shape)) for sensor in behaviour.sensors if len(sensor.shape) >= 3]
     if behaviour.discrete_branches:
         choices = " and ".join(map(str, behaviour.discrete_branches))
         found, remedy = f"discrete actions ({choices} choices)", "continuous actions only"

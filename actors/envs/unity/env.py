@@ -17,7 +17,7 @@ from actors.envs.unity.settings import UnitySettings
 from actors.envs.unity.startup import connect
 from protos.arrays import Floats
 from protos.errors import EnvError
-from protos.spec import ActionSpec, EnvSpec, vector_sensors
+from protos.spec import ActionSpec, EnvSpec
 from protos.statistics import Statistic
 
 logger = logging.getLogger("volley.unity")
@@ -97,7 +97,7 @@ class UnityAdapter(Environment):
             step = self._read(self._restart())
         self._warn_about_untrained_agents()
         ends = self._tracker.take_ends()
-        return Step(step.agents, step.observations, step.rewards, ends) if ends else step
+        return replace(step, ends=ends) if ends else step
 
     def _warn_about_untrained_agents(self) -> None:
         """Warns once about each kind of agent that gets zero actions, and adds new behaviours to the spec."""
@@ -148,7 +148,7 @@ def _spec(discovery: Discovery, protocol: str, end_together: bool) -> EnvSpec:
     return EnvSpec(
         name=discovery.behaviour.name,
         kind=f"Unity {protocol}",
-        sensors=vector_sensors(discovery.behaviour.sensors),
+        sensors=discovery.behaviour.sensors,
         actions=ActionSpec.unit(discovery.behaviour.continuous_actions),
         scenes=1 if end_together else agents,
         scene_size=agents if end_together else 1,

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from actors.envs.arguments import EnvSettings
 from actors.envs.interface import Launch
-from actors.envs.unity.arguments import UnitySettings
+from actors.envs.settings import EnvSettings
 from actors.envs.unity.connection import Connection
 from actors.envs.unity.env import UnityAdapter
 from actors.envs.unity.protocol.communicator import Communicator
@@ -20,8 +19,9 @@ from actors.envs.unity.protocol.messages import (
     Behaviour,
     Camera,
     PlayerState,
-    vector_shapes,
+    single_vector_sensor,
 )
+from actors.envs.unity.settings import UnitySettings
 
 
 def is_unityagents_style(obj: object) -> bool:
@@ -151,7 +151,7 @@ def _behaviour(name: str, brain: Any, observation_size: int) -> Behaviour:
     discrete = getattr(brain, "vector_action_space_type", "continuous") == "discrete"
     return Behaviour(
         name,
-        sensors=vector_shapes(observation_size),
+        sensors=single_vector_sensor(observation_size),
         continuous_actions=0 if discrete else size,
         discrete_branches=(size,) if discrete else (),
         cameras=tuple(Camera(c["height"], c["width"]) for c in getattr(brain, "camera_resolutions", ())),

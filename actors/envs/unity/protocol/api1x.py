@@ -3,11 +3,13 @@
 The player sends each team of a behaviour separately. This module joins them, in the order of their names.
 """
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from actors.envs.interface import Affiliations
 from actors.envs.unity.protocol import side_channels
 from actors.envs.unity.protocol.communicator import Communicator
 from actors.envs.unity.protocol.errors import ProtocolError, VersionError
@@ -25,12 +27,16 @@ from actors.envs.unity.protocol.messages import (
 from actors.envs.unity.settings import UnitySettings
 from protos.arrays import Floats
 from protos.generated import unity_api1x_pb2 as wire
+from protos.spec import Sensor
 from protos.statistics import Statistic
 
 _VERSION = "1.5.0"
 _PACKAGE_VERSION = "1.1.0"
 """The version of Unity's Python package that Volley reports as its own."""
 _CAPABILITIES = dict.fromkeys(wire.Capabilities.DESCRIPTOR.fields_by_name, True)
+_TEAM_ID = re.compile(r"\?team=(-?\d{1,10})$")
+_VARIABLE_SIZE = 4
+"""The dimension property that marks the first dimension of a buffer sensor."""
 
 
 class Api1xCommunicator(Communicator):
@@ -100,6 +106,14 @@ class Api1xCommunicator(Communicator):
         return self._decoder.decode(output)
 
 
+@dataclass(frozen=True, slots=True)
+class _Team:
+    """A team's id in Unity, and the name of the behaviour that its agents are joined into."""
+
+    behaviour: str
+    id: int
+
+
 class Decoder:
     """Decodes a player's messages. It learns each behaviour from its spec and from its first agent."""
 
@@ -108,38 +122,45 @@ class Decoder:
         self.decision_counts: dict[str, dict[str, int]] = {}
         """How many agents of the last message want an action, by behaviour and then by team."""
         self._specs: dict[str, wire.Behaviour] = {}
-        self._behaviour_names: dict[str, str] = {}
+        self._teams: dict[str, _Team] = {}
 
     def decode(self, output: wire.Output) -> PlayerState:
         for spec in output.hello.behaviours:
             self._specs[spec.name] = spec
         joined: dict[str, list[wire.Agent]] = {}
+        team_ids: dict[str, list[int]] = {}
         self.decision_counts = {}
         teams = output.state.teams
-        for team in sorted(teams):
-            if agents := list(teams[team].agents):
-                name = self._behaviour_names.get(team) or self._register_team(team, agents[0])
-                joined.setdefault(name, []).extend(agents)
+        for key in sorted(teams):
+            if agents := list(teams[key].agents):
+                team = self._teams.get(key) or self._register_team(key, agents[0])
+                joined.setdefault(team.behaviour, []).extend(agents)
+                team_ids.setdefault(team.behaviour, []).extend([team.id] * len(agents))
                 if count := sum(not agent.done for agent in agents):
-                    self.decision_counts.setdefault(name, {})[team] = count
+                    self.decision_counts.setdefault(team.behaviour, {})[key] = count
         return PlayerState(
-            {name: _decode_rows(agents, self.behaviours[name]) for name, agents in joined.items()}
+            {name: _decode_rows(joined[name], team_ids[name], self.behaviours[name]) for name in joined}
         )
 
-    def _register_team(self, team: str, agent: wire.Agent) -> str:
-        """Records a team that appears for the first time, and returns the name of its behaviour."""
-        if team not in self._specs:
-            raise ProtocolError(f"sent agents of {team!r} without describing that behaviour")
-        behaviour = _behaviour(self._specs[team], agent)
-        if self.behaviours.get(behaviour.name, behaviour) != behaviour:
-            # A team with other sensors or actions cannot share the policy.
-            behaviour = replace(behaviour, name=team)
-        self.behaviours[behaviour.name] = behaviour
-        self._behaviour_names[team] = behaviour.name
-        return behaviour.name
+    def _register_team(self, key: str, agent: wire.Agent) -> _Team:
+        """Records a team that appears for the first time. Its key has the form `Name?team=N`."""
+        if key not in self._specs:
+            raise ProtocolError(f"sent agents of {key!r} without describing that behaviour")
+        behaviour = _behaviour(self._specs[key], agent)
+        if not _can_share_policy(self.behaviours.setdefault(behaviour.name, behaviour), behaviour):
+            behaviour = self.behaviours[key] = replace(behaviour, name=key)
+        team_id = _TEAM_ID.search(key)
+        self._teams[key] = _Team(behaviour.name, int(team_id[1]) if team_id else 0)
+        return self._teams[key]
 
 
-def _decode_rows(agents: Sequence[wire.Agent], behaviour: Behaviour) -> AgentRows:
+def _can_share_policy(first: Behaviour, second: Behaviour) -> bool:
+    """Whether two teams are alike. Their sensors need the same shapes, but may have different names."""
+    same_shapes = [sensor.shape for sensor in first.sensors] == [sensor.shape for sensor in second.sensors]
+    return same_shapes and first == replace(second, sensors=first.sensors)
+
+
+def _decode_rows(agents: Sequence[wire.Agent], team_ids: list[int], behaviour: Behaviour) -> AgentRows:
     def details() -> AgentDetails:
         return AgentDetails(
             images=[[sensor.image for sensor in agent.observations if sensor.image] for agent in agents]
@@ -153,6 +174,15 @@ def _decode_rows(agents: Sequence[wire.Agent], behaviour: Behaviour) -> AgentRow
         done=[agent.done for agent in agents],
         timed_out=[agent.timed_out for agent in agents],
         details=details,
+        affiliations=_affiliations(behaviour.name, team_ids, [agent.group for agent in agents]),
+    )
+
+
+def _affiliations(behaviour: str, team_ids: list[int], group_ids: list[int]) -> Affiliations | None:
+    if not (any(team_ids) or any(group_ids)):
+        return None
+    return Affiliations(
+        (behaviour,) * len(team_ids), np.array(team_ids, np.int64), np.array(group_ids, np.int64)
     )
 
 
@@ -176,12 +206,27 @@ def _behaviour(spec: wire.Behaviour, agent: wire.Agent) -> Behaviour:
         raise ProtocolError(f"declared an impossible size for its behaviour {spec.name!r}")
     return Behaviour(
         spec.name.partition("?team=")[0] or spec.name,
-        sensors=tuple(tuple(sensor.shape) for sensor in agent.observations if not sensor.compression),
+        sensors=_sensors(agent),
         continuous_actions=continuous,
         discrete_branches=branches,
         cameras=tuple(_camera(sensor) for sensor in agent.observations if sensor.compression),
         action_descriptions=tuple(spec.actions.descriptions or spec.old_action_descriptions),
     )
+
+
+def _sensors(agent: wire.Agent) -> tuple[Sensor, ...]:
+    """The agent's sensors that send floats. A missing or repeated name is made unique with the index."""
+    sensors: dict[str, Sensor] = {}
+    for index, sensor in enumerate(agent.observations):
+        if sensor.compression:
+            continue
+        name = sensor.name or f"obs_{index}"
+        while name in sensors:
+            name += f"_{index}"
+        properties = sensor.dimension_properties
+        is_buffer = len(sensor.shape) == len(properties) == 2 and properties[0] & _VARIABLE_SIZE
+        sensors[name] = Sensor(name, tuple(sensor.shape), kind="entities" if is_buffer else "vector")
+    return tuple(sensors.values())
 
 
 def _camera(sensor: wire.Observation) -> Camera:

@@ -17,7 +17,7 @@ from actors.envs.unity.protocol.messages import (
     Behaviour,
     Camera,
     PlayerState,
-    vector_shapes,
+    single_vector_sensor,
 )
 from protos.arrays import Floats
 
@@ -129,7 +129,7 @@ def _behaviour(name: str, brain: dict[str, Any], external: bool) -> Behaviour:
     continuous_actions = brain["actionSpaceType"] == _CONTINUOUS
     return Behaviour(
         name,
-        sensors=vector_shapes(states if continuous_states else 1),
+        sensors=single_vector_sensor(states if continuous_states else 1),
         continuous_actions=actions if continuous_actions else 0,
         discrete_branches=() if continuous_actions else (actions,),
         cameras=tuple(

@@ -15,8 +15,8 @@ from actors.envs.unity.protocol.messages import (
     Camera,
     PlayerState,
     pack_rows,
+    single_vector_sensor,
     unpack_observations,
-    vector_shapes,
 )
 from protos.generated import unity_api4_pb2 as wire
 
@@ -122,7 +122,7 @@ def _behaviour(brain: wire.Brain) -> Behaviour:
     stacks = brain.stacks or 1
     return Behaviour(
         brain.name,
-        sensors=vector_shapes((brain.observation_size if continuous_states else 1) * stacks),
+        sensors=single_vector_sensor((brain.observation_size if continuous_states else 1) * stacks),
         continuous_actions=brain.action_size if continuous_actions else 0,
         discrete_branches=() if continuous_actions else (brain.action_size,),
         cameras=tuple(Camera(camera.height, camera.width, camera.grey) for camera in brain.cameras),

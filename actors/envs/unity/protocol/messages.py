@@ -1,15 +1,15 @@
 """What players and Volley send each other, in a form that is the same for every protocol."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from actors.envs.interface import Affiliations
 from actors.envs.unity.protocol.errors import ProtocolError
 from protos.arrays import Floats
-from protos.spec import Shapes
+from protos.spec import Sensor, vector_sensors
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Behaviour:
     """The sensors and actions of one kind of agent. Older versions of ML-Agents call it a brain."""
 
     name: str
-    sensors: Shapes
-    """The shapes of all observations that are not pictures."""
+    sensors: tuple[Sensor, ...]
+    """The sensors that send floats, in the order that they are sent. Encoded images are in `cameras`."""
     continuous_actions: int
     discrete_branches: tuple[int, ...] = ()
     """The number of choices in each discrete action."""
@@ -42,7 +42,7 @@ class Behaviour:
 
     @property
     def observation_size(self) -> int:
-        return sum(math.prod(shape) for shape in self.sensors)
+        return sum(sensor.size for sensor in self.sensors)
 
     @property
     def action_size(self) -> int:
@@ -74,6 +74,8 @@ class AgentRows:
     timed_out: list[bool]
     details: Callable[[], AgentDetails] = AgentDetails
     """Decodes the remaining fields. It is a function so that training does not pay for them."""
+    affiliations: Affiliations | None = None
+    """None if every row has team 0 and no group, as is always the case before protocol 1.x."""
 
     @classmethod
     def empty(cls, observation_size: int) -> Self:
@@ -105,8 +107,9 @@ class Actions:
     texts: Sequence[str] = ()
 
 
-def vector_shapes(size: int) -> Shapes:
-    return ((size,),) if size else ()
+def single_vector_sensor(size: int) -> tuple[Sensor, ...]:
+    """The sensors of a behaviour that observes one unnamed vector, or none if the size is 0."""
+    return vector_sensors([(size,)] if size else [])
 
 
 def unpack_observations(packed: Sequence[bytes], behaviour: Behaviour) -> Floats:

@@ -63,6 +63,17 @@ def test_agents_keep_their_numbers_and_actions_when_the_order_changes(open_env, 
         np.testing.assert_allclose(acted[:, ACTION], (acted[:, INDEX] + 1) / 10)
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_affiliations_follow_their_agents(open_env, shuffle):
+    env = open_env("1.x", cast=[{"length": n, "team": n % 2} for n in range(4, 9)], shuffle=shuffle)
+    played = play(env, 20)
+    assert ends_of(played)
+    for step in played:
+        assert step.affiliations.behaviours == ("Clock",) * 5
+        assert step.affiliations.teams.tolist() == (step.observations[:, INDEX] % 2).tolist()
+        assert step.affiliations.groups.tolist() == [1] * 5
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_reset_leaves_nothing_of_the_old_episode(open_env, protocol):
     env = open_env(protocol)

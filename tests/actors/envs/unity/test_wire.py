@@ -17,6 +17,7 @@ from actors.envs.unity.protocol.errors import ProtocolError
 from actors.envs.unity.protocol.grpc_server import parse
 from actors.envs.unity.protocol.messages import Actions, Behaviour
 from protos.generated import unity_api1x_pb2, unity_api4_pb2
+from protos.spec import Sensor, vector_sensors
 from tests.support import values_of
 
 BRAIN = {"stateSize": 2, "actionSize": 2, "memorySize": 0, "cameraResolutions": []}
@@ -113,7 +114,7 @@ def mutations(message):
 def test_api4_reads_or_rejects_a_damaged_message(request):
     with contextlib.suppress(ProtocolError):
         state = parse(unity_api4_pb2.Message, request).output.state
-        for rows in api4.decode(state, {"B": Behaviour("B", ((2,),), 1)}).rows.values():
+        for rows in api4.decode(state, {"B": Behaviour("B", vector_sensors([(2,)]), 1)}).rows.values():
             assert rows.observations.shape == (len(rows.ids), 2)
 
 
@@ -145,6 +146,31 @@ def test_a_team_with_other_sensors_is_a_behaviour_of_its_own():
     state = api1x.Decoder().decode(output_1x({"B?team=0": [[2, 3]], "B?team=1": [[2, 3]], "B?team=2": [[4]]}))
     shapes = {name: rows.observations.shape for name, rows in state.rows.items()}
     assert shapes == {"B": (2, 6), "B?team=2": (1, 4)}
+
+
+def test_teams_whose_sensors_differ_only_in_name_share_a_behaviour():
+    output, decoder = output_1x({"B?team=-3": [[2]], "B?team=7": [[2]]}), api1x.Decoder()
+    output.state.teams["B?team=-3"].agents[0].observations[0].name = "Blue"
+    output.state.teams["B?team=7"].agents[0].observations[0].name = "Purple"
+    (rows,) = decoder.decode(output).rows.values()
+    assert rows.affiliations.teams.tolist() == [-3, 7]
+    assert decoder.behaviours["B"].sensors == (Sensor("Blue", (2,)),)
+
+
+@pytest.mark.parametrize(
+    ("sent", "expected"),
+    [
+        (["Rays", "", "Rays"], ["Rays", "obs_1", "Rays_2"]),
+        (["obs_1", "", "obs_1_1"], ["obs_1", "obs_1_1", "obs_1_1_2"]),
+        (["A", "A_2", "A"], ["A", "A_2", "A_2_2"]),
+    ],
+)
+def test_missing_and_repeated_sensor_names_are_made_unique(sent, expected):
+    output, decoder = output_1x({"B?team=0": [[1], [2, 3], [4]]}), api1x.Decoder()
+    for sensor, name in zip(output.state.teams["B?team=0"].agents[0].observations, sent, strict=True):
+        sensor.name = name
+    decoder.decode(output)
+    assert decoder.behaviours["B"].sensors == tuple(map(Sensor, expected, [(1,), (2, 3), (4,)]))
 
 
 def test_a_player_that_says_goodbye():
