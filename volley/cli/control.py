@@ -25,16 +25,16 @@ def status(
     tls_name: TlsName = None,
 ) -> None:
     """Show how a run is doing, and whether more workers would help."""
-    from volley.control.description import describe
-    from volley.control.target import KilledError, Target
+    from volley.control.run_locator import RunKilledError, RunLocator
+    from volley.control.status_text import format_status
 
     try:
-        found = Target(run, token_file, tls, tls_ca, tls_name).status()
-    except KilledError as error:
-        last = asdict(error.last) | {"state": "killed"}
-        print(json.dumps(last, indent=2) if as_json else describe(error.last, killed=True))
+        found = RunLocator(run, token_file, tls, tls_ca, tls_name).status()
+    except RunKilledError as error:
+        last = asdict(error.last_status) | {"state": "killed"}
+        print(json.dumps(last, indent=2) if as_json else format_status(error.last_status, killed=True))
         raise
-    print(json.dumps(asdict(found), indent=2) if as_json else describe(found))
+    print(json.dumps(asdict(found), indent=2) if as_json else format_status(found))
 
 
 def scale(
@@ -46,10 +46,10 @@ def scale(
     tls_name: TlsName = None,
 ) -> None:
     """Change the number of workers of a live run."""
-    from volley.control.target import Target
+    from volley.control.run_locator import RunLocator
     from volley.reports.formatting import count
 
-    with Target(run, token_file, tls, tls_ca, tls_name).connect() as client:
+    with RunLocator(run, token_file, tls, tls_ca, tls_name).connect() as client:
         client.scale(workers)
     print(f"The run is going to {count(workers, 'worker')}.")
 
@@ -62,8 +62,8 @@ def stop(
     tls_name: TlsName = None,
 ) -> None:
     """Ask a live run to save and end."""
-    from volley.control.target import Target
+    from volley.control.run_locator import RunLocator
 
-    with Target(run, token_file, tls, tls_ca, tls_name).connect() as client:
+    with RunLocator(run, token_file, tls, tls_ca, tls_name).connect() as client:
         client.stop()
     print("The run is saving, and will then end.")

@@ -36,7 +36,7 @@ def pull(
 
     if output.is_dir():
         raise InputError(f"{output} is a folder. Give the name of the file to write.")
-    # Unwinding, unlike the default death, removes a half-written draft.
+    # Exiting through an exception removes a half-written file, which SIGTERM's default action would not.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     token = find_token(TOKEN_VARIABLE, token_file)
     with WeightsClient(
@@ -72,12 +72,12 @@ def serve(
         tls_key=tls_key,
     )
     access = Access.from_settings(settings)
-    received: list[int] = []
+    signals_received: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: received.append(number))
+        signal.signal(number, lambda number, _: signals_received.append(number))
 
     def announce(endpoint: str) -> None:
         print(f"Serving {policy} at {endpoint}", flush=True)
 
-    asyncio.run(serve_files(policy, address, access, announce, stopping=lambda: bool(received)))
-    raise Exit(128 + received[0])
+    asyncio.run(serve_files(policy, address, access, announce, stopping=lambda: bool(signals_received)))
+    raise Exit(128 + signals_received[0])

@@ -1,1 +1,1 @@
-"""Watching and steering a live run: the control service, its client and the admin token."""
+"""The service that reports on, scales and stops a live run, with its client and its admin token."""

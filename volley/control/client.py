@@ -1,4 +1,4 @@
-"""The client of RunService."""
+"""The client of the gRPC service RunService."""
 
 import json
 from os import PathLike
@@ -13,7 +13,7 @@ from protos.generated import run_pb2
 from volley.control.server import SERVICE
 from volley.rpc.addresses import Address
 from volley.rpc.tokens import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, bearer
-from volley.rpc.transport import dial, raise_if_tls_failed
+from volley.rpc.transport import open_channel, raise_if_tls_failed
 from volley.store.records import Status
 
 _TIMEOUT_SECONDS = 15.0
@@ -21,11 +21,14 @@ _MAX_WORKERS = 2**32 - 1
 
 
 class NoAnswerError(RunError):
-    """The run is not at its address: nothing listens there, or something else does."""
+    """The run is not at its address. Either nothing listens there, or another program or run does."""
 
 
 class ControlClient:
-    """With a `run_id`, no other run that has come to use the address is acted on."""
+    """Asks a live run for its status, or to scale or stop.
+
+    If `run_id` is given, a different run that now uses the same address refuses the requests.
+    """
 
     def __init__(
         self,
@@ -40,7 +43,7 @@ class ControlClient:
         self._address = Address.parse(address)
         self._token = token
         self._run_id = run_id
-        self._channel = dial(self._address, tls, tls_ca, tls_name)
+        self._channel = open_channel(self._address, tls, tls_ca, tls_name)
 
     def status(self) -> Status:
         reply = self._call("GetStatus", run_pb2.GetStatusRequest(run_id=self._run_id))
@@ -68,9 +71,9 @@ class ControlClient:
             return call(request.SerializeToString(), metadata=bearer(self._token), timeout=_TIMEOUT_SECONDS)
         except grpc.RpcError as error:
             raise_if_tls_failed(error, self._address)
-            raise self._explained(error, method) from None
+            raise self._translate_error(error, method) from None
 
-    def _explained(self, error: Any, method: str) -> Exception:
+    def _translate_error(self, error: Any, method: str) -> Exception:
         address = self._address
         match error.code():
             case grpc.StatusCode.INVALID_ARGUMENT:
@@ -99,5 +102,5 @@ class ControlClient:
 
 
 def parse_status(text: str | bytes) -> Status:
-    """Raises ValueError unless `text` is a status. Fields of a later Volley are left out."""
+    """Parses a status from JSON, or raises ValueError. Fields that a later Volley added are ignored."""
     return TypeAdapter(Status).validate_python(json.loads(text))

@@ -1,4 +1,4 @@
-"""The coordinator's RunService."""
+"""The gRPC service RunService, which the coordinator offers."""
 
 import json
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from protos.errors import InputError, VolleyError
 from protos.generated import run_pb2
 from volley.rpc.access import Access
 from volley.rpc.addresses import Address
-from volley.rpc.tokens import check_distinct, presents
+from volley.rpc.tokens import check_distinct, has_token
 from volley.rpc.transport import SERVER_OPTIONS, listen
 from volley.store.records import Status
 
@@ -23,7 +23,10 @@ _GRACE_SECONDS = 1.0
 
 
 class ControlServer:
-    """Serves from the moment it is made. The three callbacks run on its threads, and should not block."""
+    """Answers status, scale and stop requests by calling the three callbacks.
+
+    It starts serving in its constructor. The callbacks run on the server's threads, and should not block.
+    """
 
     def __init__(
         self,
@@ -54,7 +57,7 @@ class ControlServer:
         checks.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, self._server)
         if Address.parse(address).loopback:
-            # Nothing crosses a network, and `volley stop RUN_DIR` then needs no certificate.
+            # Loopback traffic crosses no network, and without TLS `volley stop RUN_DIR` needs no certificate.
             access = replace(access, tls_certificate=None, tls_key=None)
         self.endpoint = listen(self._server, address, access, SERVICE)
         self._server.start()
@@ -67,7 +70,7 @@ class ControlServer:
     def _on_get_status(
         self, request: run_pb2.GetStatusRequest, context: grpc.ServicerContext
     ) -> run_pb2.RunStatus:
-        self._admit(request.run_id, context, admin=False)
+        self._authorise(request.run_id, context, admin=False)
         fields = asdict(self._status())
         typed = {name: fields[name] for name in run_pb2.RunStatus.DESCRIPTOR.fields_by_name if name != "json"}
         return run_pb2.RunStatus(**typed, json=json.dumps(fields))
@@ -75,7 +78,7 @@ class ControlServer:
     def _on_scale(
         self, request: run_pb2.ScaleRequest, context: grpc.ServicerContext
     ) -> run_pb2.ScaleResponse:
-        self._admit(request.run_id, context, admin=True)
+        self._authorise(request.run_id, context, admin=True)
         if request.workers < 1:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "A run needs a worker. Give 1 or more, not 0.")
         try:
@@ -87,22 +90,24 @@ class ControlServer:
         return run_pb2.ScaleResponse()
 
     def _on_stop(self, request: run_pb2.StopRequest, context: grpc.ServicerContext) -> run_pb2.StopResponse:
-        self._admit(request.run_id, context, admin=True)
+        self._authorise(request.run_id, context, admin=True)
         self._stop()
         return run_pb2.StopResponse()
 
-    def _admit(self, run_id: str, context: grpc.ServicerContext, *, admin: bool) -> None:
-        # The run comes first: a caller with a dead run's address and token should hear that it is gone.
+    def _authorise(self, run_id: str, context: grpc.ServicerContext, *, admin: bool) -> None:
+        """Aborts the call unless it is meant for this run and has a sufficient token."""
+        # The run id is checked first, so that a caller with an ended run's address and token learns that the
+        # run is gone, and not that the token is wrong.
         if run_id and run_id != self._status().run_id:
             context.abort(grpc.StatusCode.NOT_FOUND, "Another run has this address.")
         metadata = context.invocation_metadata()
-        if presents(metadata, self._admin_token):
+        if has_token(metadata, self._admin_token):
             return
-        reader = self._token is not None and presents(metadata, self._token)
+        has_weights_token = self._token is not None and has_token(metadata, self._token)
         if admin:
-            code = grpc.StatusCode.PERMISSION_DENIED if reader else grpc.StatusCode.UNAUTHENTICATED
+            code = grpc.StatusCode.PERMISSION_DENIED if has_weights_token else grpc.StatusCode.UNAUTHENTICATED
             context.abort(code, "Scaling and stopping need the admin token.")
-        if self._token is not None and not reader:
+        if self._token is not None and not has_weights_token:
             context.abort(
                 grpc.StatusCode.UNAUTHENTICATED, "Status needs the weights token or the admin token."
             )

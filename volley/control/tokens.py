@@ -1,4 +1,4 @@
-"""The admin token, which scaling and stopping need."""
+"""Creates the admin token, which is needed to scale or stop a run."""
 
 import secrets
 

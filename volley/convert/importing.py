@@ -1,4 +1,4 @@
-"""From users' PyTorch actor files to a policy."""
+"""Builds a policy from the actor networks in users' PyTorch files."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,9 +8,9 @@ from protos import policy_format
 from protos.errors import InputError, suggestion
 from protos.policy import Network, Policy
 from protos.spec import ActionSpec
-from volley.convert.inference import HiddenActivation, infer
+from volley.convert.pth_forward_pass import HiddenActivation, reconstruct_forward_pass
+from volley.convert.pth_networks import PthNetwork, find_networks
 from volley.convert.pth_reading import read_tensors
-from volley.convert.stored import StoredNetwork, find_networks
 from volley.files import output_file, user_path
 
 
@@ -20,16 +20,19 @@ def import_policy(
     keys: Sequence[str] = (),
     one_action: bool = False,
 ) -> tuple[Policy, list[str]]:
-    """The policy, and lines that say what was inferred. Several actors drive one agent each, in order."""
+    """Returns the policy, and a report of what was inferred about each network.
+
+    A single actor network is shared by all agents. If there are several, each drives one agent, in order.
+    """
     report: list[str] = []
-    actors = [actor for file in files for actor in _actors_in(user_path(file), keys, one_action, report)]
+    actors = [actor for file in files for actor in _actors_in_file(user_path(file), keys, one_action, report)]
     networks = []
     for agent, actor in enumerate(actors):
-        inferred = infer(actor, activation)
+        forward_pass = reconstruct_forward_pass(actor, activation)
         shared = len(actors) == 1
-        networks.append(replace(inferred.network, drives=None if shared else agent))
+        networks.append(replace(forward_pass.network, drives=None if shared else agent))
         report.append(f"{actor} drives {'every agent' if shared else f'agent {agent}'}:")
-        report += [f"  {line}" for line in (" -> ".join(inferred.steps), *inferred.notes)]
+        report += [f"  {line}" for line in (" -> ".join(forward_pass.steps), *forward_pass.notes)]
         if _sizes(networks[-1]) != _sizes(networks[0]):
             raise InputError(
                 f"A policy's actors need the same numbers of observations and actions, but {actors[0]} "
@@ -42,6 +45,7 @@ def import_policy(
 
 
 def save_policy(policy: Policy, path: Path) -> None:
+    """Writes the policy file, after checking that it is within the size limit and can be read back."""
     data = policy_format.encode(policy)
     if len(data) > policy_format.MAX_BYTES:
         limit = policy_format.MAX_BYTES >> 20
@@ -51,15 +55,16 @@ def save_policy(policy: Policy, path: Path) -> None:
         draft.write_bytes(data)
 
 
-def _actors_in(file: Path, keys: Sequence[str], one_action: bool, report: list[str]) -> list[StoredNetwork]:
+def _actors_in_file(file: Path, keys: Sequence[str], one_action: bool, report: list[str]) -> list[PthNetwork]:
+    """The file's actor networks. Critics and target networks are skipped, and noted in `report`."""
     found = find_networks(file, read_tensors(file))
     if not found:
         raise InputError(
             f"{file} holds no linear layers. Give a file written by torch.save(actor.state_dict(), path)."
         )
     if keys:
-        found = [network for key in keys for network in _under(key, found)]
-    critics = {network: reason for network in found if (reason := network.critic_evidence(one_action))}
+        found = [network for key in keys for network in _networks_under(key, found)]
+    critics = {network: reason for network in found if (reason := network.reason_for_critic(one_action))}
     actors = [network for network in found if network not in critics]
     if not actors:
         raise InputError(
@@ -73,7 +78,7 @@ def _actors_in(file: Path, keys: Sequence[str], one_action: bool, report: list[s
     return [actor for actor in actors if actor not in targets]
 
 
-def _under(key: str, networks: list[StoredNetwork]) -> list[StoredNetwork]:
+def _networks_under(key: str, networks: list[PthNetwork]) -> list[PthNetwork]:
     chosen = [network for network in networks if f"{network.key}.".startswith(f"{key}.")]
     if not chosen:
         known = [network.key for network in networks if network.key]

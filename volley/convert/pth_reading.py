@@ -1,4 +1,4 @@
-"""Reading the tensors of a PyTorch file without running any of its code."""
+"""Reads the tensors of a PyTorch file without running any of its code."""
 
 import re
 import warnings
@@ -19,7 +19,8 @@ Doubles = NDArray[np.float64]
 _MAX_DEPTH, _MAX_ENTRIES = 16, 1_000_000
 _RESAVE = "Where it was made, save only the weights: torch.save(actor.state_dict(), path)."
 
-# Scripts save scores and settings beside their weights. None of that is needed, so none of it is built.
+# Scripts often save scores and settings beside their weights. These types are not needed, so they are
+# replaced with placeholders.
 _SKIPPED_TYPES = (
     *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("_reconstruct", "scalar")),
     "numpy.ndarray",
@@ -29,14 +30,14 @@ _SKIPPED_TYPES = (
 
 
 class _Skipped:
-    """Accepts whatever a pickle would build one of the skipped types from."""
+    """A placeholder for the skipped types. It accepts and discards whatever the pickle passes to it."""
 
     def __init__(self, *_: object) -> None: ...
 
     def __setstate__(self, _: object) -> None: ...
 
 
-_STAND_INS: list[Any] = [
+_SAFE_REPLACEMENTS: list[Any] = [
     *((_Skipped, name) for name in _SKIPPED_TYPES),
     # PyTorch's safe loader appends only to plain lists.
     (lambda *_: [], "collections.deque"),
@@ -44,7 +45,7 @@ _STAND_INS: list[Any] = [
 
 
 def read_tensors(file: Path) -> dict[str, Doubles]:
-    """Every floating-point tensor in stored order, named by its keys and indices joined with dots."""
+    """Returns every floating-point tensor in stored order, named by its keys and indices joined with dots."""
     tensors: dict[str, Doubles] = {}
     values = 0
     for count, (name, entry) in enumerate(_walk(_load(file), ())):
@@ -52,7 +53,7 @@ def read_tensors(file: Path) -> dict[str, Doubles]:
         # Views and shared containers can make a small file stand for any amount of data.
         values += entry.numel() if wanted else 0
         if count > _MAX_ENTRIES or 4 * values > MAX_BYTES:
-            raise _too_big(file)
+            raise _too_big_error(file)
         if wanted and entry.layout == torch.strided and not entry.is_meta:
             tensors[".".join(map(str, name))] = entry.detach().double().numpy()
     return tensors
@@ -66,7 +67,7 @@ def _load(file: Path) -> object:
         if _unpacked_bytes(file) <= MAX_BYTES:
             with (
                 file.open("rb") as stream,
-                torch.serialization.safe_globals(_STAND_INS),
+                torch.serialization.safe_globals(_SAFE_REPLACEMENTS),
                 warnings.catch_warnings(),
             ):
                 warnings.simplefilter("ignore")
@@ -74,8 +75,8 @@ def _load(file: Path) -> object:
     except PermissionError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
     except Exception as error:  # A damaged pickle can raise nearly anything.
-        raise InputError(_explain(file, str(error))) from None
-    raise _too_big(file)
+        raise InputError(_explain_load_error(file, str(error))) from None
+    raise _too_big_error(file)
 
 
 def _unpacked_bytes(file: Path) -> int:
@@ -86,7 +87,7 @@ def _unpacked_bytes(file: Path) -> int:
         return sum(member.file_size for member in archive.infolist())
 
 
-def _explain(file: Path, message: str) -> str:
+def _explain_load_error(file: Path, message: str) -> str:
     if found := re.search(r"GLOBAL (\S+)", message):
         return (
             f"{file} holds a pickled Python object, {found[1]}, such as a whole model. Loading that could "
@@ -97,7 +98,7 @@ def _explain(file: Path, message: str) -> str:
     return f"{file} is damaged, or is not a PyTorch file that can be read safely. {_RESAVE}"
 
 
-def _too_big(file: Path) -> InputError:
+def _too_big_error(file: Path) -> InputError:
     return InputError(f"{file} holds more than the {MAX_BYTES >> 20} MiB that a policy may have. {_RESAVE}")
 
 

@@ -1,4 +1,4 @@
-"""Who may reach a run's services: the token, TLS, and the rule for listening beyond loopback."""
+"""Controls access to a run's services: the token, TLS, and when they may listen beyond loopback."""
 
 import ssl
 from dataclasses import dataclass, field
@@ -14,7 +14,11 @@ __all__ = ["Access", "check_address_free"]
 
 @dataclass(frozen=True)
 class Access:
-    """Holds the secrets themselves, so that a restarted hub needs neither the files nor the variables."""
+    """The credentials of a server.
+
+    It holds the secrets themselves, so that a restarted hub needs neither their files nor the environment
+    variables.
+    """
 
     token: str | None = field(default=None, repr=False)
     tls_certificate: bytes | None = field(default=None, repr=False)
@@ -23,7 +27,7 @@ class Access:
 
     @classmethod
     def from_settings(cls, serve: ServeSettings) -> "Access":
-        """Reads and checks everything that the settings name. It listens nowhere."""
+        """Reads and checks the token, TLS files and addresses in the settings. It does not open a port."""
         weights = Address.parse(serve.address, "--serve: ")
         control = Address.parse(serve.control_address, "serve.control_address: ")
         if weights.port and weights.port == control.port:
@@ -38,6 +42,7 @@ class Access:
         return access
 
     def check_exposure(self, address: Address) -> None:
+        """Refuses an address beyond loopback, unless there is a token or the user has accepted the risk."""
         if not (address.loopback or self.token or self.insecure):
             raise InputError(
                 f"{address} is open to other machines, and there is no token. Set {TOKEN_VARIABLE} to a "

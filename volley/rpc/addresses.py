@@ -1,4 +1,4 @@
-"""HOST:PORT addresses: reading them, and finding out whether one can be listened on."""
+"""Parses HOST:PORT addresses, and checks whether a server can listen on one."""
 
 import errno
 import os
@@ -16,17 +16,19 @@ _HOST_AND_PORT = re.compile(r"(?:(?P<name>[\w.-]+)|\[(?P<ipv6>[\da-fA-F:.]+)\]):
 
 @dataclass(frozen=True)
 class Address:
+    """A host name or IP address, and a port."""
+
     host: str
     port: int
 
     @classmethod
-    def parse(cls, text: str, origin: str = "") -> "Address":
+    def parse(cls, text: str, error_prefix: str = "") -> "Address":
         if match := _HOST_AND_PORT.fullmatch(text.strip()):
             address = cls(match["name"] or match["ipv6"], int(match["port"]))
             if address.port <= 65535 and (match["name"] or isinstance(address._ip, IPv6Address)):
                 return address
         raise InputError(
-            f"{origin}{text!r} is not an address. Give HOST:PORT with a port up to 65535, "
+            f"{error_prefix}{text!r} is not an address. Give HOST:PORT with a port up to 65535, "
             "such as 127.0.0.1:50051 or [::1]:50051."
         )
 
@@ -35,15 +37,19 @@ class Address:
 
     @property
     def loopback(self) -> bool:
-        """No name but localhost counts, since what a name resolves to can change."""
+        """Whether the host is a loopback IP address or localhost. Other names could resolve to anything."""
         return self._ip.is_loopback if self._ip else self.host.lower() == "localhost"
 
     def for_binding(self) -> "Address":
-        """gRPC binds localhost to two addresses, and is content if another server holds one of them."""
+        """Replaces localhost with 127.0.0.1.
+
+        gRPC binds localhost to two addresses, and reports no error if another server already holds one of
+        them.
+        """
         return replace(self, host="127.0.0.1") if self.host.lower() == "localhost" else self
 
-    def for_dialling(self) -> "Address":
-        """Where clients reach a server that listens here: for a wildcard, an address of this machine."""
+    def for_clients(self) -> "Address":
+        """The address that clients should use. A wildcard is replaced with one of this machine's."""
         return replace(self, host=_own_host()) if self._ip and self._ip.is_unspecified else self
 
     @property
@@ -60,8 +66,8 @@ def check_address_free(address: str) -> None:
     try:
         family, kind, _, _, target = socket.getaddrinfo(wanted.host, wanted.port, type=socket.SOCK_STREAM)[0]
         with socket.socket(family, kind) as probe:
-            # As gRPC does, so that an ended server's closing connections do not count as a use.
-            # On Windows the same option would share a port that is in use.
+            # gRPC sets this option too, so that the closing connections of a stopped server do not block the
+            # port. On Windows the same option would allow sharing a port that is in use.
             if os.name != "nt":
                 probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind(target)
@@ -75,8 +81,8 @@ def check_address_free(address: str) -> None:
 
 
 def _own_host() -> str:
-    """Reads the interfaces, so that it asks no name server and contacts nothing."""
-    up = {name for name, link in psutil.net_if_stats().items() if link.isup}
+    """This machine's first external IPv4 address. It reads the interfaces, and so sends no traffic."""
+    up = {name for name, stats in psutil.net_if_stats().items() if stats.isup}
     for name, entries in psutil.net_if_addrs().items():
         for entry in entries:
             if name in up and entry.family == socket.AF_INET:

@@ -1,4 +1,4 @@
-"""Bearer tokens: where they come from and how they travel. No message ever quotes one."""
+"""Reads, sends and checks bearer tokens. No error message ever contains a token."""
 
 import hmac
 import os
@@ -31,6 +31,7 @@ def find_token(variable: str, file: str | PathLike[str] | None = None) -> str | 
 
 
 def checked_token(text: str, source: str) -> str:
+    """Returns the token without surrounding whitespace, or raises InputError if it is malformed."""
     token = text.strip()
     if not re.fullmatch(r"[!-~]+", token) or len(token) > _MAX_LENGTH:
         raise InputError(
@@ -49,11 +50,11 @@ def check_distinct(token: str | None, admin_token: str | None) -> None:
 
 
 def bearer(token: str | None) -> Metadata:
-    """The call metadata that presents `token`."""
+    """The call metadata that carries `token`."""
     return (("authorization", f"Bearer {token}"),) if token else ()
 
 
-def presents(metadata: Metadata | None, token: str) -> bool:
+def has_token(metadata: Metadata | None, token: str) -> bool:
     """Whether a call's metadata holds `token`. The time taken does not depend on how much of it matches."""
     for key, value in metadata or ():
         if key == "authorization" and isinstance(value, str):

@@ -1,4 +1,4 @@
-"""How Volley's gRPC servers listen and its clients dial."""
+"""Opens the ports of Volley's gRPC servers and the channels of its clients."""
 
 import ssl
 from dataclasses import replace
@@ -15,7 +15,8 @@ from volley.files import user_path
 from volley.rpc.access import Access
 from volley.rpc.addresses import Address, check_address_free
 
-# A peer that vanishes closes no connection, so each side pings, however long the stream is quiet.
+# A peer that crashes or loses its network does not close its connection. Each side therefore sends pings,
+# even while a stream is idle.
 _KEEPALIVE = (
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.keepalive_timeout_ms", 20_000),
@@ -28,24 +29,27 @@ SERVER_OPTIONS = (
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     # By default a second server binds the same port without an error, and gets half of the clients.
     ("grpc.so_reuseport", 0),
-    # Requests are read before their token is checked.
+    # The limit is small because requests are read before their token is checked.
     ("grpc.max_receive_message_length", 64 * 2**10),
 )
 
 _CLIENT_OPTIONS = (
     *_KEEPALIVE,
     ("grpc.max_receive_message_length", MAX_BYTES + 2**16),
-    # The defaults would leave a client away for up to two minutes after its server has returned.
+    # With the defaults, a client could take two minutes to reconnect after its server has come back.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     ("grpc.dns_min_time_between_resolutions_ms", 1_000),
-    # Otherwise a new client inherits the failed connection of an earlier one, and a stalled one's socket.
+    # Without this, a new client would share an earlier client's failed connection or stalled socket.
     ("grpc.use_local_subchannel_pool", 1),
 )
 
 
 def listen(server: grpc.Server | grpc.aio.Server, address: str, access: Access, service: str) -> str:
-    """Binds a server that has `service` and health checks, adds reflection, and says where to dial."""
+    """Binds the server to the address, and returns the HOST:PORT that clients should use.
+
+    The server must already have `service` and health checks. Reflection is added here.
+    """
     wanted = Address.parse(address).for_binding()
     access.check_exposure(wanted)
     check_address_free(address)
@@ -60,16 +64,16 @@ def listen(server: grpc.Server | grpc.aio.Server, address: str, access: Access, 
         raise InputError(
             f"Cannot listen on {address}. Choose another port. With TLS, use an RSA or ECDSA key."
         ) from None
-    return str(replace(wanted, port=port).for_dialling())
+    return str(replace(wanted, port=port).for_clients())
 
 
-def dial(
+def open_channel(
     address: Address,
     tls: bool = False,
     tls_ca: str | PathLike[str] | None = None,
     tls_name: str | None = None,
 ) -> grpc.Channel:
-    """A channel that connects on first use. Any of the three TLS arguments turns TLS on."""
+    """Returns a channel that connects on first use. Any of the three TLS arguments turns TLS on."""
     if not address.port:
         raise InputError(f"{address} has no port to connect to. Give the address that the run printed.")
     # Without a scheme, a host named like one of gRPC's schemes would be taken for it.
@@ -86,7 +90,11 @@ def dial(
 
 
 def raise_if_tls_failed(error: grpc.RpcError, address: Address) -> None:
-    """gRPC reports a refused certificate as UNAVAILABLE, like a server that is away. Waiting cannot help."""
+    """Raises InputError if the call failed in the TLS handshake, where a retry cannot help.
+
+    gRPC reports that as UNAVAILABLE, just as it does a server that is down, so only the details tell them
+    apart.
+    """
     details = error.details() or ""
     if "WRONG_VERSION_NUMBER" in details:
         raise InputError(f"{address} does not use TLS. Connect without the TLS options.") from None

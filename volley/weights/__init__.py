@@ -1,1 +1,1 @@
-"""The weight hub, with its gRPC service and client."""
+"""The hub, which distributes policies, with its gRPC service and client."""

@@ -18,9 +18,9 @@ from protos.policy import Policy
 from volley.files import output_file, user_path
 from volley.rpc.addresses import Address
 from volley.rpc.tokens import TOKEN_VARIABLE, bearer, checked_token, find_token
-from volley.rpc.transport import dial, raise_if_tls_failed
-from volley.weights.hub import SERVICE, STARTING
-from volley.weights.subscription import PASSING_FAILURES, RETRY_SECONDS, Subscription
+from volley.rpc.transport import open_channel, raise_if_tls_failed
+from volley.weights.hub import NO_POLICY_YET, SERVICE
+from volley.weights.subscription import RETRY_SECONDS, RETRYABLE_CODES, Subscription
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class WeightsClient:
 
     `token` defaults to VOLLEY_TOKEN. `tls` trusts the public authorities, and `tls_ca` those in a PEM file.
     `tls_name` is the name in the certificate, where that is not the address's host.
-    `get` gives up when the server has been away for `connect_seconds`, or after `timeout_seconds` in all.
+    `get` gives up if the server is unreachable for `connect_seconds`, or after `timeout_seconds` in all.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class WeightsClient:
         self._connect_seconds = connect_seconds
         self._timeout_seconds = timeout_seconds
         self._subscriptions: set[Subscription] = set()
-        self._channel = dial(self._address, tls, tls_ca, tls_name)
+        self._channel = open_channel(self._address, tls, tls_ca, tls_name)
         codec = weights_pb2.WeightsRequest.SerializeToString, weights_pb2.Weights.FromString
         self._get = self._channel.unary_unary(f"/{SERVICE}/GetWeights", *codec)
         self._watch = self._channel.unary_stream(f"/{SERVICE}/WatchWeights", *codec)
@@ -81,32 +81,32 @@ class WeightsClient:
     @overload
     def get(self, newer_than: Weights | None, *, best: bool = False) -> Weights | None: ...
     def get(self, newer_than: Weights | None = None, *, best: bool = False) -> Weights | None:
-        """The newest policy, or the best. None, with no policy sent, if `newer_than` is still current."""
+        """Returns the newest policy, or the best. If `newer_than` is still current, it returns None."""
         request = _request(newer_than, best)
         last_heard = time.monotonic()
         deadline = last_heard + self._timeout_seconds
         while True:
             try:
                 reply = self._get(request, metadata=bearer(self._token), timeout=deadline - time.monotonic())
-                return None if reply.unchanged else self._decoded(reply)
+                return None if reply.unchanged else self._decode(reply)
             except grpc.RpcError as error:
                 raise_if_tls_failed(error, self._address)
                 now = time.monotonic()
-                if error.details() == STARTING:
+                if error.details() == NO_POLICY_YET:
                     last_heard = now
-                if error.code() not in PASSING_FAILURES or now > last_heard + self._connect_seconds:
-                    raise self._explained(error) from None
+                if error.code() not in RETRYABLE_CODES or now > last_heard + self._connect_seconds:
+                    raise self._translate_error(error) from None
                 if now + RETRY_SECONDS > deadline:
-                    raise self._explained(error) from None
+                    raise self._translate_error(error) from None
             time.sleep(RETRY_SECONDS)
 
     def watch(
         self, newer_than: Weights | None = None, *, best: bool = False, reconnect: bool = True
     ) -> Generator[Weights, None, None]:
-        """Yields the newest policy each time there is one. Versions that go by in between are skipped.
+        """Yields the newest policy each time there is one, skipping versions that were replaced meanwhile.
 
-        It outlives the server, and follows the next run at the same address, until `close` is called.
-        With `reconnect=False` it ends with the run, and raises if the connection fails.
+        If the server goes away, it reconnects, and follows the next run at the same address until `close` is
+        called. With `reconnect=False` it ends with the run, and raises if the connection fails.
         """
         subscription = Subscription(
             lambda request: self._watch(request, metadata=bearer(self._token)),
@@ -119,16 +119,16 @@ class WeightsClient:
         close_at_exit = weakref.finalize(subscription, self.close)
         try:
             while message := subscription.take():
-                yield self._decoded(message)
+                yield self._decode(message)
         except grpc.RpcError as error:
-            raise self._explained(error) from None
+            raise self._translate_error(error) from None
         finally:
             close_at_exit.detach()
             subscription.cancel()
             self._subscriptions.discard(subscription)
 
     def close(self) -> None:
-        """Ends every `watch`, also one that another thread is waiting in."""
+        """Closes the connection and ends every `watch`, including one that another thread is waiting in."""
         for subscription in list(self._subscriptions):
             subscription.cancel()
             subscription.join()
@@ -140,12 +140,12 @@ class WeightsClient:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _decoded(self, message: weights_pb2.Weights) -> Weights:
+    def _decode(self, message: weights_pb2.Weights) -> Weights:
         data = message.policy
         policy = policy_format.decode(data, f"Version {message.version} from {self._address}")
         return Weights(message.run_id, message.version, data, policy)
 
-    def _explained(self, error: grpc.RpcError) -> VolleyError:
+    def _translate_error(self, error: grpc.RpcError) -> VolleyError:
         address = self._address
         match error.code():
             case grpc.StatusCode.UNAUTHENTICATED:
@@ -160,7 +160,7 @@ class WeightsClient:
                     f"{address} has no best policy, because none has been evaluated. "
                     "Ask for the newest, or try again after the run's first evaluation."
                 )
-            case code if code == grpc.StatusCode.DEADLINE_EXCEEDED or error.details() == STARTING:
+            case code if code == grpc.StatusCode.DEADLINE_EXCEEDED or error.details() == NO_POLICY_YET:
                 return VolleyError(
                     f"No policy came from {address} within {self._timeout_seconds:g} s. "
                     "If the run is still starting, try again or allow more time."

@@ -1,4 +1,4 @@
-"""The hub: it holds a run's newest and best policies, and serves them over gRPC."""
+"""The hub holds a run's newest and best policies, and serves them over gRPC."""
 
 import asyncio
 from contextlib import suppress
@@ -8,19 +8,22 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from protos.generated.weights_pb2 import Weights, WeightsRequest
 from volley.rpc.access import Access
-from volley.rpc.tokens import presents
+from volley.rpc.tokens import has_token
 from volley.rpc.transport import SERVER_OPTIONS, listen
 
 SERVICE = "volley.v1.WeightService"
-STARTING = "The run has published no policy yet. Try again."
+NO_POLICY_YET = "The run has published no policy yet. Try again."
 
 _FIRST_POLICY_SECONDS = 5.0
 _GRACE_SECONDS = 2.0
-_WATCHING = (("volley-watching", "true"),)
+_WATCH_STARTED_METADATA = (("volley-watching", "true"),)
 
 
-class _Slot:
-    """One policy that newer ones replace. There is no queue, so a slow reader costs no more than one."""
+class _LatestPolicy:
+    """Holds the latest version of a policy, and wakes those who wait for a newer one.
+
+    It keeps no queue, so a slow client never makes the hub hold more than one policy.
+    """
 
     def __init__(self, run_id: str) -> None:
         self._run_id = run_id
@@ -33,43 +36,43 @@ class _Slot:
     def put(self, version: int, policy: bytes) -> None:
         if version > self.version:
             self.version, self.policy, self._message = version, policy, None
-            self._wake()
+            self._notify_waiters()
 
     def close(self) -> None:
         self._closed = True
-        self._wake()
+        self._notify_waiters()
 
     def message(self) -> bytes:
-        """Serialised once for all clients, and not at all if none asks."""
+        """The serialised `Weights` message. It is built on first use, and shared by all clients."""
         if self._message is None:
             weights = Weights(run_id=self._run_id, version=self.version, policy=self.policy)
             self._message = weights.SerializeToString()
         return self._message
 
-    async def passes(self, version: int) -> bool:
-        """Waits for a later version. False if none will come."""
+    async def wait_for_newer(self, version: int) -> bool:
+        """Waits for a version later than the given one. Returns False if the hub stops first."""
         while self.version <= version and not self._closed:
             await self._changed.wait()
         return self.version > version
 
-    def _wake(self) -> None:
+    def _notify_waiters(self) -> None:
         self._changed.set()
         self._changed.clear()
 
 
 class Hub:
-    """Every method must be called on the same event loop."""
+    """Serves the policies that are published to it. Every method must be called on the same event loop."""
 
     def __init__(self, run_id: str, access: Access) -> None:
         self._run_id = run_id
         self._access = access
-        self._newest = _Slot(run_id)
-        self._best = _Slot(run_id)
+        self._newest = _LatestPolicy(run_id)
+        self._best = _LatestPolicy(run_id)
         self._server: grpc.aio.Server | None = None
         self._health = health.aio.HealthServicer()
 
     async def start(self, address: str) -> str:
-        """Listens at `address`, and returns the HOST:PORT that clients should dial."""
+        """Listens at `address`, and returns the HOST:PORT that clients should use."""
         server = grpc.aio.server(options=SERVER_OPTIONS)
         # With no response serialiser, gRPC sends the handlers' bytes as they are.
         methods = {
@@ -95,7 +98,7 @@ class Hub:
         return None if self._newest.version < 0 else (self._newest.version, self._newest.policy)
 
     async def stop(self) -> None:
-        """Watchers get the last version before their streams end. A stalled one is cut off."""
+        """Sends the last version to each watcher and ends its stream. A stalled watcher is disconnected."""
         self._newest.close()
         self._best.close()
         if self._server is not None:
@@ -103,31 +106,33 @@ class Hub:
             await self._server.stop(_GRACE_SECONDS)
 
     async def _get(self, request: WeightsRequest, context: grpc.aio.ServicerContext) -> bytes:
-        slot, known = await self._admit(request, context)
-        if slot.version < 0:
+        latest, known = await self._authorise(request, context)
+        if latest.version < 0:
             if request.best:
                 await context.abort(grpc.StatusCode.NOT_FOUND, "No policy has been evaluated yet.")
             with suppress(TimeoutError):
-                await asyncio.wait_for(slot.passes(-1), _FIRST_POLICY_SECONDS)
-            if slot.version < 0:
-                await context.abort(grpc.StatusCode.UNAVAILABLE, STARTING)
-        if slot.version <= known:
-            return Weights(run_id=self._run_id, version=slot.version, unchanged=True).SerializeToString()
-        return slot.message()
+                await asyncio.wait_for(latest.wait_for_newer(-1), _FIRST_POLICY_SECONDS)
+            if latest.version < 0:
+                await context.abort(grpc.StatusCode.UNAVAILABLE, NO_POLICY_YET)
+        if latest.version <= known:
+            return Weights(run_id=self._run_id, version=latest.version, unchanged=True).SerializeToString()
+        return latest.message()
 
     async def _watch(self, request: WeightsRequest, context: grpc.aio.ServicerContext) -> None:
-        slot, sent = await self._admit(request, context)
-        # Tells the client that it is connected, even if the next version is far off.
-        await context.send_initial_metadata(_WATCHING)
-        while await slot.passes(sent):
-            sent = slot.version
-            # Flow control holds this write while the client is not reading, and versions go by unsent.
-            await context.write(slot.message())
+        latest, sent = await self._authorise(request, context)
+        # This tells the client that it is connected, even if the next version is a long way off.
+        await context.send_initial_metadata(_WATCH_STARTED_METADATA)
+        while await latest.wait_for_newer(sent):
+            sent = latest.version
+            # This write blocks while the client is not reading, and versions published meanwhile are skipped.
+            await context.write(latest.message())
 
-    async def _admit(self, request: WeightsRequest, context: grpc.aio.ServicerContext) -> tuple[_Slot, int]:
-        """Checks the token. Returns the slot asked for and the client's version of it, or -1 for none."""
+    async def _authorise(
+        self, request: WeightsRequest, context: grpc.aio.ServicerContext
+    ) -> tuple[_LatestPolicy, int]:
+        """Checks the token, and returns the requested policy and the client's version of it, or -1."""
         token = self._access.token
-        if token is not None and not presents(context.invocation_metadata(), token):
+        if token is not None and not has_token(context.invocation_metadata(), token):
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "Send 'authorization: Bearer TOKEN'.")
         same_run = request.known_run_id and request.known_run_id == self._run_id
         return self._best if request.best else self._newest, request.known_version if same_run else -1

@@ -1,4 +1,4 @@
-"""Serving a policy file or a run folder through a hub, with no run behind it."""
+"""Serves a policy file or a run folder through a hub, without a live run. This is `volley serve`."""
 
 import asyncio
 import hashlib
@@ -22,27 +22,29 @@ _log = logging.getLogger("volley.weights")
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _LoadedPolicy:
+    """A valid policy file's bytes, with its run and version."""
+
     run_id: str
     version: int
     data: bytes
 
 
-class _PolicyFile:
-    """The last good policy that a file has held."""
+class _WatchedPolicyFile:
+    """Reloads a policy file when it changes. If the new content is invalid, it keeps the previous policy."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._seen = self._signature()
-        self.stored = None if self._seen is None else self._read()
+        self._last_signature = self._signature()
+        self.loaded = None if self._last_signature is None else self._read()
 
     async def refresh(self) -> None:
-        # Off the event loop, because a network volume can stall.
+        # The file is read on another thread, because a network volume can stall.
         signature = await asyncio.to_thread(self._signature)
-        if signature not in (None, self._seen):
-            self._seen = signature
+        if signature not in (None, self._last_signature):
+            self._last_signature = signature
             try:
-                self.stored = await asyncio.to_thread(self._read)
+                self.loaded = await asyncio.to_thread(self._read)
             except InputError as error:
                 _log.warning("%s Clients keep getting the policy before it.", error)
 
@@ -53,11 +55,11 @@ class _PolicyFile:
             return None
         return found.st_ino, found.st_mtime_ns, found.st_size
 
-    def _read(self) -> _Stored:
+    def _read(self) -> _LoadedPolicy:
         data = read_policy_bytes(self._path)
         policy = policy_format.decode(data, str(self._path))
-        # An imported policy has no run, yet clients must be able to tell one from another.
-        return _Stored(policy.run_id or hashlib.sha256(data).hexdigest()[:16], policy.version, data)
+        # An imported policy has no run id, so its hash lets clients tell it from other policies.
+        return _LoadedPolicy(policy.run_id or hashlib.sha256(data).hexdigest()[:16], policy.version, data)
 
 
 async def serve_files(
@@ -67,26 +69,26 @@ async def serve_files(
     on_listening: Callable[[str], None],
     stopping: Callable[[], bool],
 ) -> None:
-    """Serves until `stopping()`, and follows the files as a run replaces them."""
+    """Serves until `stopping()` returns true, and reloads the files whenever a run replaces them."""
     path = user_path(path)
-    newest = _PolicyFile(find_policy(path))
-    best = _PolicyFile(RunFolder(path).best) if path.is_dir() else newest
+    newest = _WatchedPolicyFile(find_policy(path))
+    best = _WatchedPolicyFile(RunFolder(path).best) if path.is_dir() else newest
     endpoint = None
     while not stopping():
-        if newest.stored is None:
+        if newest.loaded is None:
             raise InputError(f"{path} went away while it was being read. Try again.")
         # A hub serves one run, so the files of another run get a new hub on the same port.
-        run_id = newest.stored.run_id
+        run_id = newest.loaded.run_id
         hub = Hub(run_id, access)
-        dialled = await hub.start(address)
+        hub_endpoint = await hub.start(address)
         try:
             if endpoint is None:
-                on_listening(endpoint := dialled)
+                on_listening(endpoint := hub_endpoint)
                 address = str(replace(Address.parse(address), port=Address.parse(endpoint).port))
-            while newest.stored.run_id == run_id and not stopping():
-                hub.publish(newest.stored.version, newest.stored.data)
-                if best.stored and best.stored.run_id == run_id:
-                    hub.publish_best(best.stored.version, best.stored.data)
+            while newest.loaded.run_id == run_id and not stopping():
+                hub.publish(newest.loaded.version, newest.loaded.data)
+                if best.loaded and best.loaded.run_id == run_id:
+                    hub.publish_best(best.loaded.version, best.loaded.data)
                 await asyncio.sleep(_POLL_SECONDS)
                 await newest.refresh()
                 await best.refresh()

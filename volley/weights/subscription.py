@@ -1,4 +1,4 @@
-"""Keeping up with a WatchWeights stream, through broken connections."""
+"""Follows a WatchWeights stream, and reconnects when the connection breaks."""
 
 import logging
 import threading
@@ -12,9 +12,9 @@ from volley.rpc.addresses import Address
 from volley.rpc.transport import raise_if_tls_failed
 
 RETRY_SECONDS = 0.1
-PASSING_FAILURES = (
+RETRYABLE_CODES = (
     grpc.StatusCode.UNAVAILABLE,
-    # What a server that is going down, or a proxy before it, can leave a call with.
+    # A call can end with these when the server, or a proxy in front of it, is shutting down.
     grpc.StatusCode.CANCELLED,
     grpc.StatusCode.INTERNAL,
     grpc.StatusCode.UNKNOWN,
@@ -24,9 +24,10 @@ _log = logging.getLogger("volley.weights")
 
 
 class Subscription:
-    """Reads the stream on its own thread and keeps only the last message.
+    """Reads the stream on its own thread, and keeps only the last message.
 
-    gRPC buffers megabytes for a reader that pauses, which would hand a slow caller old versions.
+    gRPC buffers megabytes for a reader that pauses, so a slow caller that read the stream itself would get
+    old versions.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class Subscription:
         self._thread.start()
 
     def take(self) -> Weights | None:
-        """Waits for a message that has not been taken. None at the end."""
+        """Waits for a message that has not been taken yet. Returns None once the subscription has ended."""
         with self._changed:
             # On Windows, Ctrl-C does not interrupt a wait that has no timeout.
             while self._message is None and not self._ended:
@@ -68,7 +69,7 @@ class Subscription:
                 self._stream = None
 
     def join(self) -> None:
-        """Waits for the thread of a cancelled subscription, but never for long."""
+        """Waits briefly for the thread of a cancelled subscription to finish."""
         self._thread.join(2)
 
     def _end(self, error: Exception | None = None) -> None:
@@ -101,7 +102,7 @@ class Subscription:
                 self._request.known_run_id, self._request.known_version = message.run_id, message.version
         except grpc.RpcError as error:
             raise_if_tls_failed(error, self._address)
-            if not self._reconnect or error.code() not in PASSING_FAILURES:
+            if not self._reconnect or error.code() not in RETRYABLE_CODES:
                 raise
             if not (self._warned or self._ended):
                 _log.warning("Waiting for %s, which does not answer (%s).", self._address, error.details())

@@ -1,4 +1,4 @@
-"""How the physics is compiled."""
+"""Decorators that compile the physics with Numba."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -14,7 +14,11 @@ _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": Fa
 
 
 def kernel(function: F) -> F:
-    """A compiled function for Python to call. Its cache goes stale only when its own file changes."""
+    """Compiles a function that Python calls.
+
+    Numba renews the cached code only when the function's own file changes, not when an inlined function in
+    another file does.
+    """
     try:
         return cast(F, njit(cache=True, nogil=True, **_OPTIONS)(function))
     except RuntimeError:
@@ -23,5 +27,5 @@ def kernel(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """A part of a kernel. It stays a plain function for Python."""
+    """Lets kernels call and inline the function. Python can still call it uncompiled."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)

@@ -1,4 +1,4 @@
-"""Pictures of the built-in tasks, drawn from one scene's observations."""
+"""Draws images of the built-in tasks from one scene's observations."""
 
 import math
 from collections.abc import Iterable
@@ -20,7 +20,10 @@ CAMERA_PITCH = math.radians(32)
 
 
 class _Canvas:
-    """Draws in world units, with y up. Pillow does not smooth edges, so this draws large and shrinks."""
+    """Draws shapes in world units, with y pointing up.
+
+    Pillow does not smooth edges, so the canvas draws at a larger size and then shrinks the image.
+    """
 
     OVERSAMPLING = 2
 
@@ -55,7 +58,7 @@ class _Canvas:
 
 
 def draw_reacher(observations: Floats) -> NDArray[np.uint8]:
-    """The arms in a grid, seen from above and in front. A goal is green while its hand earns reward."""
+    """Draws the arms in a grid, from above and in front. A goal is green while its hand earns reward."""
     columns, cell = 5, np.array([23.0, -17.0])
     if len(observations) == 1:
         canvas = _Canvas((480, 416), left=-15.5, top=12.0, width=31.0)
@@ -67,7 +70,7 @@ def draw_reacher(observations: Floats) -> NDArray[np.uint8]:
 
 
 def _draw_arm(canvas: _Canvas, row: Floats, origin: NDArray[np.float64]) -> None:
-    def seen(point: ArrayLike) -> NDArray[np.float64]:
+    def project(point: ArrayLike) -> NDArray[np.float64]:
         return origin + np.array([[1, 0, 0], [0, math.cos(CAMERA_PITCH), math.sin(CAMERA_PITCH)]]) @ point
 
     shoulder, goal = np.array(reacher.SHOULDER), row[26:29]
@@ -75,37 +78,37 @@ def _draw_arm(canvas: _Canvas, row: Floats, origin: NDArray[np.float64]) -> None
     hand = elbow + (row[13:16] - elbow) * reacher.HAND / reacher.LOWER_CENTRE
     colour = GREEN if np.linalg.norm(hand - goal) < reacher.GOAL_REACH else BLUE
     orbit = reacher.GOAL_ORBIT, reacher.GOAL_ORBIT * math.sin(CAMERA_PITCH)
-    canvas.ring(seen((0, reacher.GOAL_HEIGHT, 0)), orbit, 0.15, FAINT)
-    canvas.line(seen(shoulder), seen(elbow), 0.9, GREY)
-    canvas.disc(seen(shoulder), 0.8, GREY)
-    canvas.line(seen(elbow), seen(hand), 0.9, WHITE)
-    canvas.disc(seen(elbow), 0.65, WHITE)
+    canvas.ring(project((0, reacher.GOAL_HEIGHT, 0)), orbit, 0.15, FAINT)
+    canvas.line(project(shoulder), project(elbow), 0.9, GREY)
+    canvas.disc(project(shoulder), 0.8, GREY)
+    canvas.line(project(elbow), project(hand), 0.9, WHITE)
+    canvas.disc(project(elbow), 0.65, WHITE)
     radius = reacher.GOAL_REACH - HAND_RADIUS
-    canvas.disc(seen(goal), radius, (*colour, 90))
-    canvas.ring(seen(goal), (radius, radius), 0.15, colour)
-    canvas.disc(seen(hand), HAND_RADIUS, ORANGE)
+    canvas.disc(project(goal), radius, (*colour, 90))
+    canvas.ring(project(goal), (radius, radius), 0.15, colour)
+    canvas.disc(project(hand), HAND_RADIUS, ORANGE)
 
 
 def draw_tennis(observations: Floats) -> NDArray[np.uint8]:
-    """The court from the side, with the ball's last positions as a trail."""
+    """Draws the court from the side, with the ball's last positions as a trail."""
     canvas = _Canvas((720, 352), left=-13.0, top=8.4, width=26.0)
-    frames = np.nan_to_num(observations).reshape(2, tennis.FRAMES, tennis.FRAME)
+    states = np.nan_to_num(observations).reshape(2, tennis.STACKED_STATES, tennis.STATE_SIZE)
     wall, floor = tennis.WALL, tennis.FLOOR
     canvas.polygon([(-wall, floor), (wall, floor), (wall, floor - 2), (-wall, floor - 2)], (28, 74, 66))
     canvas.line((-wall, floor), (wall, floor), 0.08, GREEN)
     canvas.line((0, floor), (0, tennis.NET_TOP), 2 * tennis.NET_HALF_WIDTH, WHITE)
     normal, along = np.array([tennis.FACE_X, tennis.FACE_Y]), np.array([-tennis.FACE_Y, tennis.FACE_X])
-    for own, mirror, colour in zip(frames, (1, -1), (BLUE, ORANGE), strict=True):
+    for own, mirror, colour in zip(states, (1, -1), (BLUE, ORANGE), strict=True):
         canvas.line((mirror * wall, floor - 2), (mirror * wall, tennis.GATE_TOP), 0.1, FAINT)
         centre = own[-1, :2] - tennis.CENTRE_OFFSET * normal
-        # The whole box faintly, then its striking face.
+        # This draws the racket's whole box faintly, and then its striking face.
         for back, opacity in ((-1.0, 110), (0.5, 255)):
             corners = [
                 centre + depth * tennis.HALF_DEPTH * normal + height * tennis.HALF_HEIGHT * along
                 for depth, height in ((back, -1), (1, -1), (1, 1), (back, 1))
             ]
             canvas.polygon(np.multiply(corners, (mirror, 1)), (*colour, opacity))
-    for frame, size, opacity in zip(frames[0], (0.5, 0.75, 1.0), (35, 70, 255), strict=True):
-        if frame.any():
-            canvas.disc(frame[4:6], size * tennis.BALL_RADIUS, (*YELLOW, opacity))
+    for state, size, opacity in zip(states[0], (0.5, 0.75, 1.0), (35, 70, 255), strict=True):
+        if state.any():
+            canvas.disc(state[4:6], size * tennis.BALL_RADIUS, (*YELLOW, opacity))
     return canvas.pixels()

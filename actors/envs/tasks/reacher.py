@@ -1,17 +1,17 @@
-"""Reacher: keep each arm's hand on its circling goal."""
+"""The Reacher task, in which each arm must keep its hand on a circling goal."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from actors.envs.interface import End, Ends, Step
 from actors.envs.tasks import reacher_physics as physics
-from actors.envs.tasks.task import Task
+from actors.envs.tasks.base import BuiltInTask
 from protos.arrays import Floats
 from protos.spec import EnvSpec
 
 
-class Reacher(Task):
-    """Episodes end only by their time limit, so all scenes start and end together."""
+class Reacher(BuiltInTask):
+    """Reacher as an environment. Episodes end only at the time limit, so all scenes end together."""
 
     def __init__(self, spec: EnvSpec, episode_steps: int, seed: int) -> None:
         super().__init__(spec, episode_steps, seed)
@@ -19,14 +19,14 @@ class Reacher(Task):
 
     def reset(self) -> Step:
         arms = self.spec.agents
-        self._state = physics.hanging_arms(
+        self._state = physics.initial_state(
             np.floor(self._random.uniform(0, 360, arms)), self._random.uniform(-1, 1, arms)
         )
         self._steps = 0
         return Step(self._agents, *self._advance(np.zeros(self._action_shape, np.float32), ticks=0))
 
     def step(self, actions: Floats) -> Step:
-        observations, rewards = self._advance(self._checked(actions), physics.TICKS_PER_STEP)
+        observations, rewards = self._advance(self._checked_actions(actions), physics.TICKS_PER_STEP)
         self._steps += 1
         if self._steps < self._episode_steps:
             return Step(self._agents, observations, rewards)

@@ -1,12 +1,12 @@
-"""Reacher's arms: two links on two universal joints.
+"""The physics of Reacher's arms, each of which has two links on two universal joints.
 
 A tick pushes the links as free bodies, then keeps the part of their motion that the joints allow. Eight
 constraints on twelve velocities leave four joint rates u. With J mapping rates to velocities and M the
 mass matrix, the constraint impulses do no work along J, so (Jᵀ M J) u = Jᵀ M v. Positions are held as joint
 angles, so the links cannot drift apart.
 
-Arms are stored in tiles of LANES, field by field. Every offset in a tile is then a constant, which lets
-LLVM step its arms together in vector registers.
+Arms are stored field by field, in tiles of LANES arms. Every offset in a tile is then a constant, which
+lets LLVM step the arms of a tile together in vector registers.
 """
 
 import math
@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from actors.envs.tasks.compiling import inlined, kernel
 from actors.envs.tasks.vectors import (
-    Four,
     Vector,
+    Vector4,
     cross,
     dot,
     plus,
@@ -50,7 +50,7 @@ Doubles = NDArray[np.float64]
 
 
 class Axes(NamedTuple):
-    """A link's own axes in the world. It lies along y."""
+    """A link's own axes in world coordinates. The link lies along its y axis."""
 
     x: Vector
     y: Vector
@@ -58,6 +58,8 @@ class Axes(NamedTuple):
 
 
 class Motion(NamedTuple):
+    """The angular and linear velocities of both links, in world coordinates."""
+
     upper_spin: Vector
     upper_velocity: Vector
     lower_spin: Vector
@@ -67,8 +69,8 @@ class Motion(NamedTuple):
 WORLD_X, WORLD_Y, WORLD_Z = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
 
 
-def hanging_arms(goal_degrees: Doubles, goal_speeds: Doubles) -> Doubles:
-    """[tiles, FIELDS × LANES] for arms at rest. Spare lanes repeat the first arms."""
+def initial_state(goal_degrees: Doubles, goal_speeds: Doubles) -> Doubles:
+    """The state [tiles, FIELDS × LANES] of arms that hang at rest. Spare lanes repeat the first arms."""
     tiles = -(-len(goal_speeds) // LANES)
     angle, speed = np.resize(goal_degrees, (tiles, LANES)), np.resize(goal_speeds, (tiles, LANES))
     state = np.zeros((FIELDS, tiles, LANES))
@@ -99,15 +101,15 @@ def advance(state: Doubles, actions: Floats, ticks: int, observations: Floats, r
 
 @inlined
 def _tick(tile: Doubles, lane: int) -> None:
-    shoulder, elbow = _four(tile, lane, SHOULDER_JOINT), _four(tile, lane, ELBOW_JOINT)
-    upper = _beyond(Axes(WORLD_X, WORLD_Y, WORLD_Z), shoulder)
-    lower = _beyond(upper, elbow)
+    shoulder, elbow = _vector4(tile, lane, SHOULDER_JOINT), _vector4(tile, lane, ELBOW_JOINT)
+    upper = _child_axes(Axes(WORLD_X, WORLD_Y, WORLD_Z), shoulder)
+    lower = _child_axes(upper, elbow)
 
-    action = _four(tile, lane, ACTION)
+    action = _vector4(tile, lane, ACTION)
     free = Motion(
-        _torqued(_vector(tile, lane, UPPER_SPIN), action[0], action[1], upper.y, UPPER_INERTIA),
+        _apply_torque(_vector(tile, lane, UPPER_SPIN), action[0], action[1], upper.y, UPPER_INERTIA),
         plus(_vector(tile, lane, UPPER_VELOCITY), TICK_SECONDS, GRAVITY),
-        _torqued(_vector(tile, lane, LOWER_SPIN), action[2], action[3], lower.y, LOWER_INERTIA),
+        _apply_torque(_vector(tile, lane, LOWER_SPIN), action[2], action[3], lower.y, LOWER_INERTIA),
         plus(_vector(tile, lane, LOWER_VELOCITY), TICK_SECONDS, GRAVITY),
     )
     rates = solve_symmetric(
@@ -118,14 +120,16 @@ def _tick(tile: Doubles, lane: int) -> None:
         _momenta(upper, lower, free),
     )
     motion = _motion(upper, lower, rates)
-    shoulder, elbow = _turned(shoulder, rates[0], rates[1]), _turned(elbow, rates[2], rates[3])
-    cos, sin, turn_cos, turn_sin = _four(tile, lane, GOAL)
+    shoulder, elbow = _turn_joint(shoulder, rates[0], rates[1]), _turn_joint(elbow, rates[2], rates[3])
+    cos, sin, turn_cos, turn_sin = _vector4(tile, lane, GOAL)
     cos, sin = cos * turn_cos - sin * turn_sin, sin * turn_cos + cos * turn_sin
 
-    upper = _beyond(Axes(WORLD_X, WORLD_Y, WORLD_Z), shoulder)
-    hand = plus(plus(SHOULDER, ELBOW, upper.y), HAND, _beyond(upper, elbow).y)
-    miss = plus(hand, -1.0, (GOAL_ORBIT * sin, GOAL_HEIGHT, GOAL_ORBIT * cos))
-    tile[REWARD * LANES + lane] += TICK_REWARD if dot(miss, miss) < GOAL_REACH * GOAL_REACH else 0.0
+    upper = _child_axes(Axes(WORLD_X, WORLD_Y, WORLD_Z), shoulder)
+    hand = plus(plus(SHOULDER, ELBOW, upper.y), HAND, _child_axes(upper, elbow).y)
+    hand_offset = plus(hand, -1.0, (GOAL_ORBIT * sin, GOAL_HEIGHT, GOAL_ORBIT * cos))
+    tile[REWARD * LANES + lane] += (
+        TICK_REWARD if dot(hand_offset, hand_offset) < GOAL_REACH * GOAL_REACH else 0.0
+    )
 
     _store(tile, SHOULDER_JOINT * LANES + lane, LANES, shoulder)
     _store(tile, ELBOW_JOINT * LANES + lane, LANES, elbow)
@@ -137,8 +141,8 @@ def _tick(tile: Doubles, lane: int) -> None:
 
 
 @inlined
-def _beyond(parent: Axes, joint: Four) -> Axes:
-    """The child's axes: the parent's, turned about their x and then about the new z."""
+def _child_axes(parent: Axes, joint: Vector4) -> Axes:
+    """The axes of a joint's child link: the parent's, turned about their x and then about the new z."""
     cos, sin = joint[0] * joint[0] - joint[1] * joint[1], 2.0 * joint[0] * joint[1]
     y, z = plus(scaled(cos, parent.y), sin, parent.z), plus(scaled(cos, parent.z), -sin, parent.y)
     cos, sin = joint[2] * joint[2] - joint[3] * joint[3], 2.0 * joint[2] * joint[3]
@@ -151,15 +155,15 @@ def _inertia_times(a: Vector, axis: Vector, across: float, along: float) -> Vect
 
 
 @inlined
-def _torqued(spin: Vector, x: float, z: float, axis: Vector, inertia: tuple[float, float]) -> Vector:
+def _apply_torque(spin: Vector, x: float, z: float, axis: Vector, inertia: tuple[float, float]) -> Vector:
     gain = _inertia_times((x, 0.0, z), axis, 1.0 / inertia[0], 1.0 / inertia[1])
     spin = scaled(1.0 - DAMPING * TICK_SECONDS, plus(spin, MAX_TORQUE * TICK_SECONDS, gain))
     return scaled(MAX_SPIN / math.sqrt(max(dot(spin, spin), MAX_SPIN * MAX_SPIN)), spin)
 
 
 @inlined
-def _motion(upper: Axes, lower: Axes, rates: Four) -> Motion:
-    """J u. A joint turns about its parent's x and its child's z."""
+def _motion(upper: Axes, lower: Axes, rates: Vector4) -> Motion:
+    """Computes J u. A joint turns about its parent's x axis and its child's z axis."""
     upper_spin = plus(scaled(rates[0], WORLD_X), rates[1], upper.z)
     lower_spin = plus(plus(upper_spin, rates[2], upper.x), rates[3], lower.z)
     swing = cross(upper_spin, upper.y)
@@ -168,8 +172,8 @@ def _motion(upper: Axes, lower: Axes, rates: Four) -> Motion:
 
 
 @inlined
-def _momenta(upper: Axes, lower: Axes, motion: Motion) -> Four:
-    """Jᵀ M v: the angular momentum of all that hangs from a joint, about each of the joint's axes."""
+def _momenta(upper: Axes, lower: Axes, motion: Motion) -> Vector4:
+    """Computes Jᵀ M v: the angular momentum of the links below each joint, about that joint's axes."""
     elbow = _inertia_times(motion.lower_spin, lower.y, LOWER_INERTIA[0], LOWER_INERTIA[1])
     elbow = plus(elbow, LOWER_MASS_CENTRE, cross(lower.y, motion.lower_velocity))
     carried = plus(scaled(UPPER_CENTRE, motion.upper_velocity), ELBOW, motion.lower_velocity)
@@ -179,7 +183,7 @@ def _momenta(upper: Axes, lower: Axes, motion: Motion) -> Four:
 
 
 @inlined
-def _turned(joint: Four, x_rate: float, z_rate: float) -> Four:
+def _turn_joint(joint: Vector4, x_rate: float, z_rate: float) -> Vector4:
     x = _rotated(joint[0], joint[1], 0.5 * TICK_SECONDS * x_rate)
     z = _rotated(joint[2], joint[3], 0.5 * TICK_SECONDS * z_rate)
     return x[0], x[1], z[0], z[1]
@@ -187,7 +191,7 @@ def _turned(joint: Four, x_rate: float, z_rate: float) -> Four:
 
 @inlined
 def _rotated(cos: float, sin: float, small_angle: float) -> tuple[float, float]:
-    """Cayley's rotation, with tan(a / 2) ≈ a / 2. It keeps length, and unlike sin and cos it vectorises."""
+    """Applies Cayley's rotation, with tan(a / 2) ≈ a / 2. It keeps length, and unlike sin it vectorises."""
     k = 2.0 / (1.0 + 0.25 * small_angle * small_angle)
     c, s = k - 1.0, 0.5 * k * small_angle
     return cos * c - sin * s, sin * c + cos * s
@@ -195,23 +199,23 @@ def _rotated(cos: float, sin: float, small_angle: float) -> tuple[float, float]:
 
 @inlined
 def _observe(tile: Doubles, lane: int, row: Floats) -> None:
-    shoulder, elbow = _four(tile, lane, SHOULDER_JOINT), _four(tile, lane, ELBOW_JOINT)
-    upper = _beyond(Axes(WORLD_X, WORLD_Y, WORLD_Z), shoulder)
+    shoulder, elbow = _vector4(tile, lane, SHOULDER_JOINT), _vector4(tile, lane, ELBOW_JOINT)
+    upper = _child_axes(Axes(WORLD_X, WORLD_Y, WORLD_Z), shoulder)
     _store(row, 0, 1, plus(SHOULDER, UPPER_CENTRE, upper.y))
     _store(row, 3, 1, _quaternion(shoulder))
     _store(row, 7, 1, _vector(tile, lane, UPPER_SPIN))
     _store(row, 10, 1, _vector(tile, lane, UPPER_VELOCITY))
-    _store(row, 13, 1, plus(plus(SHOULDER, ELBOW, upper.y), LOWER_CENTRE, _beyond(upper, elbow).y))
+    _store(row, 13, 1, plus(plus(SHOULDER, ELBOW, upper.y), LOWER_CENTRE, _child_axes(upper, elbow).y))
     _store(row, 16, 1, quaternion_product(_quaternion(shoulder), _quaternion(elbow)))
     _store(row, 20, 1, _vector(tile, lane, LOWER_SPIN))
     _store(row, 23, 1, _vector(tile, lane, LOWER_VELOCITY))
-    goal = _four(tile, lane, GOAL)
+    goal = _vector4(tile, lane, GOAL)
     _store(row, 26, 1, (GOAL_ORBIT * goal[1], GOAL_HEIGHT, GOAL_ORBIT * goal[0]))
     _store(row, 29, 1, (0.0, 1.0, 0.0, tile[GOAL_SPEED * LANES + lane]))
 
 
 @inlined
-def _quaternion(joint: Four) -> Four:
+def _quaternion(joint: Vector4) -> Vector4:
     return joint[1] * joint[2], -joint[1] * joint[3], joint[0] * joint[3], joint[0] * joint[2]
 
 
@@ -222,7 +226,7 @@ def _vector(tile: Doubles, lane: int, field: int) -> Vector:
 
 
 @inlined
-def _four(tile: Doubles, lane: int, field: int) -> Four:
+def _vector4(tile: Doubles, lane: int, field: int) -> Vector4:
     at = field * LANES + lane
     return tile[at], tile[at + LANES], tile[at + 2 * LANES], tile[at + 3 * LANES]
 

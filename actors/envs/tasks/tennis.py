@@ -1,16 +1,18 @@
-"""Tennis: two rackets keep a ball in play."""
+"""The Tennis task, in which two rackets must keep a ball in play."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from actors.envs.interface import Ends, Step
 from actors.envs.tasks import tennis_physics as physics
-from actors.envs.tasks.task import Task
+from actors.envs.tasks.base import BuiltInTask
 from protos.arrays import Floats, Ints
 from protos.spec import EnvSpec
 
 
-class Tennis(Task):
+class Tennis(BuiltInTask):
+    """Tennis as an environment. Each scene is one court, whose episodes end independently of the others."""
+
     def __init__(self, spec: EnvSpec, episode_steps: int, seed: int) -> None:
         super().__init__(spec, episode_steps, seed)
         self._balls = np.zeros(spec.scenes, physics.BALL)
@@ -23,10 +25,10 @@ class Tennis(Task):
         return Step(self._agents, self._observations, np.zeros(len(self._agents), np.float32))
 
     def step(self, actions: Floats) -> Step:
-        actions, previous = self._checked(actions), self._observations
+        actions, previous = self._checked_actions(actions), self._observations
         self._observations = observations = np.empty_like(previous)
         rewards, kinds = np.empty(len(actions), np.float32), np.empty_like(self._agents)
-        if not physics.play(
+        if not physics.advance(
             self._balls, self._rackets, actions, self._episode_steps, previous, observations, rewards, kinds
         ):
             return Step(self._agents, observations, rewards)

@@ -1,6 +1,7 @@
-"""Tennis's ball and rackets.
+"""The physics of the ball and rackets in Tennis.
 
-The ball is held in the first racket's frame, and each racket in its own, where its side is negative x.
+The ball's position is in the first racket's coordinates. Each racket's is in its own coordinates, in which
+its side of the court has negative x.
 """
 
 import math
@@ -23,7 +24,7 @@ FACE_X, FACE_Y = math.cos(math.radians(55)), math.sin(math.radians(55))
 HALF_DEPTH, HALF_HEIGHT, CENTRE_OFFSET = 0.55, 0.9375, 0.5
 CONTACT_GAP, BOUNCE_SPEED = 0.02, 2.0
 CLEAR_REWARD, LOSS_REWARD = 0.1, -0.01
-FRAME, FRAMES = 8, 3
+STATE_SIZE, STACKED_STATES = 8, 3
 
 NOBODY = -1
 TERMINATED, TRUNCATED = int(End.TERMINATED), int(End.TRUNCATED)
@@ -35,7 +36,7 @@ Record = Any
 
 
 @kernel
-def play(
+def advance(
     balls: Records,
     rackets: Records,
     actions: Floats,
@@ -67,8 +68,8 @@ def play(
                 kind = TERMINATED
                 break
         for row in range(first, first + 2):
-            for i in range((FRAMES - 1) * FRAME):
-                observations[row, i] = previous[row, i + FRAME]
+            for i in range((STACKED_STATES - 1) * STATE_SIZE):
+                observations[row, i] = previous[row, i + STATE_SIZE]
             _observe(ball, rackets[row], _mirror(row), observations[row])
             kinds[row] = kind
         ended += kind != 0
@@ -87,7 +88,7 @@ def serve(
             ball.x = math.copysign(6.0 + 2.0 * draws[i, 1], draws[i + 1, 1] - 0.5)
             ball.y, ball.vx, ball.vy, ball.last_hitter, ball.steps = SERVE_HEIGHT, 0.0, 0.0, NOBODY, 0
         racket.x, racket.y, racket.vx, racket.vy = -6.0 - 2.0 * draws[i, 0], RACKET_START, 0.0, 0.0
-        for j in range((FRAMES - 1) * FRAME):
+        for j in range((STACKED_STATES - 1) * STATE_SIZE):
             observations[row, j] = 0.0
         _observe(ball, racket, _mirror(row), observations[row])
 
@@ -123,7 +124,7 @@ def _stop_at_edges(racket: Record) -> None:
 
 @inlined
 def _collide(ball: Record, racket: Record, mirror: float) -> bool:
-    """Whether the two touch. If they are also closing, exchanges a frictionless impulse."""
+    """Returns whether the two touch. If they are also approaching, it applies a frictionless impulse."""
     dx, dy = mirror * ball.x - racket.x, ball.y - racket.y
     depth, height = dx * FACE_X + dy * FACE_Y + CENTRE_OFFSET, dy * FACE_X - dx * FACE_Y
     # From the box's nearest point to the ball's centre, in the box's axes.
@@ -167,9 +168,9 @@ def _loser(ball: Record) -> int:
 @inlined
 def _observe(ball: Record, racket: Record, mirror: float, row: Floats) -> None:
     # The Unity build sends the racket's velocity where the ball's was meant, and policies depend on that.
-    frame = (racket.x, racket.y, racket.vx, racket.vy, mirror * ball.x, ball.y, racket.vx, racket.vy)
-    for i in range(FRAME):
-        row[(FRAMES - 1) * FRAME + i] = frame[i]
+    state = (racket.x, racket.y, racket.vx, racket.vy, mirror * ball.x, ball.y, racket.vx, racket.vy)
+    for i in range(STATE_SIZE):
+        row[(STACKED_STATES - 1) * STATE_SIZE + i] = state[i]
 
 
 @inlined

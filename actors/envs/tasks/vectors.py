@@ -1,9 +1,9 @@
-"""Vectors as tuples, which compiled code keeps in registers."""
+"""Vector arithmetic on tuples, which compiled code keeps in registers."""
 
 from actors.envs.tasks.compiling import inlined
 
 Vector = tuple[float, float, float]
-Four = tuple[float, float, float, float]
+Vector4 = tuple[float, float, float, float]
 
 
 @inlined
@@ -13,7 +13,7 @@ def scaled(k: float, a: Vector) -> Vector:
 
 @inlined
 def plus(a: Vector, k: float, b: Vector) -> Vector:
-    """a + k b"""
+    """Returns a + k b."""
     return a[0] + k * b[0], a[1] + k * b[1], a[2] + k * b[2]
 
 
@@ -28,8 +28,8 @@ def cross(a: Vector, b: Vector) -> Vector:
 
 
 @inlined
-def quaternion_product(p: Four, q: Four) -> Four:
-    """Quaternions are x, y, z, w."""
+def quaternion_product(p: Vector4, q: Vector4) -> Vector4:
+    """Multiplies two quaternions, each in the order x, y, z, w."""
     return (
         p[3] * q[0] + p[0] * q[3] + p[1] * q[2] - p[2] * q[1],
         p[3] * q[1] + p[1] * q[3] + p[2] * q[0] - p[0] * q[2],
@@ -39,8 +39,8 @@ def quaternion_product(p: Four, q: Four) -> Four:
 
 
 @inlined
-def solve_symmetric(a: Four, b: Four, c: Four, d: Four, y: Four) -> Four:
-    """The x for which [a; b; c; d] x = y, by elimination. The matrix must be positive definite."""
+def solve_symmetric(a: Vector4, b: Vector4, c: Vector4, d: Vector4, y: Vector4) -> Vector4:
+    """Solves [a; b; c; d] x = y for x by elimination. The matrix must be positive definite."""
     ba, ca, da = a[1] / a[0], a[2] / a[0], a[3] / a[0]
     b1, b2, b3, y1 = b[1] - ba * a[1], b[2] - ba * a[2], b[3] - ba * a[3], y[1] - ba * y[0]
     cb, db = b2 / b1, b3 / b1

@@ -8,8 +8,8 @@ import numpy as np
 
 from protos.generated import unity_api1x_pb2 as wire
 
-from .calling import caller
-from .game import CAMERA_HEIGHT, CAMERA_WIDTH, CHOICES, picture
+from .game import CAMERA_HEIGHT, CAMERA_WIDTH, CHOICES, png_image
+from .grpc_client import connect
 
 METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
 STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
@@ -20,7 +20,7 @@ EMPTY_MESSAGE_PERIOD = 50
 
 
 def play(game, port):
-    call = caller(game, port, METHOD, wire.Message)
+    call = connect(game, port, METHOD, wire.Message)
     version = game.options.version or ("1.0.0" if game.options.old_actions else "1.5.0")
     hello = wire.Hello(
         academy="Academy", version=version, package_version="3.0.0", capabilities={"base": True}
@@ -63,7 +63,7 @@ def state(game, rows, described):
             timed_out=row.timed_out,
         )
         if game.options.cameras:
-            agent.observations.add(shape=[3, CAMERA_HEIGHT, CAMERA_WIDTH], compression=1, image=picture())
+            agent.observations.add(shape=[3, CAMERA_HEIGHT, CAMERA_WIDTH], compression=1, image=png_image())
         values = row.observation.tobytes()
         for part in (values[:-12], values[-12:]):
             sensor = agent.observations.add()

@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 
-from .game import BYSTANDER, CAMERA_HEIGHT, CAMERA_WIDTH, CHOICES, PARAMETERS, picture
+from .game import BYSTANDER, CAMERA_HEIGHT, CAMERA_WIDTH, CHOICES, PARAMETERS, png_image
 
 READ_BYTES = 12000
 """The real player takes each message in one read of this size."""
@@ -55,9 +55,9 @@ def play(game, port):
             rows = game.old_step(actions)
         for brain in brains:
             own = [row for row in rows if row.brain == brain]
-            send_framed(b"\xff{" if game.due(options.garbage_after) else state(brain, own, width))
+            send_framed(b"\xff{" if game.fault_is_due(options.garbage_after) else state(brain, own, width))
             for _ in own if options.cameras else ():
-                send_framed(picture())
+                send_framed(png_image())
         send(str(game.global_done).encode())
     game.log("Quit in good order")
 

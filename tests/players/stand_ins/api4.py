@@ -4,14 +4,14 @@ import numpy as np
 
 from protos.generated import unity_api4_pb2 as wire
 
-from .calling import caller
-from .game import BYSTANDER, CAMERA_HEIGHT, CAMERA_WIDTH, CHOICES, PARAMETERS, picture
+from .game import BYSTANDER, CAMERA_HEIGHT, CAMERA_WIDTH, CHOICES, PARAMETERS, png_image
+from .grpc_client import connect
 
 METHOD = "/communicator_objects.UnityToExternal/Exchange"
 
 
 def play(game, port):
-    call = caller(game, port, METHOD, wire.Message)
+    call = connect(game, port, METHOD, wire.Message)
     game.seed(call(wire.Message(output={"hello": hello(game)})).welcome.seed)
     command = call().command
     assert command.kind == wire.Command.RESET
@@ -65,7 +65,7 @@ def state(game, rows, given):
             timed_out=row.timed_out,
         )
         if game.options.cameras:
-            agent.images.append(picture())
+            agent.images.append(png_image())
         if game.options.task == "clock" and (action := given.get(row.id)):
             agent.previous_action.extend(np.frombuffer(action.values, "<f4"))
             agent.memories.extend(np.frombuffer(action.memories, "<f4"))

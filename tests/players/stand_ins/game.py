@@ -1,4 +1,4 @@
-"""A world with the faults that were asked for, and with an old player's way of ending episodes."""
+"""The part of a stand-in player that is the same for every protocol."""
 
 import json
 import os
@@ -20,6 +20,10 @@ CHOICES = 3
 
 
 class Game:
+    """Steps a world and injects the requested faults. The `old_` methods end episodes as API-2 and
+    API-4 do.
+    """
+
     def __init__(self, options, log_file):
         self.options = options
         self.global_done = False
@@ -29,7 +33,7 @@ class Game:
         self._faulty = options.once is None or _claim(options.once)
         self._limit = options.global_done_steps or (5000 if options.task == "tennis" else None)
         self.log(f"Stand-in for {options.protocol} is starting")
-        self._break_down()
+        self._crash_or_hang_if_due()
         self.seed(0)
 
     def log(self, line):
@@ -46,23 +50,23 @@ class Game:
             ClockWorld(self.options) if self.options.task == "clock" else TaskWorld(self.options, seed)
         )
 
-    def due(self, fault_after):
+    def fault_is_due(self, fault_after):
         return self._faulty and fault_after is not None and self._steps >= fault_after
 
     def reset(self):
         self._steps_since_reset, self.global_done = 0, False
-        return self._disturbed(self.world.reset())
+        return self._with_faults(self.world.reset())
 
     def step(self, actions):
         assert not self.global_done, "STEP after global_done"
         self._steps += 1
         self._steps_since_reset += 1
-        self._break_down()
-        return self._disturbed(self.world.step(actions))
+        self._crash_or_hang_if_due()
+        return self._with_faults(self.world.step(actions))
 
     def old_reset(self):
         """The first row keeps a reward and a done flag from before the reset."""
-        first, *rest = self._old(self.reset())
+        first, *rest = self._as_old_rows(self.reset())
         return [replace(first, reward=-7.0, done=True), *rest] if self._steps else [first, *rest]
 
     def old_step(self, actions):
@@ -71,39 +75,39 @@ class Game:
             ends = {row.id: row for row in reversed(rows)}.values()
             rows = [*(replace(row, done=True, timed_out=True) for row in ends), *self.world.reset()]
             self.global_done = True
-        return self._old(rows)
+        return self._as_old_rows(rows)
 
-    def _old(self, rows):
+    def _as_old_rows(self, rows):
         """One row for each agent: the old episode's reward and flags, with the new one's observation."""
         newest = {row.id: row for row in rows} | {row.id: row for row in rows if not row.done}
         ends = {row.id: row for row in rows if row.done}
-        folded = [
+        merged = [
             replace(ends[id_], observation=row.observation) if id_ in ends else row
             for id_, row in newest.items()
         ]
         bystander = Row(BYSTANDER, 0, 1, np.zeros(self.world.observation_size, np.float32))
-        return [*folded, bystander] if self.options.bystander else folded
+        return [*merged, bystander] if self.options.bystander else merged
 
-    def _disturbed(self, rows):
+    def _with_faults(self, rows):
         if self.options.shuffle:
             self._random.shuffle(rows)
             rows.sort(key=lambda row: not row.done)
-        if self.due(self.options.nan_after):
+        if self.fault_is_due(self.options.nan_after):
             rows = [
                 replace(row, observation=np.append(np.float32("nan"), row.observation[1:])) for row in rows
             ]
         return rows
 
-    def _break_down(self):
-        if self.due(self.options.crash_after):
+    def _crash_or_hang_if_due(self):
+        if self.fault_is_due(self.options.crash_after):
             self.log("NullReferenceException: the stand-in crashed on purpose")
             os._exit(3)
-        if self.due(self.options.hang_after):
+        if self.fault_is_due(self.options.hang_after):
             self.log("The stand-in hangs on purpose")
             time.sleep(3600)
 
 
-def picture():
+def png_image():
     """A PNG in which every pixel is (255, 0, 51)."""
 
     def chunk(body):

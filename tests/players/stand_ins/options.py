@@ -1,15 +1,17 @@
-"""What a stand-in serves, and how it misbehaves."""
+"""The options of a stand-in player."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass
 class Options:
+    """What a stand-in simulates, which quirks it has, and which faults it shows."""
+
     protocol: str
     task: str = "reacher"
     """A built-in task, or "clock", which starts faster and whose agents `cast` describes."""
     cast: list = field(default_factory=lambda: [{}, {}, {}])
-    """The fields of `worlds.Clockwork` for each agent."""
+    """The fields of `worlds.ClockAgent` for each agent."""
     brain: str | None = None
     """Another name for a built-in task's brain."""
     episode_steps: int | None = None

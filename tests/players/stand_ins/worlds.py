@@ -1,4 +1,4 @@
-"""What stand-ins simulate. Rows here are as in 1.x: a done row is final, and a decision row may follow it."""
+"""The worlds that stand-in players simulate."""
 
 from dataclasses import dataclass, replace
 
@@ -7,6 +7,10 @@ import numpy as np
 
 @dataclass
 class Row:
+    """One agent's data. As in 1.x, a done row holds the final observation, and a decision row may
+    follow it.
+    """
+
     brain: str
     team: int
     id: int
@@ -61,7 +65,7 @@ class TaskWorld:
 
 
 @dataclass
-class Clockwork:
+class ClockAgent:
     """An agent that earns 1 a tick and sees [its index, its episode, its age in ticks, its last action]."""
 
     brain: str = "Clock"
@@ -83,24 +87,26 @@ class Clockwork:
 
 
 class ClockWorld:
+    """A world whose agents follow a fixed timetable, so that tests can predict every row."""
+
     observation_size, action_size, stacks = 4, 2, 1
 
     def __init__(self, options):
-        self._cast = [Clockwork(**fields) for fields in options.cast]
-        self.brains = list(dict.fromkeys(agent.brain for agent in self._cast))
+        self._agents = [ClockAgent(**fields) for fields in options.cast]
+        self.brains = list(dict.fromkeys(agent.brain for agent in self._agents))
         self._tick = 0
 
     def reset(self):
         self._tick = 0
-        for agent in self._cast:
+        for agent in self._agents:
             agent.gone = False
             self._begin(agent)
-        return [self._row(index) for index, agent in enumerate(self._cast) if agent.enters == 0]
+        return [self._row(index) for index, agent in enumerate(self._agents) if agent.enters == 0]
 
     def step(self, actions):
         self._tick += 1
         rows = []
-        for index, agent in enumerate(self._cast):
+        for index, agent in enumerate(self._agents):
             if agent.gone or self._tick < agent.enters:
                 continue
             if self._tick > agent.enters:
@@ -120,7 +126,7 @@ class ClockWorld:
         agent.age, agent.earned, agent.action = 0, 0.0, 0.0
 
     def _row(self, index):
-        agent = self._cast[index]
+        agent = self._agents[index]
         earned, agent.earned = agent.earned, 0.0
         seen = np.array([index, agent.episode, agent.age, agent.action], np.float32)
         return Row(agent.brain, agent.team, agent_id(index), seen, earned)

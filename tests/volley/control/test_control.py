@@ -13,11 +13,11 @@ from tests.support import volley
 from tests.volley.weights.serving import HubThread, dead_address, make_certificate
 from volley import WeightsClient
 from volley.config.serve_settings import ServeSettings
-from volley.control import target
+from volley.control import run_locator
 from volley.control.client import ControlClient
-from volley.control.description import describe
+from volley.control.run_locator import RunKilledError, RunLocator
 from volley.control.server import ControlServer
-from volley.control.target import KilledError, Target
+from volley.control.status_text import format_status
 from volley.control.tokens import admin_token
 from volley.files import write_atomically
 from volley.rpc.access import Access
@@ -125,9 +125,9 @@ def test_only_the_admin_token_scales_and_stops(run, token):
 
 def test_status_needs_either_token(run, monkeypatch):
     with pytest.raises(InputError, match="VOLLEY_TOKEN"):
-        Target(run.endpoint).status()
+        RunLocator(run.endpoint).status()
     monkeypatch.setenv("VOLLEY_TOKEN", "reader")
-    assert Target(run.endpoint).status() == RUNNING
+    assert RunLocator(run.endpoint).status() == RUNNING
 
 
 def test_an_open_run_on_loopback_needs_no_certificate_but_still_the_admin_token(tmp_path):
@@ -147,15 +147,15 @@ def test_control_beyond_loopback_uses_tls(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Address, "loopback", False)
         server = ControlServer("127.0.0.1:0", access, "admin", lambda: RUNNING, print, print)
-    assert Target(server.endpoint, tls_ca=certificate, tls_name="localhost").status() == RUNNING
+    assert RunLocator(server.endpoint, tls_ca=certificate, tls_name="localhost").status() == RUNNING
     with pytest.raises(RunError, match="TLS or neither"):
-        Target(server.endpoint).status()
+        RunLocator(server.endpoint).status()
     server.close()
 
 
 def test_the_two_endpoints_are_told_apart(run):
     with HubThread() as hub, pytest.raises(InputError, match="does not control a run"):
-        Target(hub.endpoint).status()
+        RunLocator(hub.endpoint).status()
     with WeightsClient(run.endpoint) as client, pytest.raises(InputError, match="does not serve weights"):
         client.get()
 
@@ -163,8 +163,8 @@ def test_the_two_endpoints_are_told_apart(run):
 def test_an_ended_run_is_read_from_its_files(run):
     ended = replace(run.recorded, state="solved")
     record(run.folder, ended)
-    assert Target(str(run.folder.path)).status() == ended
-    with pytest.raises(InputError, match="has ended"), Target(str(run.folder.path)).connect() as client:
+    assert RunLocator(str(run.folder.path)).status() == ended
+    with pytest.raises(InputError, match="has ended"), RunLocator(str(run.folder.path)).connect() as client:
         client.stop()
     assert run.calls == []
 
@@ -178,17 +178,17 @@ def test_a_killed_run_is_reported_as_such(tmp_path):
 
 
 def test_another_run_at_a_stale_endpoint_is_left_alone_even_with_the_same_token(run, monkeypatch):
-    monkeypatch.setattr(target, "_SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(run_locator, "_STALE_STATUS_SECONDS", 0.1)
     record(run.folder, replace(run.recorded, run_id="dead"))
-    stale = Target(str(run.folder.path))
+    stale = RunLocator(str(run.folder.path))
     for action in (ControlClient.status, ControlClient.stop, lambda client: client.scale(3)):
-        with pytest.raises(KilledError), stale.connect() as client:
+        with pytest.raises(RunKilledError), stale.connect() as client:
             action(client)
     assert run.calls == []
 
 
 def test_a_run_that_still_writes_its_status_is_not_called_killed(tmp_path, monkeypatch):
-    monkeypatch.setattr(target, "_SILENCE_SECONDS", 60)
+    monkeypatch.setattr(run_locator, "_STALE_STATUS_SECONDS", 60)
     folder, finished = RunFolder(tmp_path), threading.Event()
     with dead_address() as address:
         record(folder, status := replace(RUNNING, control_endpoint=address))
@@ -201,7 +201,7 @@ def test_a_run_that_still_writes_its_status_is_not_called_killed(tmp_path, monke
         writer.start()
         try:
             with pytest.raises(RunError, match="cannot be reached from here"):
-                Target(str(tmp_path)).status()
+                RunLocator(str(tmp_path)).status()
         finally:
             finished.set()
             writer.join()
@@ -215,15 +215,17 @@ def test_a_folder_without_a_usable_status_is_refused(tmp_path, content, message)
     if content:
         RunFolder(tmp_path).status.write_text(content)
     with pytest.raises(InputError, match=message):
-        Target(str(tmp_path)).status()
+        RunLocator(str(tmp_path)).status()
     with pytest.raises(InputError, match="does not exist"):
-        Target(str(tmp_path / "absent")).status()
+        RunLocator(str(tmp_path / "absent")).status()
 
 
 def test_the_description_advises_only_on_a_live_run():
-    assert "learner: more workers would not help" in describe(
+    assert "learner: more workers would not help" in format_status(
         replace(RUNNING, bottleneck="learner", more_workers_help=False)
     )
-    assert "too early" in describe(Status())
-    assert "2 (8 wanted)" in describe(replace(RUNNING, workers_wanted=8))
-    assert "workers" not in describe(replace(RUNNING, state="stopped")) + describe(RUNNING, killed=True)
+    assert "too early" in format_status(Status())
+    assert "2 (8 wanted)" in format_status(replace(RUNNING, workers_wanted=8))
+    assert "workers" not in format_status(replace(RUNNING, state="stopped")) + format_status(
+        RUNNING, killed=True
+    )

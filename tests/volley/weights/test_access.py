@@ -104,5 +104,5 @@ def test_a_wildcard_is_dialled_at_an_interface_that_is_up(monkeypatch):
     links = {name: SimpleNamespace(isup=name != "down") for name in hosts}
     monkeypatch.setattr(psutil, "net_if_addrs", lambda: entries)
     monkeypatch.setattr(psutil, "net_if_stats", lambda: links)
-    assert str(Address.parse("0.0.0.0:80").for_dialling()) == "192.0.2.2:80"
-    assert str(Address.parse("[::1]:80").for_dialling()) == "[::1]:80"
+    assert str(Address.parse("0.0.0.0:80").for_clients()) == "192.0.2.2:80"
+    assert str(Address.parse("[::1]:80").for_clients()) == "[::1]:80"

@@ -11,7 +11,7 @@ from tests.players import run_genuine, stand_in
 from tests.support import values_of
 
 SEED, PARAMETERS, STEPS = 7, {"goal_size": 2.5}, 55
-RESTLESS = [
+IRREGULAR_AGENTS = [
     {"length": 7, "period": 2},
     {"length": 5, "times_out": True, "team": 1},
     {"length": 9, "leaves": True},
@@ -49,10 +49,10 @@ def as_float32(message):
         ("API-2", "reacher", {"episode_steps": 20, "seed": SEED}),
         ("API-4", "reacher", {"episode_steps": 20}),
         ("API-4", "tennis", {"global_done_steps": STEPS, "bystander": True}),
-        ("API-4", "clock", {"cast": RESTLESS, "shuffle": True}),
+        ("API-4", "clock", {"cast": IRREGULAR_AGENTS, "shuffle": True}),
         ("1.x", "reacher", {"episode_steps": 20}),
         ("1.x", "tennis", {"old_actions": True}),
-        ("1.x", "clock", {"cast": RESTLESS, "shuffle": True}),
+        ("1.x", "clock", {"cast": IRREGULAR_AGENTS, "shuffle": True}),
     ],
 )
 def test_volley_sees_and_sends_what_the_genuine_client_does(tmp_path, recording, protocol, task, options):

@@ -1,19 +1,21 @@
-"""The gRPC client in a player."""
+"""The gRPC client of a stand-in player."""
 
 import sys
 
 import grpc
 
 
-def caller(game, port, method, message_type):
-    """A function from an output to the input that answers it. It quits when the trainer leaves."""
+def connect(game, port, method, message_type):
+    """Returns a function that sends a message and returns the answer. It exits when the trainer leaves."""
     channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
     exchange = channel.unary_unary(method)
 
     def call(message=None):
         message = message or message_type()
         message.header.status = 200
-        request = b"\xff\xff\xff" if game.due(game.options.garbage_after) else message.SerializeToString()
+        request = (
+            b"\xff\xff\xff" if game.fault_is_due(game.options.garbage_after) else message.SerializeToString()
+        )
         try:
             response = message_type.FromString(exchange(request))
         except grpc.RpcError:

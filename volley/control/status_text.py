@@ -1,11 +1,11 @@
-"""A run's status in words."""
+"""Formats a run's status as the text that `volley status` prints."""
 
 from volley.reports.formatting import clock, count, number, troubles, window
 from volley.store.records import Status
 
 
-def describe(status: Status, *, killed: bool = False) -> str:
-    """One line for each topic. Rates and addresses appear only while they mean something."""
+def format_status(status: Status, *, killed: bool = False) -> str:
+    """Returns one line for each topic. Rates and addresses are shown only while the run is live."""
     reason = f" ({status.reason})" if status.reason else ""
     rows = {
         "state": "killed" if killed else f"{status.state}{reason}",
@@ -13,7 +13,7 @@ def describe(status: Status, *, killed: bool = False) -> str:
         "elapsed": clock(status.seconds),
         "episodes": f"{status.episodes:,}",
         "mean score": f"{number(status.mean_score)} ({window(status)})",
-        "target": _target(status),
+        "target": _target_text(status),
         "transitions": f"{status.transitions:,}",
         "updates": f"{status.updates:,}",
     }
@@ -24,7 +24,7 @@ def describe(status: Status, *, killed: bool = False) -> str:
         rows |= {
             "replay": f"{status.replay_size:,} ({number(status.samples_per_insert)} samples per insert)",
             "workers": f"{status.workers}{wanted}",
-            "bottleneck": _advice(status),
+            "bottleneck": _bottleneck_text(status),
             "weights": f"version {status.weights_version} at {status.endpoint}" if status.endpoint else "",
             "control": status.control_endpoint or "",
         }
@@ -32,7 +32,7 @@ def describe(status: Status, *, killed: bool = False) -> str:
     return "\n".join(f"{name:<12} {text}" for name, text in rows.items() if text)
 
 
-def _target(status: Status) -> str:
+def _target_text(status: Status) -> str:
     if status.target is None:
         return ""
     if status.solved_at is None:
@@ -40,7 +40,7 @@ def _target(status: Status) -> str:
     return f"{number(status.target)}, reached after {count(status.solved_at.episodes, 'episode')}"
 
 
-def _advice(status: Status) -> str:
+def _bottleneck_text(status: Status) -> str:
     if status.bottleneck == "starting":
         return "none yet: it is too early to say whether more workers would help"
     return f"{status.bottleneck}: more workers would {'' if status.more_workers_help else 'not '}help"

@@ -1,4 +1,4 @@
-"""Reaching a run by its folder or its control address."""
+"""Finds a run from its folder or its control address, and connects to it."""
 
 import os
 import time
@@ -16,25 +16,26 @@ from volley.store.folder import RunFolder
 from volley.store.records import Status
 
 # A live run writes status.json each second.
-_SILENCE_SECONDS = 3.0
+_STALE_STATUS_SECONDS = 3.0
 
 
-class KilledError(RunError):
-    """status.json says running, but nothing answers for the run and nothing writes the file."""
+class RunKilledError(RunError):
+    """status.json says that the run is running, but it does not answer and no longer writes the file."""
 
-    def __init__(self, folder: RunFolder, last: Status) -> None:
+    def __init__(self, folder: RunFolder, last_status: Status) -> None:
         super().__init__(
             f"{folder.status} says running, but the run does not answer and no longer writes that file, so "
             f"it was killed or its machine went down. Continue it with `volley resume {folder.path}`."
         )
-        self.last = last
+        self.last_status = last_status
 
 
 @dataclass(frozen=True)
-class Target:
-    """`run` is a run folder or a control address."""
+class RunLocator:
+    """The run that a command names, with the credentials to reach it."""
 
     run: str
+    """A run folder or a control address."""
     token_file: Path | None = None
     tls: bool = False
     tls_ca: Path | None = None
@@ -42,7 +43,7 @@ class Target:
 
     @property
     def folder(self) -> RunFolder | None:
-        """None for an address."""
+        """The run folder, or None if `run` is an address."""
         path = user_path(self.run)
         if os.path.exists(path):  # noqa: PTH110  Path.exists raises for a name that is too long.
             return RunFolder(path)
@@ -55,16 +56,16 @@ class Target:
         return None
 
     def status(self) -> Status:
-        """The run's own answer while it lives, and afterwards what it wrote last."""
+        """Asks a live run for its status. For a run that has ended, it reads the last status from disk."""
         try:
             with self.connect() as client:
                 return client.status()
-        except _EndedError as ended:
-            return ended.last
+        except _RunEndedError as ended:
+            return ended.last_status
 
     @contextmanager
     def connect(self) -> Iterator[ControlClient]:
-        """Yields a client of the live run, and says what became of a run that does not answer."""
+        """Yields a client of the live run. If the run does not answer, the error explains why."""
         folder = self.folder
         recorded = _running_status(folder) if folder else None
         address, run_id = (recorded.control_endpoint, recorded.run_id) if recorded else (self.run, "")
@@ -81,30 +82,32 @@ class Target:
                     f"{error} Check the address, and that both sides use TLS or neither. "
                     "For a run that has ended, give its folder."
                 ) from None
-            raise _diagnosis(folder, recorded, error) from None
+            raise _explain_no_answer(folder, recorded, error) from None
 
     def _token(self, folder: RunFolder | None) -> str | None:
         if self.token_file is not None:
             return find_token(ADMIN_TOKEN_VARIABLE, self.token_file)
         if folder is not None:
-            # Other users cannot read it, and may still see the status.
+            # Other users cannot read the admin token, but may still be allowed to see the status.
             with suppress(InputError):
                 return find_token(ADMIN_TOKEN_VARIABLE, folder.admin_token)
         return find_token(ADMIN_TOKEN_VARIABLE) or find_token(TOKEN_VARIABLE)
 
 
-class _EndedError(InputError):
-    def __init__(self, folder: RunFolder, last: Status) -> None:
+class _RunEndedError(InputError):
+    """The run has ended, so there is nothing to connect to."""
+
+    def __init__(self, folder: RunFolder, last_status: Status) -> None:
         super().__init__(
-            f"The run in {folder.path} has ended ({last.state}). "
+            f"The run in {folder.path} has ended ({last_status.state}). "
             f"Continue it with `volley resume {folder.path}`."
         )
-        self.last = last
+        self.last_status = last_status
 
 
-def _diagnosis(folder: RunFolder, recorded: Status, error: NoAnswerError) -> RunError:
-    """Tells a dead run from one that lives out of reach, by whether status.json still changes."""
-    deadline = time.monotonic() + _SILENCE_SECONDS
+def _explain_no_answer(folder: RunFolder, recorded: Status, error: NoAnswerError) -> RunError:
+    """Tells a killed run from a live but unreachable one, by whether status.json still changes."""
+    deadline = time.monotonic() + _STALE_STATUS_SECONDS
     while time.monotonic() < deadline:
         if _running_status(folder).seconds != recorded.seconds:
             return RunError(
@@ -112,13 +115,13 @@ def _diagnosis(folder: RunFolder, recorded: Status, error: NoAnswerError) -> Run
                 "Use the run's own machine, and the TLS options if it serves control with TLS."
             )
         time.sleep(0.1)
-    return KilledError(folder, recorded)
+    return RunKilledError(folder, recorded)
 
 
 def _running_status(folder: RunFolder) -> Status:
     status = _recorded_status(folder)
     if status.state != "running":
-        raise _EndedError(folder, status)
+        raise _RunEndedError(folder, status)
     return status
 
 

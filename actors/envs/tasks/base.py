@@ -1,4 +1,4 @@
-"""What the built-in tasks have in common: a fixed set of agents that all act on every step."""
+"""The base class of the built-in tasks."""
 
 import numpy as np
 
@@ -8,7 +8,9 @@ from protos.errors import InputError
 from protos.spec import EnvSpec
 
 
-class Task(Environment):
+class BuiltInTask(Environment):
+    """A simulation with a fixed set of agents, all of which act on every step."""
+
     def __init__(self, spec: EnvSpec, episode_steps: int, seed: int) -> None:
         self.spec = spec
         self._episode_steps = episode_steps
@@ -18,10 +20,13 @@ class Task(Environment):
         self._action_shape = (spec.agents, spec.action_size)
 
     def close(self) -> None:
-        """A task holds nothing but arrays."""
+        """A task holds only arrays, so there is nothing to free."""
 
-    def _checked(self, actions: Floats) -> Floats:
-        """Compiled code checks no bounds, and would be compiled again for another type of array."""
+    def _checked_actions(self, actions: Floats) -> Floats:
+        """Checks the shape of the actions, and copies them into a contiguous float32 array.
+
+        Compiled code does not check bounds, and would be compiled again for any other type of array.
+        """
         actions = np.array(actions, np.float32, order="C")
         if actions.shape != self._action_shape:
             raise InputError(
