@@ -133,6 +133,16 @@ def test_mistakes_are_refused_before_ray_starts(tmp_path, monkeypatch, env, sett
     assert platform.settings is None
 
 
+def test_networks_for_each_agent_need_agents_that_are_in_step(monkeypatch):
+    monkeypatch.setattr(
+        "volley.run.plan.probe", lambda _: replace(TENNIS.spec, out_of_step="they come and go")
+    )
+    assert plan(ECHO).config.learner.agents == "shared"
+    with pytest.raises(InputError, match="in step, but they come and go"):
+        plan(ECHO, platform := KnownPlatform(), agents="maddpg")
+    assert platform.settings is None
+
+
 def test_the_editor_has_one_worker_no_evaluator_and_its_brains_preset():
     made = plan("editor", KnownPlatform(Resources(cpus=8, memory_bytes=GIB))).config
     assert (made.worker.workers, made.evaluation.episodes, made.stop.target) == (1, 0, 0.5)
