@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
@@ -10,11 +11,11 @@ from unittest.mock import patch
 import ray
 from ray._common.utils import get_system_memory
 from ray._private import node, ray_constants, state, utils, worker
-from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 
 ResultT = TypeVar("ResultT")
 
-_largest_cluster = state.state.get_max_resources_from_cluster_config
+_patch = partial(patch.object, create=True)
+"""A name that a newer Ray has dropped must not stop a user's run. The tests fail when one is gone."""
 
 
 @contextmanager
@@ -22,15 +23,15 @@ def minimal_local_instance() -> Iterator[None]:
     """Inside this block, `ray.init` listens on loopback only, and starts no process that a run never uses."""
     with (
         # Ray read the environment variable of the same meaning when it was imported.
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _patch(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # The dashboard's head, the autoscaler's monitor and the relay of workers' output are Python processes
         # that each take most of a second to start.
-        patch.object(node.Node, "start_api_server", _do_nothing),
-        patch.object(node.Node, "start_monitor", _do_nothing),
-        patch.object(node.Node, "start_log_monitor", _do_nothing),
+        _patch(node.Node, "start_api_server", _do_nothing),
+        _patch(node.Node, "start_monitor", _do_nothing),
+        _patch(node.Node, "start_log_monitor", _do_nothing),
         # Told that its extras are missing, Ray starts its agent without metrics, which nothing here would
         # read, and which cost seconds at the start and a twentieth of a core afterwards.
-        patch.object(utils, "get_dashboard_dependency_error", ImportError),
+        _patch(utils, "get_dashboard_dependency_error", ImportError),
     ):
         yield
 
@@ -40,9 +41,9 @@ def quiet_driver() -> Iterator[None]:
     """Inside this block, `ray.init` uploads nothing, and starts no thread that prints."""
     with (
         # Under `uv run`, Ray would upload the current folder.
-        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        _patch(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         # Ray would print a paragraph on standard output for each process that dies. The log gets the cause.
-        patch.object(worker, "listen_error_messages", _do_nothing),
+        _patch(worker, "listen_error_messages", _do_nothing),
     ):
         yield
 
@@ -59,11 +60,11 @@ def call_in_actor(actor: Any, function: Callable[[object], ResultT]) -> "ray.Obj
 
 def in_job() -> bool:
     """Whether `ray job submit` started this process."""
-    return RAY_JOB_CONFIG_JSON_ENV_VAR in os.environ
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
 def has_autoscaler() -> bool:
-    return bool(_largest_cluster())
+    return bool(state.state.get_max_resources_from_cluster_config())
 
 
 def cpu_count() -> int:

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 import ray
-from ray._private import node, ray_constants, services, utils, worker
+from ray._private import node, ray_constants, services, state, utils, worker
+from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 
 from tests.support import ROOT
 from volley.cluster import ray_compat
@@ -40,15 +41,19 @@ def test_ray_still_takes_a_temporary_folder_and_calls_into_actors():
     assert callable(ray.remote(type("Idle", (SimpleNamespace,), {})).__ray_call__)
 
 
+def test_ray_can_still_be_asked_for_an_autoscalers_limits():
+    assert callable(state.state.get_max_resources_from_cluster_config)
+
+
 def test_the_machine_can_be_measured():
     assert ray_compat.cpu_count() >= 1
     assert ray_compat.memory_limit_bytes() > 2**20
 
 
 def test_a_job_is_recognised(monkeypatch):
-    monkeypatch.delenv("RAY_JOB_CONFIG_JSON_ENV_VAR", raising=False)
+    monkeypatch.delenv(RAY_JOB_CONFIG_JSON_ENV_VAR, raising=False)
     assert not ray_compat.in_job()
-    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    monkeypatch.setenv(RAY_JOB_CONFIG_JSON_ENV_VAR, "{}")
     assert ray_compat.in_job()
 
 
