@@ -4,14 +4,15 @@ Steps are only noted as they come. A chunk is assembled all at once, with array 
 little for a single agent as for agents that come and go.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from actors.envs.interface import End, Ends, Step
-from protos.arrays import Floats, Ints
+from protos.arrays import Bools, Bytes, Floats, Ints
 from protos.errors import InputError
-from protos.transitions import TransitionLayout
+from protos.transitions import TransitionLayout, Transitions
 
 
 class _Visits(NamedTuple):
@@ -19,15 +20,19 @@ class _Visits(NamedTuple):
 
     streams: Ints
     observations: Floats
+    frames: Bytes | None
+    masks: Bools | None
     actions: Floats
     rewards: Floats
-    """Earned on the way here."""
+    """What was earned since the stream's previous row."""
     ends: Ints
     """Each agent's `End`, or 0 where the stream acted."""
     versions: Ints
 
 
 class NStepAssembler:
+    """Call `note` for each step, and `assemble` for each chunk."""
+
     def __init__(self, layout: TransitionLayout, n_step: int, gamma: float) -> None:
         self._layout, self._n_step = layout, n_step
         self._discounts = (gamma ** np.arange(n_step + 1)).astype(np.float32)
@@ -41,11 +46,11 @@ class NStepAssembler:
         if len(step.agents):
             self._note(step, actions, np.zeros(len(actions), np.int64), version)
 
-    def assemble(self) -> Floats:
+    def assemble(self) -> Transitions:
         """The transitions whose windows have closed. Open ones wait for the next call."""
         if not self._noted:
-            return np.empty((0, self._layout.width), np.float32)
-        visits = _Visits._make(map(np.concatenate, zip(*self._noted, strict=True)))
+            return self._layout.zeros(0)
+        visits = _Visits._make(map(_joined, zip(*self._noted, strict=True)))
         ended = visits.ends[:, 0] != 0
         # Without its final observation a step cannot be bootstrapped from, so it is dropped.
         unusable = (visits.ends == End.CUT).any(axis=1)
@@ -65,7 +70,7 @@ class NStepAssembler:
             growing &= ~ended[lasts]
 
         waiting = starts[still_open]
-        self._noted = [_Visits._make(column[waiting] for column in visits)]
+        self._noted = [_Visits._make(None if column is None else column[waiting] for column in visits)]
         closed = ~still_open & (lengths > 0)
         return self._rows(visits, starts[closed], lasts[closed], returns[closed], lengths[closed])
 
@@ -79,11 +84,15 @@ class NStepAssembler:
                     f"{part.agents.tolist()} did, in scenes of {size}. If they finish on their own, add "
                     "--set env.end_together=true. Otherwise use --agents shared."
                 )
-        shape = (len(streams), -1)
+        shape, masks = (len(streams), -1), part.masks
+        if masks is None and self._layout.mask_size:
+            masks = np.ones((len(part.agents), self._layout.mask_size), bool)
         self._noted.append(
             _Visits(
                 streams,
                 part.observations.reshape(shape),
+                None if part.frames is None else part.frames.reshape(shape),
+                None if masks is None else masks.reshape(shape),
                 actions.reshape(shape),
                 part.rewards.reshape(shape),
                 kinds.reshape(shape),
@@ -91,16 +100,30 @@ class NStepAssembler:
             )
         )
 
-    def _rows(self, visits: _Visits, starts: Ints, lasts: Ints, returns: Floats, lengths: Ints) -> Floats:
-        fields = self._layout.fields
-        rows = np.empty((len(starts), self._layout.width), np.float32)
-        rows[:, fields["observation"]] = visits.observations.take(starts, axis=0)
-        rows[:, fields["action"]] = visits.actions.take(starts, axis=0)
-        rows[:, fields["next_observation"]] = visits.observations.take(lasts, axis=0)
-        rows[:, fields["reward"]] = returns
-        rows[:, fields["discount"]] = self._discounts[lengths, None] * (visits.ends[lasts] != End.TERMINATED)
-        self._layout.versions(rows)[:] = visits.versions[starts]
+    def _rows(
+        self, visits: _Visits, starts: Ints, lasts: Ints, returns: Floats, lengths: Ints
+    ) -> Transitions:
+        columns: dict[str, Any] = {
+            "observation": visits.observations.take(starts, axis=0),
+            "action": visits.actions.take(starts, axis=0),
+            "next_observation": visits.observations.take(lasts, axis=0),
+            "reward": returns,
+            "discount": self._discounts[lengths, None] * (visits.ends[lasts] != End.TERMINATED),
+            "policy_version": visits.versions[starts],
+        }
+        if visits.frames is not None:
+            columns["frames"] = visits.frames.take(np.stack([starts, lasts], axis=1), axis=0)
+        if visits.masks is not None:
+            columns |= {"mask": visits.masks[starts], "next_mask": visits.masks[lasts]}
+        rows = self._layout.zeros(len(starts))
+        for name in self._layout.columns:
+            column = rows[name]
+            column[...] = columns[name].reshape(column.shape)
         return rows
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    return None if parts[0] is None else np.concatenate(parts)
 
 
 def _successors(streams: Ints) -> Ints:

@@ -48,19 +48,21 @@ class Rollout:
 
     def choose(self) -> Floats:
         """The actions for `step`."""
-        agents, observations, policy = self.step.agents, self.step.observations, self.policy
+        agents, policy = self.step.agents, self.policy
+        observations, frames = self.step.observations, self.step.frames
         if policy is None or not len(agents):
             return self.explorer.random_actions(len(agents))
         if policy.shared:
-            actions = policy.unit_actions(observations)
+            actions = policy.unit_actions(observations, frames)
         elif len(agents) % self._size:
             raise InputError(
                 f"The policy has a network for each of {self._size} agents, but only {len(agents)} asked to "
                 "act. If they finish on their own, add --set env.end_together=true."
             )
         else:
-            by_scene = observations.reshape(-1, self._size, observations.shape[1])
-            actions = policy.unit_actions(by_scene).reshape(len(agents), -1)
+            by_scene = (len(agents) // self._size, self._size, -1)
+            frames = None if frames is None else frames.reshape(by_scene)
+            actions = policy.unit_actions(observations.reshape(by_scene), frames).reshape(len(agents), -1)
         # Observations that are not finite must not come back to the environment as actions.
         actions[np.isnan(actions)] = 0
         return self.explorer.perturb(agents, actions)

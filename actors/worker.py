@@ -15,11 +15,10 @@ from actors.nstep import NStepAssembler
 from actors.rollout import Episode, Rollout
 from actors.settings import ExplorationSettings
 from protos import policy_format
-from protos.arrays import Floats
 from protos.errors import EnvError
 from protos.roles import PolicySource, TransitionSink
 from protos.statistics import Statistic, merge_statistics
-from protos.transitions import TransitionLayout
+from protos.transitions import TransitionLayout, Transitions, float_columns
 
 log = logging.getLogger("volley.worker")
 
@@ -30,6 +29,8 @@ MOST_DROPPED_IN_A_ROW = 2000
 
 @dataclass(frozen=True)
 class WorkerTask:
+    """What a worker is given once, when it starts."""
+
     exploration: ExplorationSettings
     layout: TransitionLayout
     n_step: int
@@ -43,7 +44,7 @@ class WorkerTask:
 
 @dataclass(frozen=True)
 class WorkerCommand:
-    """The coordinator's word to a worker."""
+    """What the coordinator tells a worker with each poll."""
 
     transitions: int = 0
     episodes: int = 0
@@ -84,7 +85,7 @@ class Worker:
         self._waited_seconds = 0.0
 
     def step(self) -> None:
-        """Gathers and inserts one chunk, or waits a moment for leave to."""
+        """Gathers and inserts one chunk, or waits briefly for the rate limiter."""
         replay, began = self.replay, time.monotonic()
         has_room = replay.has_room(WAIT_SECONDS)
         self._waited_seconds += time.monotonic() - began
@@ -96,7 +97,7 @@ class Worker:
             # Overflow is dealt with where the rows are checked.
             with np.errstate(all="ignore"):
                 self._gather()
-                rows = self._finite_rows(self._assembler.assemble())
+                rows = self._drop_not_finite(self._assembler.assemble())
             if len(rows):
                 replay.insert(rows)
 
@@ -139,10 +140,10 @@ class Worker:
         with self._statistics_lock:
             merge_statistics(self._statistics, rollout.env.take_statistics())
 
-    def _finite_rows(self, rows: Floats) -> Floats:
+    def _drop_not_finite(self, rows: Transitions) -> Transitions:
         if not len(rows):
             return rows
-        finite = np.isfinite(rows)
+        finite = np.isfinite(float_columns(rows))
         if finite.all():
             self._dropped_in_a_row = 0
             return rows

@@ -15,11 +15,11 @@ import volley
 from benchmarks import harness
 from benchmarks.harness import OUT, note, show
 from benchmarks.updates import update_rate
-from learner.learner import recipe_for
+from learner.starting import hyperparameters
 from protos.transitions import TransitionLayout
 from tests.live import ENVIRONMENTS
 from tests.players import real_player, run_genuine
-from volley.run.embedded import embedded_ray
+from volley.cluster.embedded import embedded_ray
 
 WORKER_COUNTS = (1, 2, 4, 8, 16, 32)
 ACTING_ONLY = {"min_samples_per_insert": None, "max_samples_per_insert": 0.1, "warmup": 200}
@@ -69,7 +69,8 @@ def learner() -> None:
     for _ in range(3):
         config = watch("Pendulum-v1", stretch := Stretch(6)).config
         live.append(stretch.update_rate())
-        alone += [update_rate(recipe_for(config.learner), TransitionLayout(1, 3, 1)) for _ in range(2)]
+        layout = TransitionLayout(1, 3, 1)
+        alone += [update_rate(hyperparameters(config.learner, layout), layout) for _ in range(2)]
     rate, best = statistics.median(live), statistics.median(alone)
     show("updates/s in a live run; alone", rate, best, rate / best, "0.85")
 

@@ -11,23 +11,32 @@ import psutil
 import ray
 
 from benchmarks.harness import note, peer, show
+from protos.transitions import TransitionLayout, Transitions, float_columns
 from replay_server.clients import ReplayReader, ReplayWriter
 from replay_server.ray_actor import ShardActor
 from replay_server.settings import ReplaySettings
 from replay_server.shard import Request
-from volley.run.embedded import embedded_ray
-from volley.run.remote import whereabouts
+from volley.cluster.embedded import embedded_ray
+from volley.cluster.location import locate
+from volley.cluster.ray_compat import call_in_actor
 
-WIDTH = 73
+LAYOUT = TransitionLayout(1, 33, 4)
+"""Reacher's, of 73 values."""
 SECONDS = 2.0
 ROUNDS = 3
 UNLIMITED = {"min_samples_per_insert": None, "max_samples_per_insert": None, "warmup": 1}
 
 
+def random_rows(count: int) -> Transitions:
+    rows = LAYOUT.zeros(count)
+    float_columns(rows)[:] = np.random.default_rng(0).random(float_columns(rows).shape)
+    return rows
+
+
 def open_shard(settings: ReplaySettings) -> tuple[Any, psutil.Process]:
-    shard = ray.remote(ShardActor).remote(settings, WIDTH, 0)
+    shard = ray.remote(ShardActor).remote(settings, LAYOUT, 0)
     ray.get(shard.serve.remote(Request(0, float("inf"))))
-    return shard, psutil.Process(ray.get(shard.__ray_call__.remote(whereabouts))[1])
+    return shard, psutil.Process(ray.get(call_in_actor(shard, locate)).pid)
 
 
 def measure(call: Callable[[], int], process: psutil.Process) -> tuple[float, float]:
@@ -39,7 +48,7 @@ def measure(call: Callable[[], int], process: psutil.Process) -> tuple[float, fl
     return rows / (time.perf_counter() - began), (sum(process.cpu_times()[:2]) - busy) / rows
 
 
-def insert(writer: ReplayWriter, chunk: np.ndarray) -> int:
+def insert(writer: ReplayWriter, chunk: Transitions) -> int:
     if not writer.has_room(1.0):
         return 0
     writer.insert(chunk)
@@ -53,7 +62,7 @@ def measure_all() -> dict[str, tuple[float, float]]:
         shard, process = open_shard(settings)
         for rows in (256, 4096):
             writer, reader = ReplayWriter([shard]), ReplayReader([shard], settings, rows, 0)
-            chunk = np.random.default_rng(0).random((rows, WIDTH), np.float32)
+            chunk = random_rows(rows)
             measured[f"in {rows}"] = measure(lambda w=writer, c=chunk: insert(w, c), process)
             measured[f"out {rows}"] = measure(lambda r=reader, n=rows: n * (r.fetch(0) is not None), process)
     return measured
@@ -76,7 +85,7 @@ def throughput() -> None:
 
 def memory() -> None:
     """What the shard's process gains as it fills."""
-    chunk = np.random.default_rng(0).random((10_000, WIDTH), np.float32)
+    chunk = random_rows(10_000)
     with embedded_ray(1, logging_level=logging.ERROR):
         for capacity, prioritised in ((10**6, False), (10**7, False), (10**6, True)):
             shard, process = open_shard(
@@ -85,7 +94,7 @@ def memory() -> None:
             empty = process.memory_full_info().uss
             for _ in range(capacity * 11 // 10 // len(chunk)):
                 ray.get(shard.insert.remote(chunk))
-            gained, raw = (process.memory_full_info().uss - empty) / 1e6, capacity * WIDTH * 4 / 1e6
+            gained, raw = (process.memory_full_info().uss - empty) / 1e6, capacity * LAYOUT.row_bytes / 1e6
             name = f"replay MB, {capacity:,} rows{', prioritised' * prioritised}; raw"
             show(name, gained, raw, gained / raw, "at most 1.1")
             ray.kill(shard)

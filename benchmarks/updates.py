@@ -10,10 +10,12 @@ import numpy as np
 import torch
 
 from benchmarks.harness import peer, show
+from learner.assembly import build_rule
+from learner.hyperparameters import ActorShape, Hyperparameters
 from learner.pipeline import Pipeline
-from learner.update import Recipe, UpdateRule
 from protos.roles import Sample
-from protos.transitions import TransitionLayout
+from protos.spec import vector_sensors
+from protos.transitions import TransitionLayout, float_columns
 
 LAYOUT = TransitionLayout(1, 17, 6)
 WIDTHS = (128, 256)
@@ -21,8 +23,12 @@ SECONDS = 2.0
 ROUNDS = 3
 
 
+def td3(width: int) -> Hyperparameters:
+    return Hyperparameters(ActorShape((width, width)), (width, width))
+
+
 def update_rate(
-    recipe: Recipe,
+    hyper: Hyperparameters,
     layout: TransitionLayout = LAYOUT,
     device: str = "cpu",
     *,
@@ -33,15 +39,17 @@ def update_rate(
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
-    pipeline = Pipeline(UpdateRule(recipe, layout, torch.device(device), seed=0), graph=graph)
-    shape = (recipe.batches * recipe.batch_size, layout.width)
-    sample = Sample(np.random.default_rng(0).random(shape, np.float32))
+    sensors = vector_sensors([(layout.observation_size,)])
+    pipeline = Pipeline(build_rule(hyper, sensors, layout, torch.device(device), seed=0), graph=graph)
+    sample = Sample(layout.zeros(hyper.batches * hyper.batch_size))
+    values = float_columns(sample.rows)
+    values[:] = np.random.default_rng(0).random(values.shape)
     pipeline.submit(sample)
     pipeline.drain()
     began, updates = time.perf_counter(), 0
     while time.perf_counter() - began < SECONDS:
         pipeline.submit(sample)
-        updates += recipe.batches
+        updates += hyper.batches
     pipeline.drain()
     return updates / (time.perf_counter() - began)
 
@@ -50,10 +58,10 @@ def against_sb3() -> None:
     """One thread is what a learner has beside its workers. Two are the best that either side can do."""
     for device, threads in [("cpu", 1), ("cpu", 2), *([("cuda", 1)] if torch.cuda.is_available() else [])]:
         for width in WIDTHS:
-            recipe, ours, theirs = Recipe((width, width), (width, width)), [], []
+            hyper, ours, theirs = td3(width), [], []
             for _ in range(ROUNDS):
                 theirs.append(float(peer("sb3_updates", width, device, threads, SECONDS).output))
-                ours.append(update_rate(recipe, device=device, graph=device == "cuda", threads=threads))
+                ours.append(update_rate(hyper, device=device, graph=device == "cuda", threads=threads))
             rate, their_rate = statistics.median(ours), statistics.median(theirs)
             target = "1.5" if device == "cpu" else "5"
             measure = f"TD3 updates/s, width {width}, {device}, threads {threads}; SB3"
@@ -64,7 +72,7 @@ def main() -> None:
     ways = [("cpu", False), *([("cuda", False), ("cuda", True)] if torch.cuda.is_available() else [])]
     for width in WIDTHS:
         for device, graph in ways:
-            rate = update_rate(Recipe((width, width), (width, width)), device=device, graph=graph)
+            rate = update_rate(td3(width), device=device, graph=graph)
             print(f"width {width}, {device}{' graph' * graph}: {rate:,.0f} updates/s")
     if len(ways) == 1:
         print("No CUDA device, so the GPU path was skipped.")

@@ -1,27 +1,24 @@
 """The learner: fetches samples, updates the networks and publishes the policy."""
 
-import logging
 import math
 import threading
 import time
-from dataclasses import fields, replace
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import torch
 
-from learner import exchange
 from learner.messages import LearnerReport, LearnerTask
+from learner.mlp_policies import mlp_networks
+from learner.networks.policy import PolicyModule
 from learner.pipeline import Outcome, Pipeline
 from learner.settings import LearnerSettings
-from learner.update import Recipe, UpdateRule
+from learner.starting import hold_networks, start
+from learner.state import LearnerState, encode_state
 from protos import policy_format
-from protos.critic import STATE_FORMAT, STATE_FORMAT_VERSION
 from protos.errors import InputError, RunError
-from protos.policy import Network, Policy
+from protos.policy import Networks, Policy
 from protos.roles import BatchSource, PolicySink
-from protos.tensors import unpack
-
-log = logging.getLogger("volley.learner")
 
 
 class Learner:
@@ -32,13 +29,14 @@ class Learner:
         self.last_version = task.versions.stop - 1
         self._task, self._settings = task, task.settings
         self._version, self._updates = task.versions.start - 1, task.updates
-        self._critic_only_updates = 0
         self._published: tuple[PolicySink, int] | None = None
-        self._kept_networks: tuple[Network, ...] = ()
         self._outcome: Outcome | None = None
         self._next_publish = 0.0
         self._lock = threading.Lock()
-        self._rule = self._make_rule()
+        began = start(task, _prepare_device(task.settings))
+        self._rule, self._held_networks = began.rule, began.held_networks
+        self._critic_only_updates = began.critic_only_updates
+        self._copy_networks = _network_copier(self._rule.policy, task)
         graph = self._settings.cuda_graph and self._rule.device.type == "cuda"
         self._pipeline = Pipeline(self._rule, graph=graph)
         self.publish()
@@ -52,11 +50,11 @@ class Learner:
                 outcome = self._pipeline.drain()
             else:
                 outcome = self._pipeline.submit(sample, train_actor=not self._critic_only_updates)
-                self._updates += self._rule.recipe.batches
+                self._updates += self._rule.hyper.batches
                 if self._critic_only_updates:
-                    self._critic_only_updates = max(0, self._critic_only_updates - self._rule.recipe.batches)
-                    # The normalisation has moved, and the policy must not move with it.
-                    exchange.adopt_networks(self._rule, self._kept_networks)
+                    self._critic_only_updates = max(0, self._critic_only_updates - self._rule.hyper.batches)
+                    if self._held_networks:
+                        hold_networks(self._rule, self._held_networks)
             if outcome is not None:
                 if not math.isfinite(outcome.critic_loss):
                     raise self._divergence()
@@ -73,7 +71,7 @@ class Learner:
                 return
             self._check_finite()
             policy = Policy(
-                exchange.actor_networks(self._rule),
+                self._copy_networks(),
                 spec.shapes,
                 spec.actions.low,
                 spec.actions.high,
@@ -94,47 +92,27 @@ class Learner:
     def state(self) -> bytes:
         with self._lock:
             self._check_finite()
-            return exchange.encode_state(self._rule, self._updates, self._critic_only_updates)
-
-    def _make_rule(self) -> UpdateRule:
-        task = self._task
-        if task.state is not None:
-            description, tensors = unpack(task.state, STATE_FORMAT, STATE_FORMAT_VERSION)
-            rule = self._rule_with(exchange.actor_shape_in(description))
-            if not exchange.load_tensors(rule, tensors):
-                raise InputError(
-                    "The checkpoint's networks do not fit these learner settings. Keep the run's algorithm "
-                    "and layers, or start a new run from this one with --init."
-                )
-            self._critic_only_updates = description["critic_only_updates"]
-            self._kept_networks = exchange.actor_networks(rule)
-        elif task.policy is not None:
-            self._kept_networks = policy_format.decode(task.policy).networks
-            rule = self._rule_with(exchange.actor_shape_of(self._kept_networks))
-            if task.critics is not None:
-                _, tensors = unpack(task.critics, STATE_FORMAT, STATE_FORMAT_VERSION)
-                if not exchange.load_tensors(rule, tensors, ("critic", "head", "normaliser")):
-                    log.warning("The critics of --init do not fit these learner settings, so new ones start.")
-            exchange.adopt_networks(rule, self._kept_networks)
-            self._critic_only_updates = self._settings.init_critic_updates
-        else:
-            rule = self._rule_with({})
-        return rule
-
-    def _rule_with(self, actor_shape: dict[str, Any]) -> UpdateRule:
-        task, settings = self._task, self._settings
-        recipe = replace(recipe_for(settings), prioritised=task.prioritised, **actor_shape)
-        if task.fine_tune:
-            # Many trained networks live in tanh's tails, and the penalty would drag them out.
-            actor_lr = recipe.actor_lr * settings.init_actor_lr_scale
-            recipe = replace(recipe, actor_lr=actor_lr, saturation_penalty=0.0)
-        return UpdateRule(recipe, task.layout, _prepare_device(settings), task.seed)
+            rule, hyper = self._rule, self._rule.hyper
+            state = LearnerState(
+                agents=rule.layout.agents,
+                mode=hyper.agents,
+                actor=hyper.actor,
+                critic_layer_norm=hyper.critic_layer_norm,
+                updates=self._updates,
+                critic_only_updates=self._critic_only_updates,
+                tensors={name: tensor.cpu().numpy() for name, tensor in rule.state_dict().items()},
+            )
+            return encode_state(state)
 
     def _check_finite(self) -> None:
-        rule = self._rule
-        normaliser = rule.normaliser
-        tensors = (rule.policy, rule.critic.online.flat, normaliser.mean, normaliser.scale)
-        if not math.isfinite(sum(float(tensor.sum()) for tensor in tensors)):
+        policy, critic = self._rule.policy, self._rule.critic.online
+        tensors = (
+            *policy.parameters(),
+            *critic.parameters(),
+            policy.normaliser.mean,
+            policy.normaliser.scale,
+        )
+        if not torch.stack([tensor.detach().sum() for tensor in tensors]).sum().isfinite():
             raise self._divergence()
 
     def _divergence(self) -> RunError:
@@ -144,14 +122,14 @@ class Learner:
         )
 
 
-def recipe_for(settings: LearnerSettings) -> Recipe:
-    same = {field.name for field in fields(Recipe)} & LearnerSettings.model_fields.keys()
-    return Recipe(
-        **{name: settings.switch(name) for name in same},
-        batches=settings.fetch_batches,
-        actor_layer_norm=settings.layer_norm,
-        critic_layer_norm=settings.layer_norm,
-    )
+def _network_copier(policy: PolicyModule, task: LearnerTask) -> Callable[[], Networks]:
+    """Gives the policy's networks in format 1 wherever that can express them."""
+    shared = task.settings.agents == "shared"
+    if not policy.has_encoders:
+        return partial(mlp_networks, policy, shared=shared)
+    from learner.graph_policies import GraphExporter  # Loading onnx would slow every other run's start.
+
+    return GraphExporter(policy, task.spec.sensors, shared=shared).networks
 
 
 def _prepare_device(settings: LearnerSettings) -> torch.device:

@@ -1,5 +1,6 @@
 """What the coordinator and the learner tell each other. This module does not load torch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from learner.settings import LearnerSettings
@@ -10,6 +11,8 @@ from protos.transitions import TransitionLayout
 
 @dataclass(frozen=True)
 class LearnerTask:
+    """What a learner is given once, when it starts."""
+
     settings: LearnerSettings
     spec: EnvSpec
     layout: TransitionLayout
@@ -28,10 +31,18 @@ class LearnerTask:
     """With `policy`: another run's learner state, for its critics."""
     fine_tune: bool = False
     """The run began with --init."""
+    locate_encoder: Callable[[], str] | None = None
+    """Brings the files of `learner.encoder` to the learner's node, and gives its name there."""
+
+    @property
+    def has_encoders(self) -> bool:
+        return self.settings.encoder is not None or not all(sensor.is_plain for sensor in self.spec.sensors)
 
 
 @dataclass(frozen=True)
 class LearnerReport:
+    """How far the learner has come, and the losses of its last update."""
+
     updates: int
     version: int
     flow: Flow

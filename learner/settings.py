@@ -5,6 +5,9 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from protos.settings import Settings
+from protos.transitions import TransitionLayout
+
+FETCH_BYTES = 64 * 2**20
 
 ALGORITHMS: dict[str, dict[str, Any]] = {
     "ddpg": {"twin_critics": False, "target_noise": 0.0, "policy_delay": 1, "categorical": False},
@@ -30,6 +33,9 @@ class LearnerSettings(Settings):
     """The actor network's hidden layers. A policy given to --init brings its own."""
     critic_hidden: tuple[PositiveInt, ...] = Field(default=(128, 128), min_length=1)
     """The critic's hidden layers."""
+    encoder: str | None = None
+    """A network of your own in front of those layers, as module:callable or file.py:callable. It is called
+    with the sensors' shapes, and returns an nn.Module that maps a tensor for each to [batch, features]."""
     actor_lr: PositiveFloat = 1e-3
     """Adam's learning rate for the actor network."""
     critic_lr: PositiveFloat = 1e-3
@@ -47,9 +53,9 @@ class LearnerSettings(Settings):
     critic_weight_decay: NonNegativeFloat = 0.0
     """The L2 penalty on the critic."""
     actor_max_grad_norm: PositiveFloat | None = None
-    """Clip the actor networks' gradient to this norm."""
+    """Clip the gradient of each agent's actor network to this norm."""
     critic_max_grad_norm: PositiveFloat | None = None
-    """Clip the critics' gradient to this norm."""
+    """Clip the gradient of each agent's critics to this norm."""
     reward_scale: PositiveFloat = 1.0
     """Multiplies rewards for learning. Scores are never scaled."""
     saturation_penalty: NonNegativeFloat = 1e-3
@@ -73,13 +79,15 @@ class LearnerSettings(Settings):
     layer_norm: bool = False
     """Apply LayerNorm before each hidden activation."""
     normalise_observations: bool = True
-    """Standardise observations by their running mean and deviation."""
+    """Standardise observations by their running mean and deviation. Turned off for a resume or after --init,
+    the statistics stay as they were."""
     init_critic_updates: NonNegativeInt = 4000
     """After --init, the updates in which only the critic learns."""
     init_actor_lr_scale: PositiveFloat = 0.03
     """After --init, multiplies actor_lr."""
     batches_per_fetch: PositiveInt = 64
-    """Batches in one fetch from replay, and in one transfer to a GPU. Rounded up to whole policy delays."""
+    """Batches in one fetch from replay, and in one transfer to a GPU. Lowered to keep a fetch within
+    64 MiB, and rounded up to whole policy delays."""
     publish_seconds: PositiveFloat = 0.2
     """The least time between two versions of the policy."""
     threads: PositiveInt = 1
@@ -96,7 +104,7 @@ class LearnerSettings(Settings):
         """Those for settings that neither the user nor a preset has given."""
         return {name: value for name, value in GPU_DEFAULTS.items() if name not in self.model_fields_set}
 
-    @property
-    def fetch_batches(self) -> int:
+    def fetch_batches(self, layout: TransitionLayout) -> int:
         delay = self.switch("policy_delay")
-        return -(-self.batches_per_fetch // delay) * delay
+        fitting = FETCH_BYTES // (delay * self.batch_size * layout.row_bytes)
+        return delay * max(1, min(fitting, -(-self.batches_per_fetch // delay)))

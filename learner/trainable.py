@@ -1,68 +1,102 @@
-"""A stack of networks with its target copy and its optimiser."""
+"""A network with its target copy and its optimiser."""
+
+import copy
+from typing import Generic, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from learner.mlp import Mlp, MlpShape
+from learner.networks.actor_critic import StackedNetwork
+
+NetworkType = TypeVar("NetworkType", bound=StackedNetwork)
 
 
-class Trainable:
+class Adam(nn.Module):
+    """The kernel behind `torch.optim.Adam(fused=True)`, with its state in buffers.
+
+    Making that class imports the compiler stack, which costs over a second at start-up, and its `step` costs
+    more than the kernel does.
+    """
+
+    steps: Tensor
+
+    def __init__(self, parameters: dict[str, nn.Parameter], lr: float, weight_decay: float) -> None:
+        super().__init__()
+        self._lr, self._weight_decay = lr, weight_decay
+        self._targets: list[Tensor] = list(parameters.values())
+        self.register_buffer("steps", torch.zeros((), device=self._targets[0].device))
+        self._moments: dict[str, list[Tensor]] = {"momentum": [], "variance": []}
+        for kind, moments in self._moments.items():
+            for name, parameter in parameters.items():
+                moments.append(torch.zeros_like(parameter))
+                self.register_buffer(f"{kind}.{name}".replace(".", "/"), moments[-1])
+
+    def step(self, gradients: list[Tensor]) -> None:
+        """The kernel reads raw memory, so each gradient must be contiguous, as its parameter is."""
+        steps = self.steps.add_(1)
+        with torch.no_grad():
+            torch._fused_adam_(
+                self._targets,
+                gradients,
+                self._moments["momentum"],
+                self._moments["variance"],
+                [],
+                [steps] * len(gradients),
+                lr=self._lr,
+                beta1=0.9,
+                beta2=0.999,
+                weight_decay=self._weight_decay,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
+
+
+class Trainable(nn.Module, Generic[NetworkType]):
+    """The network must already be on its device."""
+
     def __init__(
-        self,
-        shape: MlpShape,
-        device: torch.device,
-        generator: torch.Generator,
-        *,
-        lr: float,
-        weight_decay: float,
-        max_grad_norm: float | None,
+        self, network: NetworkType, *, lr: float, weight_decay: float, max_grad_norm: float | None
     ) -> None:
-        self.online = Mlp(shape, device)
-        self.online.initialise(generator)
-        self.target = Mlp(shape, device)
-        self.move_target(1.0)
-        self._lr, self._weight_decay, self._max_grad_norm = lr, weight_decay, max_grad_norm
-        self._momentum = torch.zeros_like(self.online.flat)
-        self._variance = torch.zeros_like(self.online.flat)
-        self.steps, self._one = torch.zeros((), device=device), torch.ones((), device=device)
+        super().__init__()
+        trained = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        for parameter in trained.values():
+            parameter.data = parameter.data.contiguous()
+        self.online, self.target = network, frozen_copy(network)
+        self.adam = Adam(trained, lr, weight_decay)
+        self.target_average = RunningAverage(self.target, network)
+        self._trained, self._max_grad_norm = list(trained.values()), max_grad_norm
 
     def minimise(self, loss: Tensor) -> None:
-        """One step of Adam on a loss made with `online.learning`."""
-        loss.backward()
-        gradient = self.online.gradient
+        """Takes one step on a loss that is a mean over the agents. No other network gets gradients."""
+        gradients = [g.contiguous() for g in torch.autograd.grad(loss, self._trained, materialize_grads=True)]
         if self._max_grad_norm is not None:
-            gradient *= (self._max_grad_norm / (gradient.norm() + 1e-6)).clamp_(max=1)
-        self.steps += self._one
-        # The kernel behind torch.optim.Adam(fused=True). Making that class imports the compiler stack,
-        # which costs over a second at start-up, and its `step` costs more than the kernel.
-        torch._fused_adam_(
-            [self.online.flat],
-            [gradient],
-            [self._momentum],
-            [self._variance],
-            [],
-            [self.steps],
-            lr=self._lr,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=self._weight_decay,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+            # Each agent is clipped as if it learnt alone. The mean has divided its gradient by their number.
+            limit = self._max_grad_norm / self.online.agents
+            for own in self.online.by_agent(self._trained, gradients):
+                norm = torch.linalg.vector_norm(torch.stack([torch.linalg.vector_norm(part) for part in own]))
+                torch._foreach_mul_(own, (limit / (norm + 1e-6)).clamp_(max=1))
+        self.adam.step(gradients)
 
-    def move_target(self, tau: float) -> None:
-        self.target.flat.lerp_(self.online.flat, tau)
 
-    def tensors(self, name: str) -> dict[str, Tensor]:
-        """Views of everything that a checkpoint must hold."""
-        flats = {
-            name: self.online.flat,
-            f"{name}_target": self.target.flat,
-            f"{name}_momentum": self._momentum,
-            f"{name}_variance": self._variance,
-        }
-        tensors = {f"{name}_steps": self.steps.view(1)}
-        for prefix, flat in flats.items():
-            tensors |= self.online.named(prefix, flat)
-        return tensors
+class RunningAverage:
+    """Moves a frozen copy of a network towards the network."""
+
+    def __init__(self, average: StackedNetwork, network: StackedNetwork) -> None:
+        self._averages, self._parameters = ([p.detach() for p in m.parameters()] for m in (average, network))
+        self._encoders = list(zip(average.encoder.agents, network.encoder.agents, strict=True))
+
+    def update(self, share: float | Tensor) -> None:
+        """An encoder's buffers, such as BatchNorm's statistics, are averages already, so they are copied."""
+        if isinstance(share, Tensor):
+            torch._foreach_lerp_(self._averages, self._parameters, [share] * len(self._averages))
+        else:
+            torch._foreach_lerp_(self._averages, self._parameters, share)
+        for average, encoder in self._encoders:
+            for kept, buffer in zip(average.buffers(), encoder.buffers(), strict=True):
+                kept.copy_(buffer)
+
+
+def frozen_copy(network: NetworkType) -> NetworkType:
+    """A copy in evaluation mode that takes no gradients."""
+    return copy.deepcopy(network).requires_grad_(False).eval()

@@ -1,222 +1,158 @@
-"""The update rule: DDPG, with switches that make it TD3, D4PG or MADDPG.
+"""The update rule: DDPG, which its networks and heads make into TD3, D4PG or MADDPG.
 
-It reads and writes only tensors that it allocates once, and never looks at a value on the host, so a CUDA
-graph can replay it.
+It keeps its state in tensors that it allocates once, and never looks at a value on the host, so a CUDA graph
+can replay it.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from learner.heads import CategoricalHead, ScalarHead
-from learner.mlp import MlpShape
-from learner.normaliser import Normaliser
-from learner.trainable import Trainable
+from learner.hyperparameters import Hyperparameters
+from learner.networks.actor_critic import ActorNetwork, CriticNetwork
+from learner.networks.normaliser import Normaliser
+from learner.networks.policy import PolicyModule
+from learner.policy_heads import PolicyHead
+from learner.trainable import RunningAverage, Trainable, frozen_copy
+from learner.value_heads import ValueHead
 from protos.transitions import TransitionLayout
 
 NORMALISER_ROWS = 1024
 """Rows of each fetch that go into the observations' statistics. More would cost time and change little."""
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """Everything that fixes the rule. `LearnerSettings` explains the fields; this class needs no pydantic."""
-
-    actor_hidden: tuple[int, ...] = (256, 256)
-    critic_hidden: tuple[int, ...] = (256, 256)
-    batch_size: int = 256
-    batches: int = 32
-    """In one call of `learn`: a multiple of the policy delay."""
-    agents: str = "shared"
-    twin_critics: bool = True
-    target_noise: float = 0.2
-    target_noise_clip: float = 0.5
-    policy_delay: int = 2
-    categorical: bool = False
-    atoms: int = 64
-    tau: float = 0.005
-    reward_scale: float = 1.0
-    saturation_penalty: float = 0.0
-    policy_average_updates: int = 0
-    actor_lr: float = 1e-3
-    critic_lr: float = 1e-3
-    actor_weight_decay: float = 0.0
-    critic_weight_decay: float = 0.0
-    actor_max_grad_norm: float | None = None
-    critic_max_grad_norm: float | None = None
-    normalise_observations: bool = True
-    critic_layer_norm: bool = False
-    actor_layer_norm: bool = False
-    actor_negative_slope: float = 0.0
-    actor_sees_scene: bool = False
-    prioritised: bool = False
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Views of one batch, each [agents, batch, values]."""
+class Batch(NamedTuple):
+    """Transitions that are ready for the networks. Each field is [agents, rows, values]."""
 
     observation: Tensor
+    frame: Tensor
     action: Tensor
     next_observation: Tensor
+    next_frame: Tensor
     reward: Tensor
     discount: Tensor
 
+    def split(self, rows: int) -> list["Batch"]:
+        return list(map(Batch._make, zip(*(field.split(rows, 1) for field in self), strict=True)))
 
-class UpdateRule:
-    """Fill `rows` (and `weights`), call `learn`, then read `losses` (and `errors`)."""
 
-    def __init__(self, recipe: Recipe, layout: TransitionLayout, device: torch.device, seed: int) -> None:
-        self.recipe, self.layout, self.device = recipe, layout, device
-        agents, observations, actions = layout.agents, layout.observation_size, layout.action_size
-        self._twins = 2 if recipe.twin_critics else 1
-        torch.manual_seed(seed)
-        generator = torch.Generator().manual_seed(seed)
+class UpdateRule(nn.Module):
+    """Fill `rows` (and `weights`), call `learn`, then read `losses` (and `errors`).
+
+    Its state dictionary is the learner's checkpoint. The given modules must be on their device.
+    """
+
+    def __init__(
+        self,
+        hyper: Hyperparameters,
+        layout: TransitionLayout,
+        normaliser: Normaliser,
+        actor: ActorNetwork,
+        policy_head: PolicyHead,
+        critic: CriticNetwork,
+        value_head: ValueHead,
+    ) -> None:
+        super().__init__()
+        self.hyper, self.layout, self.device = hyper, layout, normaliser.mean.device
         self.actor = Trainable(
-            MlpShape(
-                count=agents,
-                inputs=observations * (agents if recipe.actor_sees_scene else 1),
-                hidden=recipe.actor_hidden,
-                outputs=actions,
-                layer_norm=recipe.actor_layer_norm,
-                negative_slope=recipe.actor_negative_slope,
-            ),
-            device,
-            generator,
-            lr=recipe.actor_lr,
-            weight_decay=recipe.actor_weight_decay,
-            max_grad_norm=recipe.actor_max_grad_norm,
+            actor,
+            lr=hyper.actor_lr,
+            weight_decay=hyper.actor_weight_decay,
+            max_grad_norm=hyper.actor_max_grad_norm,
         )
         self.critic = Trainable(
-            MlpShape(
-                count=self._twins * agents,
-                inputs=(observations + actions) * (agents if recipe.agents == "maddpg" else 1),
-                hidden=recipe.critic_hidden,
-                outputs=recipe.atoms if recipe.categorical else 1,
-                layer_norm=recipe.critic_layer_norm,
-            ),
-            device,
-            generator,
-            lr=recipe.critic_lr,
-            weight_decay=recipe.critic_weight_decay,
-            max_grad_norm=recipe.critic_max_grad_norm,
+            critic,
+            lr=hyper.critic_lr,
+            weight_decay=hyper.critic_weight_decay,
+            max_grad_norm=hyper.critic_max_grad_norm,
         )
-        self.policy = self.actor.online.flat.clone()
-        """The actor networks' parameters as they are published."""
-        self._first_critics = self.critic.online.first(agents)
-        self.head = CategoricalHead(recipe.atoms, device) if recipe.categorical else ScalarHead()
-        self.normaliser = Normaliser(agents * observations, device)
-        self._own_action = torch.eye(agents, device=device).repeat_interleave(actions, 1).bool().unsqueeze(1)
+        self.value_head = value_head
+        self.policy = PolicyModule(normaliser, frozen_copy(actor), policy_head)
+        self._policy_average = RunningAverage(self.policy.actor, actor)
 
-        shape = (recipe.batches, recipe.batch_size)
-        self.rows = torch.zeros(*shape, layout.width, device=device)
-        self.weights = torch.ones(shape, device=device)
-        self.errors = torch.zeros(shape, device=device)
-        self.losses = torch.zeros(2, device=device)
+        shape = (hyper.batches, hyper.batch_size)
+        self.rows = torch.zeros(shape[0] * shape[1], layout.row_bytes, dtype=torch.uint8, device=self.device)
+        """The bytes of one fetch."""
+        self.columns = _column_views(self.rows, layout)
+        self.weights = torch.ones(shape, device=self.device)
+        self.errors = torch.zeros(shape, device=self.device)
+        self.losses = torch.zeros(2, device=self.device)
         """The critic's and the actor network's, in the last update."""
-        self._offsets = torch.zeros(layout.width, device=device)
-        self._factors = torch.ones(layout.width, device=device)
-        self._factors[layout.fields["reward"]] = recipe.reward_scale
-        self._columns = {name: self.rows.flatten(0, 1)[:, at] for name, at in layout.fields.items()}
-        self._batches = [_view(rows, layout) for rows in self.rows]
-        self._rounds = [_view(rows.flatten(0, 1), layout) for rows in self.rows.split(recipe.policy_delay)]
-        """The batches between two moves of the target networks, joined, so that one pass serves them all."""
 
     def learn(self, train_actor: bool = True) -> None:
-        """One update on each batch in `rows`, which it overwrites."""
-        recipe = self.recipe
-        self._prepare_rows()
-        for number, joined in enumerate(self._rounds):
-            targets = self._target(joined).split(recipe.batch_size, 1)
-            for index, target in enumerate(targets, number * recipe.policy_delay):
-                critic_loss = self._update_critic(index, target)
-            self.critic.move_target(recipe.tau)
+        """One update on each batch in `rows`."""
+        hyper, fetch = self.hyper, self._prepare()
+        batches = fetch.split(hyper.batch_size)
+        # The target networks move once in each policy delay, so one pass through them serves all its batches.
+        for number, joined in enumerate(fetch.split(hyper.policy_delay * hyper.batch_size)):
+            targets = self._target(joined).split(hyper.batch_size, 1)
+            for index, target in enumerate(targets, number * hyper.policy_delay):
+                critic_loss = self._update_critic(index, batches[index], target)
+            self.critic.target_average.update(hyper.tau)
             if train_actor:
-                actor_loss = self._update_actor(self._batches[index])
-                self.actor.move_target(recipe.tau)
+                actor_loss = self._update_actor(batches[index])
+                self.actor.target_average.update(hyper.tau)
         self.losses[0] = critic_loss
         if train_actor:
             self.losses[1] = actor_loss
             # Until there have been enough updates, the average is over those, and not over the random start.
-            span = (self.actor.steps * recipe.policy_delay).clamp_(max=recipe.policy_average_updates)
-            self.policy.lerp_(self.actor.online.flat, recipe.batches / span.clamp_(min=recipe.batches))
+            span = (self.actor.adam.steps * hyper.policy_delay).clamp_(max=hyper.policy_average_updates)
+            self._policy_average.update(hyper.batches / span.clamp_(min=hyper.batches))
 
-    def tensors(self) -> dict[str, Tensor]:
-        """Views of the whole state, by the names that checkpoints use."""
-        networks = self.actor.tensors("actor") | self.critic.tensors("critic")
-        networks |= self.actor.online.named("policy", self.policy)
-        return networks | self.normaliser.tensors() | self.head.tensors()
+    def restart_actor_from_policy(self) -> None:
+        """Gives the actor network and its target the published policy's weights."""
+        for network in (self.actor.online, self.actor.target):
+            network.load_state_dict(self.policy.actor.state_dict())
 
-    def _prepare_rows(self) -> None:
-        """Normalises observations and scales rewards, in one pass over whole rows."""
-        columns, fields = self._columns, self.layout.fields
-        if self.recipe.normalise_observations:
-            self.normaliser.observe(columns["observation"][:NORMALISER_ROWS])
-            for name in ("observation", "next_observation"):
-                self._offsets[fields[name]] = self.normaliser.mean
-                self._factors[fields[name]] = self.normaliser.scale
-        self.rows.sub_(self._offsets).mul_(self._factors)
-        self.head.observe(columns["reward"], columns["discount"])
+    def _prepare(self) -> Batch:
+        """Normalises the observations and scales the rewards of the whole fetch."""
+        columns, normaliser = self.columns, self.policy.normaliser
+        if self.hyper.normalise_observations:
+            normaliser.observe(columns["observation"][:NORMALISER_ROWS])
+        by_row = Batch(
+            observation=normaliser(columns["observation"]),
+            frame=columns["frames"][:, 0],
+            action=columns["action"],
+            next_observation=normaliser(columns["next_observation"]),
+            next_frame=columns["frames"][:, 1],
+            reward=columns["reward"] * self.hyper.reward_scale,
+            discount=columns["discount"].contiguous(),
+        )
+        self.value_head.observe(by_row.reward, by_row.discount)
+        return Batch._make(field.transpose(0, 1) for field in by_row)
 
+    @torch.no_grad()
     def _target(self, batch: Batch) -> Tensor:
-        recipe = self.recipe
-        with torch.inference_mode():
-            next_action = self.actor.target(self._actor_inputs(batch.next_observation)).tanh_()
-            if recipe.target_noise:
-                noise = torch.empty_like(next_action).normal_(0, recipe.target_noise)
-                next_action += noise.clamp_(-recipe.target_noise_clip, recipe.target_noise_clip)
-                next_action.clamp_(-1, 1)
-            next_outputs = self.critic.target(self._critic_inputs(batch.next_observation, next_action))
-        return self.head.target(self._by_twin(next_outputs), batch.reward, batch.discount)
+        following = batch.next_observation, batch.next_frame
+        next_action = self.policy.head.target_action(self.actor.target(*following))
+        return self.value_head.target(
+            self.critic.target(*following, next_action), batch.reward, batch.discount
+        )
 
-    def _update_critic(self, index: int, target: Tensor) -> Tensor:
-        batch = self._batches[index]
-        inputs = self._critic_inputs(batch.observation, batch.action)
-        outputs = self._by_twin(self.critic.online.learning(inputs))
-        losses = self.head.loss(outputs, target)
-        if self.recipe.prioritised:
+    def _update_critic(self, index: int, batch: Batch, target: Tensor) -> Tensor:
+        outputs = self.critic.online(batch.observation, batch.frame, batch.action)
+        losses = self.value_head.loss(outputs, target)
+        if self.hyper.prioritised:
             losses = losses * self.weights[index, :, None]
-            self.errors[index] = self.head.error(outputs.detach(), target).abs_().mean((0, 1, 3))
+            self.errors[index] = self.value_head.error(outputs.detach(), target).abs_().mean((0, 1, 3))
         loss = losses.mean()
         self.critic.minimise(loss)
         return loss.detach()
 
     def _update_actor(self, batch: Batch) -> Tensor:
-        observation = batch.observation
-        unsquashed = self.actor.online.learning(self._actor_inputs(observation))
-        action = unsquashed.tanh()
-        if self.recipe.agents == "maddpg":
-            # Each critic judges its own agent's new action, beside what the others really did.
-            action = torch.where(self._own_action, _whole_scene(action), _whole_scene(batch.action))
-            observation = _whole_scene(observation)
-        value = self.head.value(self._first_critics.through(torch.cat([observation, action], 2)))
-        loss = -value.mean()
-        # Far into tanh's tails no gradient is left to bring an action back.
-        penalty = self.recipe.saturation_penalty
-        self.actor.minimise(loss + penalty * unsquashed.square().mean() if penalty else loss)
+        action, penalty = self.policy.head.learning_action(self.actor.online(batch.observation, batch.frame))
+        outputs = self.critic.online.judge(batch.observation, batch.frame, action, batch.action)
+        loss = -self.value_head.value(outputs).mean()
+        self.actor.minimise(loss if penalty is None else loss + penalty)
         return loss.detach()
 
-    def _actor_inputs(self, observation: Tensor) -> Tensor:
-        return _whole_scene(observation) if self.recipe.actor_sees_scene else observation
 
-    def _critic_inputs(self, observation: Tensor, action: Tensor) -> Tensor:
-        """[twins * agents, batch, inputs]"""
-        if self.recipe.agents == "maddpg":
-            observation, action = _whole_scene(observation), _whole_scene(action)
-        inputs = torch.cat([observation, action], 2)
-        return inputs.expand(self._twins, -1, -1, -1).flatten(0, 1)
-
-    def _by_twin(self, outputs: Tensor) -> Tensor:
-        """[twins, agents, batch, atoms]"""
-        return outputs.view(self._twins, -1, *outputs.shape[1:])
-
-
-def _view(rows: Tensor, layout: TransitionLayout) -> Batch:
-    fields = layout.fields.items()
-    return Batch(**{k: rows[:, at].unflatten(1, (layout.agents, -1)).transpose(0, 1) for k, at in fields})
-
-
-def _whole_scene(values: Tensor) -> Tensor:
-    """Gives every agent everyone's values: [agents, batch, n] to [agents, batch, agents * n]."""
-    return values.transpose(0, 1).flatten(1).expand(len(values), -1, -1)
+def _column_views(rows: Tensor, layout: TransitionLayout) -> dict[str, Tensor]:
+    """Each column as [rows, ...] in its own dtype. Observations and frames that a layout lacks are empty."""
+    nothing = torch.empty(len(rows), layout.agents, 0, device=rows.device)
+    views = {"observation": nothing, "next_observation": nothing, "frames": torch.stack([nothing] * 2, 1)}
+    for name, (kind, start, *_) in (layout.dtype.fields or {}).items():
+        values = rows[:, start : start + kind.itemsize].view(getattr(torch, kind.base.name))
+        views[name] = values.view(len(rows), *kind.shape)
+    return views

@@ -1,4 +1,7 @@
-"""The policy's one format, for files, the Ray broadcast and gRPC. See docs/policy-format.md."""
+"""A policy as bytes, for files, the Ray broadcast and gRPC. See docs/policy-format.md.
+
+Released clients refuse any version but 1, so version 2 is written only where version 1 cannot serve.
+"""
 
 import json
 from typing import Any, get_args
@@ -6,26 +9,20 @@ from typing import Any, get_args
 import numpy as np
 from safetensors import SafetensorError
 
-from protos.arrays import Floats
 from protos.errors import InputError
+from protos.graph_network import GraphNetwork
 from protos.policy import Activation, Layer, Network, Policy
-from protos.tensors import pack, unpack
+from protos.spec import Sensor, SensorDtype, Shapes
+from protos.tensors import Tensors, pack, unpack
 
 FORMAT = "volley-policy"
-FORMAT_VERSION = 1
+MLP_VERSION, GRAPH_VERSION = 1, 2
 MAX_BYTES = 256 * 2**20
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def encode(policy: Policy) -> bytes:
-    tensors: dict[str, Floats] = {}
-    for n, network in enumerate(policy.networks):
-        tensors[f"networks.{n}.mean"] = network.mean
-        tensors[f"networks.{n}.scale"] = network.scale
-        for i, layer in enumerate(network.layers):
-            tensors[f"networks.{n}.layers.{i}.weight"] = layer.weight
-            tensors[f"networks.{n}.layers.{i}.bias"] = layer.bias
     description = {
         "environment": policy.environment,
         "run_id": policy.run_id,
@@ -34,20 +31,26 @@ def encode(policy: Policy) -> bytes:
         "sensors": policy.sensors,
         "action_low": policy.action_low,
         "action_high": policy.action_high,
-        "networks": [_describe(network) for network in policy.networks],
     }
-    return pack(FORMAT, FORMAT_VERSION, description, tensors)
+    if policy.graph_networks:
+        version, (networks, tensors) = GRAPH_VERSION, _encode_graphs(policy.graph_networks)
+    else:
+        version, (networks, tensors) = MLP_VERSION, _encode_mlps(policy.mlp_networks)
+    return pack(FORMAT, version, description | networks, tensors)
 
 
 def decode(data: bytes, source: str = "The data") -> Policy:
     """Reads and checks a policy. `source` names it in errors."""
     try:
-        description, tensors = unpack(data, FORMAT, FORMAT_VERSION)
+        version, description, tensors = unpack(data, FORMAT, GRAPH_VERSION)
+        shapes = tuple(tuple(map(int, shape)) for shape in description["sensors"])
         policy = Policy(
-            networks=tuple(
-                _network(entry, tensors, f"networks.{n}") for n, entry in enumerate(description["networks"])
+            networks=(
+                _decode_graphs(description, tensors, shapes)
+                if version == GRAPH_VERSION
+                else _decode_mlps(description, tensors)
             ),
-            sensors=tuple(tuple(map(int, shape)) for shape in description["sensors"]),
+            sensors=shapes,
             action_low=tuple(tuple(map(float, row)) for row in description["action_low"]),
             action_high=tuple(tuple(map(float, row)) for row in description["action_high"]),
             environment=str(description["environment"]),
@@ -55,7 +58,7 @@ def decode(data: bytes, source: str = "The data") -> Policy:
             version=int(description["version"]),
             updates=int(description["updates"]),
         )
-        _check(policy, tensors)
+        _check(policy)
     except (SafetensorError, json.JSONDecodeError, RecursionError) as error:
         raise InputError(
             f"{source} is not a Volley policy, or is damaged ({error}). "
@@ -68,15 +71,44 @@ def decode(data: bytes, source: str = "The data") -> Policy:
     return policy
 
 
-def _describe(network: Network) -> dict[str, Any]:
-    layers = [
-        {"activation": each.activation, "negative_slope": each.negative_slope, "layer_norm": each.layer_norm}
-        for each in network.layers
-    ]
-    return {"drives": network.drives, "observes": network.observes, "layers": layers}
+def _encode_mlps(networks: tuple[Network, ...]) -> tuple[dict[str, Any], Tensors]:
+    entries, tensors = [], {}
+    for n, network in enumerate(networks):
+        tensors[f"networks.{n}.mean"] = network.mean
+        tensors[f"networks.{n}.scale"] = network.scale
+        for i, layer in enumerate(network.layers):
+            tensors[f"networks.{n}.layers.{i}.weight"] = layer.weight
+            tensors[f"networks.{n}.layers.{i}.bias"] = layer.bias
+        layers = [
+            {
+                "activation": each.activation,
+                "negative_slope": each.negative_slope,
+                "layer_norm": each.layer_norm,
+            }
+            for each in network.layers
+        ]
+        entries.append({"drives": network.drives, "observes": network.observes, "layers": layers})
+    return {"networks": entries}, {name: np.asarray(tensor, np.float32) for name, tensor in tensors.items()}
 
 
-def _network(entry: dict[str, Any], tensors: dict[str, Floats], prefix: str) -> Network:
+def _encode_graphs(networks: tuple[GraphNetwork, ...]) -> tuple[dict[str, Any], Tensors]:
+    tensors: Tensors = {"graph": np.frombuffer(networks[0].graph, np.uint8)}
+    for n, network in enumerate(networks):
+        tensors |= {f"networks.{n}.{name}": weight for name, weight in network.weights.items()}
+    return {
+        "sensor_types": [{"name": s.name, "dtype": s.dtype, "kind": s.kind} for s in networks[0].sensors],
+        "networks": [{"drives": network.drives} for network in networks],
+    }, tensors
+
+
+def _decode_mlps(description: dict[str, Any], tensors: Tensors) -> tuple[Network, ...]:
+    for name, tensor in tensors.items():
+        if tensor.dtype != np.float32 or not np.isfinite(tensor).all():
+            raise ValueError(f"{name} does not hold finite float32 values")
+    return tuple(_mlp(entry, tensors, f"networks.{n}") for n, entry in enumerate(description["networks"]))
+
+
+def _mlp(entry: dict[str, Any], tensors: Tensors, prefix: str) -> Network:
     layers = tuple(
         Layer(
             # Column-major, so that `x @ weight.T` takes BLAS's faster untransposed path.
@@ -92,10 +124,25 @@ def _network(entry: dict[str, Any], tensors: dict[str, Floats], prefix: str) -> 
     return Network(layers, tensors[f"{prefix}.mean"], tensors[f"{prefix}.scale"], entry["drives"], observes)
 
 
-def _check(policy: Policy, tensors: dict[str, Floats]) -> None:
-    for name, tensor in tensors.items():
-        if tensor.dtype != np.float32 or not np.isfinite(tensor).all():
-            raise ValueError(f"{name} does not hold finite float32 values")
+def _decode_graphs(description: dict[str, Any], tensors: Tensors, shapes: Shapes) -> tuple[GraphNetwork, ...]:
+    # Infinity is allowed, because attention masks hold it.
+    if spoilt := [name for name, tensor in tensors.items() if np.isnan(tensor).any()]:
+        raise ValueError(f"{spoilt[0]} holds NaN")
+    sensors = tuple(
+        Sensor(str(entry["name"]), shape, entry["dtype"], entry["kind"])
+        for entry, shape in zip(description["sensor_types"], shapes, strict=True)
+    )
+    if any(sensor.dtype not in get_args(SensorDtype) for sensor in sensors):
+        raise ValueError("one of its sensors has an unknown dtype")
+    graph, networks = tensors["graph"].tobytes(), []
+    for n, entry in enumerate(description["networks"]):
+        prefix = f"networks.{n}."
+        weights = {name.removeprefix(prefix): w for name, w in tensors.items() if name.startswith(prefix)}
+        networks.append(GraphNetwork(graph, weights, sensors, entry["drives"]))
+    return tuple(networks)
+
+
+def _check(policy: Policy) -> None:
     agents = list(range(len(policy.networks)))
     if not agents or [network.drives for network in policy.networks] not in ([None], agents):
         raise ValueError("it needs one shared network, or one for each agent in order")
@@ -105,21 +152,42 @@ def _check(policy: Policy, tensors: dict[str, Floats]) -> None:
         raise ValueError("one of its sensors has a negative size")
     _check_bounds(policy)
     for n, network in enumerate(policy.networks):
-        if network.observes is not None and (policy.shared or not set(network.observes) <= set(agents)):
-            raise ValueError(f"network {n} observes agents that the policy does not have")
-        width = policy.observation_size * len(network.observes or (n,))
-        if network.mean.shape != (width,) or network.scale.shape != (width,):
-            raise ValueError(f"network {n} does not normalise {width} inputs")
-        for i, layer in enumerate(network.layers):
-            if layer.activation not in get_args(Activation):
-                raise ValueError(f"layer {i} has the unknown activation {layer.activation!r}")
-            if not abs(layer.negative_slope) <= _FLOAT32_MAX:
-                raise ValueError(f"layer {i} has a negative slope that is not finite")
-            if layer.bias.ndim != 1 or layer.weight.shape != (len(layer.bias), width):
-                raise ValueError(f"layer {i} of network {n} does not take {width} inputs")
-            width = len(layer.bias)
-        if width != policy.action_size or network.layers[-1].activation != "tanh":
-            raise ValueError(f"network {n} does not end in {policy.action_size} tanh outputs")
+        if isinstance(network, GraphNetwork):
+            _check_graph(policy, network)
+        else:
+            _check_mlp(policy, network, n)
+
+
+def _check_mlp(policy: Policy, network: Network, n: int) -> None:
+    agents = set(range(len(policy.networks)))
+    if network.observes is not None and (policy.shared or not set(network.observes) <= agents):
+        raise ValueError(f"network {n} observes agents that the policy does not have")
+    width = policy.observation_size * len(network.observes or (n,))
+    if network.mean.shape != (width,) or network.scale.shape != (width,):
+        raise ValueError(f"network {n} does not normalise {width} inputs")
+    for i, layer in enumerate(network.layers):
+        if layer.activation not in get_args(Activation):
+            raise ValueError(f"layer {i} has the unknown activation {layer.activation!r}")
+        if not abs(layer.negative_slope) <= _FLOAT32_MAX:
+            raise ValueError(f"layer {i} has a negative slope that is not finite")
+        if layer.bias.ndim != 1 or layer.weight.shape != (len(layer.bias), width):
+            raise ValueError(f"layer {i} of network {n} does not take {width} inputs")
+        width = len(layer.bias)
+    if width != policy.action_size or network.layers[-1].activation != "tanh":
+        raise ValueError(f"network {n} does not end in {policy.action_size} tanh outputs")
+
+
+def _check_graph(policy: Policy, network: GraphNetwork) -> None:
+    """Only running a graph shows that it fits its sensors and its weights."""
+    size = policy.observation_size
+    if size > MAX_BYTES // 4:
+        raise ValueError(f"its sensors have {size:,} values, over the limit of {MAX_BYTES // 4:,}")
+    try:
+        actions = network(np.zeros((1, size), np.float32), np.zeros((1, size), np.uint8))
+    except Exception as error:  # The errors of protobuf and onnxruntime have no common base.
+        raise ValueError(f"its ONNX graph does not run: {str(error).rstrip('.')}") from None
+    if actions.shape != (1, policy.action_size) or actions.dtype != np.float32:
+        raise ValueError(f"its ONNX graph does not give {policy.action_size} float32 actions")
 
 
 def _check_bounds(policy: Policy) -> None:

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from protos.arrays import Floats
+from protos.transitions import Transitions
 
 
 @dataclass(frozen=True)
 class Sample:
     """Several batches, fetched at once."""
 
-    rows: Floats
-    """[batches * batch_size, width], in random order."""
+    rows: Transitions
+    """batches * batch_size of them, in random order."""
     weights: Floats | None = None
     """Importance weights, where sampling is prioritised."""
     ticket: int = 0
@@ -40,7 +41,7 @@ class TransitionSink(Protocol):
     def has_room(self, timeout_seconds: float) -> bool:
         """Waits until flow control lets another chunk in."""
 
-    def insert(self, rows: Floats) -> None:
+    def insert(self, rows: Transitions) -> None:
         """Sends a chunk, once, without waiting."""
 
 

@@ -11,6 +11,9 @@ Shapes = tuple[tuple[int, ...], ...]
 Bounds = tuple[tuple[float, ...], ...]
 """[1, act] where all agents have the same bounds, otherwise [scene_size, act]."""
 
+SensorDtype = Literal["float32", "uint8"]
+SensorKind = Literal["vector", "image", "entities"]
+
 
 @dataclass(frozen=True)
 class Sensor:
@@ -22,12 +25,17 @@ class Sensor:
 
     name: str
     shape: tuple[int, ...]
-    dtype: Literal["float32", "uint8"] = "float32"
-    kind: Literal["vector", "image", "entities"] = "vector"
+    dtype: SensorDtype = "float32"
+    kind: SensorKind = "vector"
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a network reads its values as they are, with no encoder."""
+        return self.dtype == "float32" and self.kind in ("vector", "entities")
 
 
 @dataclass(frozen=True)
@@ -101,6 +109,10 @@ class EnvSpec:
 def vector_sensors(shapes: Iterable[tuple[int, ...]]) -> tuple[Sensor, ...]:
     """Shapes that have no names of their own get those of Unity's model inputs."""
     return tuple(Sensor(f"obs_{index}", shape) for index, shape in enumerate(shapes))
+
+
+def describe_sensors(sensors: Iterable[Sensor]) -> str:
+    return ", ".join(f"{sensor.kind} {list(sensor.shape)}" for sensor in sensors)
 
 
 def sensor_slices(sensors: Iterable[Sensor]) -> tuple[slice, ...]:

@@ -1,87 +1,85 @@
-"""The transition: one row of float32 values, so that a chunk of them is a single array."""
+"""Transitions as typed columns. A chunk of them is one structured array, which Ray moves as it is."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from protos.arrays import Floats
+from protos.spec import EnvSpec
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-FORMAT_VERSION = 1
+Transitions = NDArray[np.void]
+"""A row for each transition, of a `TransitionLayout.dtype`. `rows["reward"]` is a view of a column."""
 
 
 @dataclass(frozen=True)
 class TransitionLayout:
-    """Where each field lies in a row. Every field but the last holds its agents one after another.
+    """The columns of a transition. One that would be empty is left out.
 
-    `reward` is the n-step return. `discount` multiplies the value of `next_observation`: 0 after
-    termination, otherwise γᵏ for a window of k steps. The last column holds the bits of a uint32.
+    | column | dtype | shape | |
+    | observation, next_observation | float32 | [agents, obs] | the float32 sensors |
+    | action | float32 | [agents, act] | |
+    | reward | float32 | [agents, 1] | the n-step return |
+    | discount | float32 | [agents, 1] | of the next value: 0 after termination, else γᵏ for k steps |
+    | policy_version | uint32 | [] | of the policy that acted |
+    | frames | uint8 | [2, agents, frame] | the uint8 sensors, now and next |
+    | mask, next_mask | bool | [agents, choices] | true where a discrete choice is allowed |
     """
 
     agents: int
     """1 when agents are shared, otherwise the scene's size."""
     observation_size: int
     action_size: int
+    frame_size: int = 0
+    mask_size: int = 0
+
+    @classmethod
+    def of(cls, spec: EnvSpec, agents: int) -> Self:
+        return cls(agents, spec.observation_size, spec.action_size, spec.frame_size, spec.actions.mask_size)
 
     @cached_property
-    def fields(self) -> dict[str, slice]:
-        sizes = {
-            "observation": self.agents * self.observation_size,
-            "action": self.agents * self.action_size,
-            "next_observation": self.agents * self.observation_size,
-            "reward": self.agents,
-            "discount": self.agents,
-        }
-        stops = accumulate(sizes.values())
-        return {name: slice(stop - sizes[name], stop) for name, stop in zip(sizes, stops, strict=True)}
+    def dtype(self) -> np.dtype[np.void]:
+        agents = self.agents
+        columns = [
+            ("observation", np.float32, (agents, self.observation_size)),
+            ("action", np.float32, (agents, self.action_size)),
+            ("next_observation", np.float32, (agents, self.observation_size)),
+            ("reward", np.float32, (agents, 1)),
+            ("discount", np.float32, (agents, 1)),
+            ("policy_version", np.uint32, ()),
+            ("frames", np.uint8, (2, agents, self.frame_size)),
+            ("mask", np.bool_, (agents, self.mask_size)),
+            ("next_mask", np.bool_, (agents, self.mask_size)),
+        ]
+        # Aligned, so that torch can view each column in the bytes of the rows.
+        return np.dtype([column for column in columns if all(column[2])], align=True)
 
     @property
-    def width(self) -> int:
-        return self.fields["discount"].stop + 1
+    def columns(self) -> tuple[str, ...]:
+        return self.dtype.names or ()
 
     @property
     def row_bytes(self) -> int:
-        return 4 * self.width
+        """In a chunk or a fetch."""
+        return self.dtype.itemsize
 
-    @staticmethod
-    def versions(rows: Floats) -> NDArray[np.uint32]:
-        """A view of the version of the policy that acted."""
-        return rows.view(np.uint32)[:, -1]
+    @property
+    def stored_row_bytes(self) -> int:
+        """In replay, where a row's next frame is also a later row's frame."""
+        return self.row_bytes - self.agents * self.frame_size
 
-    def schema(self) -> "pa.Schema":
-        import pyarrow as pa
-
-        fields = [(name, pa.list_(pa.float32(), at.stop - at.start)) for name, at in self.fields.items()]
-        metadata = {"format": "volley-replay", "format_version": str(FORMAT_VERSION)}
-        return pa.schema([*fields, ("policy_version", pa.uint32())], metadata)
-
-    def to_arrow(self, rows: Floats) -> "pa.Table":
-        import pyarrow as pa
-
-        columns = [
-            pa.FixedSizeListArray.from_arrays(_arrow_array(rows[:, at]), at.stop - at.start)
-            for at in self.fields.values()
-        ]
-        return pa.Table.from_arrays([*columns, _arrow_array(self.versions(rows))], schema=self.schema())
-
-    def from_arrow(self, table: "pa.Table") -> Floats:
-        rows = np.empty((table.num_rows, self.width), np.float32)
-        for name, at in self.fields.items():
-            values = table[name].combine_chunks().flatten().to_numpy()
-            rows[:, at] = values.reshape(len(rows), at.stop - at.start)
-        self.versions(rows)[:] = table["policy_version"].to_numpy()
-        return rows
+    def zeros(self, rows: int) -> Transitions:
+        return np.zeros(rows, self.dtype)
 
 
-def _arrow_array(values: NDArray[np.generic]) -> "pa.Array":
-    import pyarrow as pa
+def float_columns(rows: Transitions) -> NDArray[np.float32]:
+    """A view of all float32 values as [rows, values]. They are the columns before the version."""
+    assert rows.dtype.fields is not None
+    end = rows.dtype.fields["policy_version"][1]
+    return as_bytes(rows)[:, :end].view(np.float32)
 
-    # `pa.array` would import pandas, where it is installed.
-    flat = values.ravel()
-    return pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, pa.py_buffer(flat)])
+
+def as_bytes(rows: Transitions) -> NDArray[np.uint8]:
+    """A view of [rows, row_bytes]. NumPy copies this several times faster than it copies column by column."""
+    return rows[:, None].view(np.uint8)

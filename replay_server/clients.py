@@ -14,6 +14,7 @@ from ray.exceptions import ActorDiedError, RayActorError, RayError, RayTaskError
 
 from protos.arrays import Floats
 from protos.roles import Flow, Sample
+from protos.transitions import Transitions
 from replay_server.sampler import Sampler
 from replay_server.settings import ReplaySettings
 from replay_server.shard import Reply
@@ -47,7 +48,7 @@ class ReplayWriter:
             time.sleep(timeout_seconds)
         return bool(self._shards) and len(self._in_flight) < CHUNKS_IN_FLIGHT
 
-    def insert(self, rows: Floats) -> None:
+    def insert(self, rows: Transitions) -> None:
         self._turn += 1
         shard = self._shards[self._turn % len(self._shards)]
         self._in_flight[shard.insert.remote(rows)] = shard

@@ -4,8 +4,8 @@ import asyncio
 from collections import deque
 from dataclasses import dataclass
 
-from protos.arrays import Floats
 from protos.loop import Answer, StatusRequest, Vitals
+from protos.transitions import TransitionLayout, Transitions
 from replay_server.settings import ReplaySettings
 from replay_server.shard import Reply, Request, Shard, Slice
 
@@ -20,12 +20,12 @@ class ShardReport:
 class ShardActor:
     """Serves one shard to the workers, the learner and the coordinator."""
 
-    def __init__(self, settings: ReplaySettings, width: int, seed: int) -> None:
-        self._shard = Shard(settings, width, seed)
+    def __init__(self, settings: ReplaySettings, layout: TransitionLayout, seed: int) -> None:
+        self._shard = Shard(settings, layout, seed)
         self._credit = settings.warmup / settings.shards
         self._held: deque[tuple[int, asyncio.Event]] = deque()
 
-    async def insert(self, rows: Floats) -> None:
+    async def insert(self, rows: Transitions) -> None:
         """Stores the rows at once, and answers when the learner's credit covers them."""
         self._shard.insert(rows)
         if self._shard.ring.inserted > self._credit:

@@ -1,17 +1,24 @@
-"""A preallocated ring of rows."""
+"""A preallocated ring of transitions."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from protos.arrays import Floats, Ints
+from protos.arrays import Ints
+from protos.transitions import TransitionLayout, Transitions, as_bytes
+from replay_server.frames import FrameStore
 
 
 class Ring:
     """A row's id is the number of rows inserted before it, so no two rows ever share one."""
 
-    def __init__(self, capacity: int, width: int) -> None:
+    def __init__(self, capacity: int, layout: TransitionLayout) -> None:
         self.capacity = capacity
         self.inserted = 0
-        self._rows = np.empty((capacity, width), np.float32)
+        self._layout = layout
+        self._without_frames = replace(layout, frame_size=0)
+        self._rows = self._without_frames.zeros(capacity)
+        self._frames = FrameStore(capacity) if layout.frame_size else None
 
     def __len__(self) -> int:
         return min(self.inserted, self.capacity)
@@ -20,17 +27,32 @@ class Ring:
     def oldest(self) -> int:
         return self.inserted - len(self)
 
-    def insert(self, rows: Floats) -> None:
+    def insert(self, rows: Transitions) -> None:
         """Copies the rows, so that Ray can free the memory that they came in."""
         kept = rows[-self.capacity :]
         start = (self.inserted + len(rows) - len(kept)) % self.capacity
+        if self._frames is not None:
+            self._frames.put(np.arange(start, start + len(kept)) % self.capacity, kept["frames"])
+            kept = self._converted(kept, self._without_frames)
         before_wrap = min(len(kept), self.capacity - start)
-        self._rows[start : start + before_wrap] = kept[:before_wrap]
-        self._rows[: len(kept) - before_wrap] = kept[before_wrap:]
+        source, target = as_bytes(kept), as_bytes(self._rows)
+        target[start : start + before_wrap] = source[:before_wrap]
+        target[: len(kept) - before_wrap] = source[before_wrap:]
         self.inserted += len(rows)
 
-    def take(self, slots: Ints) -> Floats:
-        return self._rows.take(slots, axis=0)
+    def take(self, slots: Ints) -> Transitions:
+        rows = self._rows.take(slots)
+        if self._frames is not None:
+            rows = self._converted(rows, self._layout)
+            self._frames.take(slots, rows["frames"])
+        return rows
 
     def ids_at(self, slots: Ints) -> Ints:
         return self.oldest + (slots - self.oldest) % self.capacity
+
+    def _converted(self, rows: Transitions, layout: TransitionLayout) -> Transitions:
+        """New rows of that layout, with every column but the frames."""
+        converted = layout.zeros(len(rows))
+        for name in self._without_frames.columns:
+            converted[name] = rows[name]
+        return converted

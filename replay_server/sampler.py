@@ -1,4 +1,4 @@
-"""The learner's side of replay, without the transport: what to ask each shard, and what to make of it."""
+"""The learner's side of replay, without the transport: it plans requests to shards, and merges replies."""
 
 import secrets
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import numpy as np
 
 from protos.arrays import Floats, Ints
 from protos.roles import Sample
+from protos.transitions import as_bytes
 from replay_server.limiter import Limiter
 from replay_server.settings import ReplaySettings
 from replay_server.shard import Reply, Request
@@ -54,15 +55,16 @@ class Sampler:
             return None
         # Shuffled, so that every batch draws on all shards.
         order = self._random.permutation(self._fetch_rows) if len(parts) > 1 else slice(None)
-        rows = _joined([reply.rows for reply in parts.values()])[order]
+        dtype = next(iter(parts.values())).rows.dtype
+        rows = _joined([as_bytes(reply.rows) for reply in parts.values()])[order].view(dtype)[:, 0]
         if not self._settings.prioritised:
             return Sample(rows)
         shards = np.repeat(list(parts), [len(reply.rows) for reply in parts.values()])[order]
         ids = _joined([reply.ids for reply in parts.values()])[order]
-        chances = _joined([reply.chances for reply in parts.values()])[order]
+        probabilities = _joined([reply.probabilities for reply in parts.values()])[order]
         self._ticket += 1
         self._origins[self._ticket] = shards, ids
-        return Sample(rows, self._importance_weights(chances, updates), self._ticket)
+        return Sample(rows, self._importance_weights(probabilities, updates), self._ticket)
 
     def reprioritise(self, ticket: int, errors: Floats) -> None:
         """Queues a sample's TD errors for the next requests."""
@@ -71,11 +73,11 @@ class Sampler:
             for shard, feedback in enumerate(self._feedback):
                 feedback.append((ids[shards == shard], errors[shards == shard]))
 
-    def _importance_weights(self, chances: np.ndarray, updates: int) -> Floats:
+    def _importance_weights(self, probabilities: np.ndarray, updates: int) -> Floats:
         """(N · P)^-β, scaled to a mean of 1 so that priorities leave the learning rate's meaning alone."""
         start = self._settings.importance_exponent
         beta = start + (1 - start) * min(1, updates / self._settings.importance_updates)
-        weights = chances**-beta
+        weights = probabilities**-beta
         return (weights / weights.mean()).astype(np.float32)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from protos.arrays import Floats, Ints
+from protos.transitions import TransitionLayout, Transitions
 from replay_server.ring import Ring
 from replay_server.settings import ReplaySettings
 
@@ -22,34 +23,38 @@ class Request:
     feedback: tuple[tuple[Ints, Floats], ...] = ()
     """Row ids with their absolute TD errors."""
     share: float = 1.0
-    """The chance with which each row of the fetch was asked of this shard."""
+    """The probability with which each row of the fetch was asked of this shard."""
 
 
 @dataclass(frozen=True)
 class Reply:
-    rows: Floats
+    """A shard's share of a fetch, with the counts that flow control needs."""
+
+    rows: Transitions
     size: int
     inserted: int
     mass: float
     """The sum of priorities, which is `size` without them."""
     ids: Ints | None = None
-    chances: Floats | None = None
-    """With which each row was really drawn: the shard's share, times the row's share of the shard."""
+    probabilities: Floats | None = None
+    """With which each row was drawn: the shard's share, times the row's share of the shard."""
 
 
 @dataclass(frozen=True)
 class Slice:
     """Consecutive rows, for a checkpoint."""
 
-    rows: Floats
+    rows: Transitions
     priorities: Floats | None
     next_id: int = 0
     shard_size: int = 0
 
 
 class Shard:
-    def __init__(self, settings: ReplaySettings, width: int, seed: int) -> None:
-        self.ring = Ring(settings.shard_capacity, width)
+    """Stores transitions, and samples them uniformly or by priority."""
+
+    def __init__(self, settings: ReplaySettings, layout: TransitionLayout, seed: int) -> None:
+        self.ring = Ring(settings.shard_capacity, layout)
         self._random = np.random.default_rng(seed)
         self._exponent = settings.priority_exponent
         self._highest = 1.0
@@ -59,7 +64,7 @@ class Shard:
 
             self._tree = SumTree(self.ring.capacity)
 
-    def insert(self, rows: Floats, priorities: Floats | None = None) -> None:
+    def insert(self, rows: Transitions, priorities: Floats | None = None) -> None:
         """New rows get the highest recent priority, so that each is soon seen."""
         ring = self.ring
         ring.insert(rows)
@@ -83,8 +88,10 @@ class Shard:
                 # An all-time maximum would soon lie far above every row, as errors shrink.
                 self._highest = float(priorities.max())
         slots = tree.find(self._random.random(count))
-        chances = tree[slots] * np.float32(request.share / (tree.total or 1))
-        return Reply(ring.take(slots), len(ring), ring.inserted, tree.total, ring.ids_at(slots), chances)
+        probabilities = tree[slots] * np.float32(request.share / (tree.total or 1))
+        return Reply(
+            ring.take(slots), len(ring), ring.inserted, tree.total, ring.ids_at(slots), probabilities
+        )
 
     def slice(self, first_id: int, most_rows: int) -> Slice:
         """Rows from `first_id` on, or from the oldest if that one has been overwritten."""

@@ -8,6 +8,8 @@ from tests.support import DATA, require
 
 settings.register_profile("volley", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("volley")
+# Some tests import onnxruntime themselves, and it reports to Microsoft unless told not to.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.

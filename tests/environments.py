@@ -17,7 +17,8 @@ class Echo(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (3,), np.float32)
     action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
 
-    def __init__(self, wait_seconds=0.0, reward_size=1.0, nan_every=0, crash_at=0):
+    def __init__(self, wait_seconds=0.0, reward_size=1.0, nan_every=0, crash_at=0, observation_scale=1.0):
+        self._observation_scale = observation_scale
         self._wait_seconds, self._reward_size = wait_seconds, reward_size
         self._nan_every, self._crash_at = nan_every, crash_at
         self._copy, self._steps = int.from_bytes(os.urandom(3), "little") / 2**24, 0
@@ -40,7 +41,41 @@ class Echo(gymnasium.Env):
 
     def _observe(self):
         self._goal = self.np_random.uniform(-1, 1)
-        return np.array([self._goal, self._copy, self._steps / 2**20], np.float32)
+        return np.array([self._goal * self._observation_scale, self._copy, self._steps / 2**20], np.float32)
+
+
+class PlainEcho(Echo):
+    """Its other two observations are 0, so a policy that has learnt in one copy also works in another."""
+
+    def _observe(self):
+        return super()._observe() * np.float32([1, 0, 0])
+
+
+class Dot(gymnasium.Env):
+    """A bright dot lies somewhere along an image's middle row, and the best action says where.
+
+    That scores 0, and any action that ignores the pixels scores -4 or less.
+    """
+
+    observation_space = gymnasium.spaces.Box(0, 255, (5, 9, 3), np.uint8)
+    action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._left = 10
+        return self._observe(), {}
+
+    def step(self, action):
+        reward, self._left = -(float(action[0] - self._goal) ** 2), self._left - 1
+        return self._observe(), reward, not self._left, False, {}
+
+    def _observe(self):
+        image, column = (
+            self.np_random.integers(30, size=(5, 9, 3), dtype=np.uint8),
+            self.np_random.integers(9),
+        )
+        image[2, column], self._goal = 255, column / 4 - 1
+        return image
 
 
 def spread():

@@ -12,8 +12,8 @@ from volley.planning import make_plan
 
 
 class LocalReplay:
-    def __init__(self, settings, width, fetch_rows):
-        self.shards = [Shard(settings, width, seed) for seed in range(settings.shards)]
+    def __init__(self, settings, layout, fetch_rows):
+        self.shards = [Shard(settings, layout, seed) for seed in range(settings.shards)]
         self.sampler = Sampler(settings, fetch_rows, 0)
         self._chunks = 0
 
@@ -56,7 +56,7 @@ class LocalRun:
     def __init__(self, env, settings, seed=0, **start):
         plan = self.plan = make_plan(env, [values_layer(settings, "the test")])
         config = plan.config
-        self.replay, self.hub = LocalReplay(config.replay, plan.layout.width, plan.fetch_rows), LocalHub()
+        self.replay, self.hub = LocalReplay(config.replay, plan.layout, plan.fetch_rows), LocalHub()
         task = LearnerTask(
             config.learner, plan.spec, plan.layout, seed, prioritised=config.replay.prioritised, **start
         )

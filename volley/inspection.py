@@ -118,6 +118,8 @@ def as_text(found: Inspection) -> str:
         "not finite": f"{found.not_finite:,} observations" if found.not_finite else "",
     }
     lines = [found.description, *(f"  {name:<14}{value}" for name, value in facts.items() if value), ""]
+    if not found.sample_observation:
+        return "\n".join(lines[:-1])
     lines.append(
         "".join(f"{title:>12}" for title in ("observation", "sample", "mean", "std", "mean |x|", "std |x|"))
     )

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from actors.envs.interface import Environment, Launch
 from actors.envs.source import EnvArgument, EnvSource, identify
 from actors.envs.tasks import task_spec
+from learner.messages import LearnerTask
 from protos.errors import EnvError, InputError, VolleyError
-from protos.spec import EnvSpec
+from protos.spec import EnvSpec, describe_sensors
 from protos.transitions import TransitionLayout
 from replay_server.settings import ReplaySettings
 from volley.config.layers import Layer, resolve, values_layer
@@ -34,7 +35,7 @@ class Plan:
 
     @property
     def fetch_rows(self) -> int:
-        return self.config.learner.fetch_batches * self.config.learner.batch_size
+        return self.config.learner.fetch_batches(self.layout) * self.config.learner.batch_size
 
     @property
     def shard_bytes(self) -> int:
@@ -77,14 +78,26 @@ class EnvFacts:
 
 def layout_for(spec: EnvSpec, agents: str) -> TransitionLayout:
     """`agents` is the setting learner.agents."""
-    return TransitionLayout(
-        1 if agents == "shared" else spec.scene_size, spec.observation_size, spec.action_size
+    return TransitionLayout.of(spec, 1 if agents == "shared" else spec.scene_size)
+
+
+def learner_task(config: Config, spec: EnvSpec, start: LearnerStart) -> LearnerTask:
+    """All of a learner's task that is known before the run starts."""
+    return LearnerTask(
+        settings=config.learner,
+        spec=spec,
+        layout=layout_for(spec, config.learner.agents),
+        prioritised=config.replay.prioritised,
+        state=start.state,
+        policy=start.policy,
+        critics=start.critics,
+        fine_tune=config.run.init is not None,
     )
 
 
 def shard_bytes(replay: ReplaySettings, layout: TransitionLayout) -> int:
     """The memory that one full shard takes."""
-    return replay.shard_capacity * (layout.row_bytes + PRIORITY_BYTES * replay.prioritised)
+    return replay.shard_capacity * (layout.stored_row_bytes + PRIORITY_BYTES * replay.prioritised)
 
 
 def probe(source: EnvSource) -> EnvSpec:
@@ -165,5 +178,6 @@ def describe(spec: EnvSpec) -> str:
         agents = f"{spec.scenes} agent{'s that finish on their own' if spec.scenes > 1 else ''}"
     else:
         agents = f"{spec.scenes} scene{'s' * (spec.scenes > 1)} of {spec.scene_size} agents"
-    sizes = f"{spec.observation_size} observations, {spec.action_size} action{'s' * (spec.action_size > 1)}"
+    observed = describe_sensors(spec.sensors) if spec.frame_size else f"{spec.observation_size} observations"
+    sizes = f"{observed}, {spec.action_size} action{'s' * (spec.action_size > 1)}"
     return f"{spec.name} ({spec.kind}): {agents}, {sizes}"

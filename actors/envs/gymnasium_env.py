@@ -4,15 +4,16 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy.typing import NDArray
 
 from actors.envs.copies import Copies, missing_dependency, step_seconds
 from actors.envs.interface import End, Ends, Launch, Step
 from actors.envs.settings import EnvSettings
-from actors.envs.spaces import ActionFormat, ObservationFormat
+from actors.envs.spaces import ActionFormat, ImageFormat, ObservationFormat
 from actors.envs.tasks import TASKS
-from protos.arrays import Floats
+from protos.arrays import Bytes, Floats
 from protos.errors import InputError, suggestion
-from protos.spec import ActionSpec, EnvSpec, vector_sensors
+from protos.spec import ActionSpec, EnvSpec
 
 
 class GymnasiumEnv(Copies):
@@ -26,25 +27,26 @@ class GymnasiumEnv(Copies):
             )
         name = first.spec.id if first.spec else type(first.unwrapped).__name__
         self._actions = ActionFormat(getattr(first, "action_space", None), name)
-        self._observations = ObservationFormat(getattr(first, "observation_space", None), name)
+        space: Any = getattr(first, "observation_space", None)
+        self._observations = ImageFormat(space) if ImageFormat.fits(space) else ObservationFormat(space, name)
         self._agents = np.arange(self._settings.scenes, dtype=np.int64)
         return EnvSpec(
             name=name,
             kind="Gymnasium",
-            sensors=vector_sensors([(self._observations.size,)]),
+            sensors=(self._observations.sensor,),
             actions=ActionSpec((tuple(self._actions.low.tolist()),), (tuple(self._actions.high.tolist()),)),
             scenes=self._settings.scenes,
             step_seconds=step_seconds(first),
         )
 
     def reset(self) -> Step:
-        observations = np.empty((len(self._agents), self._observations.size), np.float32)
+        observations = np.empty((len(self._agents), self._observations.size), self._observations.sensor.dtype)
         self._restart(self._agents.tolist(), observations)
-        return Step(self._agents, observations, np.zeros(len(self._agents), np.float32))
+        return self._step(observations, np.zeros(len(self._agents), np.float32))
 
     def step(self, actions: Floats) -> Step:
         scaled = self._actions.scale(actions)
-        observations = np.empty((len(self._agents), self._observations.size), np.float32)
+        observations = np.empty((len(self._agents), self._observations.size), self._observations.sensor.dtype)
         rewards = np.empty(len(self._agents), np.float32)
         kinds: dict[int, End] = {}
         try:
@@ -58,17 +60,27 @@ class GymnasiumEnv(Copies):
         except Exception as error:
             raise self._failure("step", error) from error
         if not kinds:
-            return Step(self._agents, observations, rewards)
+            return self._step(observations, rewards)
         ended = np.array(list(kinds), np.int64)
-        ends = Ends(ended, observations[ended], rewards[ended], np.array(list(kinds.values()), np.int64))
+        last, frames = _by_dtype(observations[ended])
+        ends = Ends(ended, last, rewards[ended], np.array(list(kinds.values()), np.int64), frames)
         rewards[ended] = 0
         self._restart(list(kinds), observations)
-        return Step(self._agents, observations, rewards, ends)
+        return self._step(observations, rewards, ends)
 
-    def _restart(self, scenes: list[int], observations: Floats) -> None:
+    def _step(self, values: NDArray[Any], rewards: Floats, ends: Ends | None = None) -> Step:
+        observations, frames = _by_dtype(values)
+        return Step(self._agents, observations, rewards, ends, frames)
+
+    def _restart(self, scenes: list[int], observations: NDArray[Any]) -> None:
         with self._blaming("reset"):
             for scene in scenes:
                 observations[scene] = self._observations.flatten(self._reset_scene(scene))
+
+
+def _by_dtype(values: NDArray[Any]) -> tuple[Floats, Bytes | None]:
+    """The one sensor's values as observations and frames."""
+    return (np.empty((len(values), 0), np.float32), values) if values.dtype == np.uint8 else (values, None)
 
 
 def open_gymnasium_id(id: str, env: EnvSettings, launch: Launch) -> GymnasiumEnv:

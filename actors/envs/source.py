@@ -12,6 +12,7 @@ from actors.envs.settings import EnvSettings
 from actors.envs.tasks import TASKS, open_task
 from actors.envs.unity.process.builds import find_build, looks_like_build
 from actors.envs.unity.settings import UnitySettings
+from protos import user_code
 from protos.errors import InputError
 
 EnvArgument = str | os.PathLike[str] | Callable[..., Any]
@@ -19,6 +20,8 @@ EnvArgument = str | os.PathLike[str] | Callable[..., Any]
 
 @dataclass(frozen=True)
 class EnvSource:
+    """Where an environment comes from, with the settings that it is opened with."""
+
     kind: Literal["task", "build", "editor", "gymnasium", "callable"]
     name: str
     """An ENV that means the same from any folder, where there is one."""
@@ -36,7 +39,7 @@ class EnvSource:
 
             return open_gymnasium_id(self.name, self.env, launch)
         if self.kind == "callable":
-            factory = self.factory or callables.load(self.name)
+            factory = self.factory or user_code.load(self.name, "an environment")
             return callables.adapt(factory, self.name, self.env, self.unity, launch)
         from actors.envs.unity.env import UnityEnv
 
@@ -63,6 +66,6 @@ def identify(given: EnvArgument, env: EnvSettings, unity: UnitySettings) -> EnvS
         return EnvSource("editor", text, env, unity)
     if isinstance(given, os.PathLike) or looks_like_build(text):
         return EnvSource("build", str(find_build(text).executable), env, unity)
-    if callables.names_callable(text):
-        return EnvSource("callable", callables.anchored(text), env, unity)
+    if user_code.names_callable(text):
+        return EnvSource("callable", user_code.anchored(text), env, unity)
     return EnvSource("gymnasium", text, env, unity)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from protos.arrays import Floats
 from protos.errors import InputError
+from protos.spec import Sensor
 
 # Some environments spell "no bound" as the largest float32.
 _UNBOUNDED = 1e30
@@ -21,8 +22,9 @@ class ObservationFormat:
         for leaf in _leaves(space):
             if isinstance(leaf, spaces.Box) and _is_image(leaf):
                 raise InputError(
-                    f"{owner} observes images of shape {list(leaf.shape)}, and Volley learns from vectors. "
-                    "Use a version of it that observes its state."
+                    f"{owner} observes images of shape {list(leaf.shape)}, which Volley takes only as uint8, "
+                    "and only as the whole observation of a Gymnasium environment. Wrap it to observe that, "
+                    "or use a version of it that observes its state."
                 )
             if isinstance(leaf, spaces.Text) or not _flattenable(leaf):
                 raise InputError(
@@ -31,11 +33,28 @@ class ObservationFormat:
                 )
         self._space = None if isinstance(space, spaces.Box) else space
         self.size = spaces.flatdim(space)
+        self.sensor = Sensor("obs_0", (self.size,))
 
     def flatten(self, observation: Any) -> NDArray[Any]:
         """[size]. It may share memory with `observation`."""
         if self._space is not None:
             observation = spaces.flatten(self._space, observation)
+        return np.asarray(observation).reshape(self.size)
+
+
+class ImageFormat:
+    """An observation that is one image of bytes."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        self.size = spaces.flatdim(space)
+        self.sensor = Sensor("obs_0", space.shape, "uint8", "image")
+
+    @staticmethod
+    def fits(space: Any) -> bool:
+        return isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
+
+    def flatten(self, observation: Any) -> NDArray[Any]:
+        """[size]. It may share memory with `observation`."""
         return np.asarray(observation).reshape(self.size)
 
 

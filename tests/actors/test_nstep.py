@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 from actors.envs.interface import End, Ends, Step
 from actors.nstep import NStepAssembler
 from protos.errors import InputError
-from protos.transitions import TransitionLayout
+from protos.transitions import TransitionLayout, float_columns
 
 
 def step(agents=(), observations=(), rewards=(), ends=None):
@@ -18,10 +20,11 @@ def ends(agents, observations, rewards, kinds):
     return Ends(np.int64(agents), np.float32(observations)[:, None], np.float32(rewards), np.int64(kinds))
 
 
-def as_tuples(rows, layout):
+def as_tuples(rows):
     """observation, action, next observation, reward, discount, version"""
     return [
-        (*row[:-1].tolist(), int(version)) for row, version in zip(rows, layout.versions(rows), strict=True)
+        (*values, int(version))
+        for values, version in zip(float_columns(rows).tolist(), rows["policy_version"], strict=True)
     ]
 
 
@@ -39,7 +42,7 @@ def test_the_three_kinds_of_end(kind, expected):
     steps = [step([0], [0], [0]), step([0], [1], [1]), step([0], [2], [2])]
     for each in [*steps, step([0], [99], [0], ends([0], [3], [4], [kind]))]:
         assembler.note(each, each.observations, 7)
-    assert as_tuples(assembler.assemble(), layout) == [(s, s, s2, r, d, 7) for s, s2, r, d in expected]
+    assert as_tuples(assembler.assemble()) == [(s, s, s2, r, d, 7) for s, s2, r, d in expected]
 
 
 def windows(visits, kind, n_step):
@@ -76,8 +79,8 @@ def test_any_comings_and_goings_give_each_episodes_own_windows(n_step, ticks):
                 playing.setdefault(agent, []).append((label + 1, acting[-1][2], tick))
         now = step(*zip(*acting, strict=True), ends=ends(*zip(*ended, strict=True)) if ended else None)
         assembler.note(now, -now.observations, tick)
-        got += as_tuples(assembler.assemble(), layout) if flush else []
-    got += as_tuples(assembler.assemble(), layout)
+        got += as_tuples(assembler.assemble()) if flush else []
+    got += as_tuples(assembler.assemble())
     expected += [window for visits in playing.values() for window in windows(visits, None, n_step)]
     assert sorted(got) == sorted(expected)
 
@@ -89,7 +92,26 @@ def test_a_scenes_row_has_a_reward_and_a_discount_for_each_agent():
     assembler.note(first, -first.observations, 1)
     last = step(ends=ends([2, 3], [12, 13], [5, 6], [End.TERMINATED, End.TRUNCATED]))
     assembler.note(last, last.observations, 1)
-    assert as_tuples(assembler.assemble(), layout) == [(2, 3, -2, -3, 12, 13, 5, 6, 0, 0.5, 1)]
+    assert as_tuples(assembler.assemble()) == [(2, 3, -2, -3, 12, 13, 5, 6, 0, 0.5, 1)]
+
+
+def test_frames_and_masks_belong_to_the_first_and_the_last_step_of_a_window():
+    assembler, got = NStepAssembler(TransitionLayout(1, 1, 1, frame_size=2, mask_size=3), 2, 0.5), []
+    for tick in range(3):
+        masks = None if tick == 1 else np.arange(3)[None] == tick
+        now = replace(step([0], [tick], [0]), frames=np.uint8([[tick, 250]]), masks=masks)
+        assembler.note(now, now.observations, 0)
+        got += list(assembler.assemble())
+    last = replace(ends([0], [3], [0], [End.TRUNCATED]), frames=np.uint8([[3, 251]]))
+    assembler.note(step(ends=last), np.empty((0, 1), np.float32), 0)
+    rows = np.array([*got, *assembler.assemble()])
+    assert rows["frames"][:, :, 0].tolist() == [
+        [[0, 250], [2, 250]],
+        [[1, 250], [3, 251]],
+        [[2, 250], [3, 251]],
+    ]
+    assert rows["mask"][:, 0].tolist() == [[1, 0, 0], [1, 1, 1], [0, 0, 1]]
+    assert rows["next_mask"][:, 0].tolist() == [[0, 0, 1], [1, 1, 1], [1, 1, 1]]
 
 
 @pytest.mark.parametrize("agents", [[0], [1, 2], [0, 2]])

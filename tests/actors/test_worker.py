@@ -11,6 +11,7 @@ from protos import policy_format
 from protos.errors import EnvError
 from protos.spec import ActionSpec, EnvSpec, vector_sensors
 from protos.statistics import Statistic
+from protos.transitions import float_columns
 from tests.in_process import LocalRun
 from tests.live import ENVIRONMENTS
 from tests.support import values_of
@@ -31,12 +32,12 @@ def test_warm_up_is_random_and_later_rows_name_the_policy_that_acted():
         policy = policy_format.decode(run.train(1).hub.policy)
         policies[policy.version] = policy
     rows = stored(run)
-    versions = run.plan.layout.versions(rows)
-    assert rows[versions == 0, 3].std() == pytest.approx(3**-0.5, rel=0.1)
+    versions = rows["policy_version"]
+    assert rows["action"][versions == 0].std() == pytest.approx(3**-0.5, rel=0.1)
     assert len(set(versions)) > 3
     for version in set(versions) - {0}:
         acted = rows[versions == version]
-        np.testing.assert_allclose(policies[version].act(acted[:, :3])[:, 0], acted[:, 3], atol=1e-5)
+        np.testing.assert_allclose(policies[version].act(acted["observation"]), acted["action"], atol=1e-5)
 
 
 def test_a_worker_stops_at_its_allowance_and_at_the_floor():
@@ -51,7 +52,7 @@ def test_a_worker_stops_at_its_allowance_and_at_the_floor():
 def test_rows_that_are_not_finite_are_dropped_and_counted(caplog):
     run = LocalRun(ECHO, SMALL | {"env.kwargs.nan_every": 10}).train(64)
     report = run.worker.report()
-    assert np.isfinite(stored(run)).all()
+    assert np.isfinite(float_columns(stored(run))).all()
     assert report.dropped == (report.transitions - 1) // 10
     assert np.isfinite([episode.returns for episode in run.episodes]).all()
     assert "NaN" in caplog.text

@@ -114,14 +114,18 @@ def test_a_run_that_may_wait_for_nodes_says_that_it_does(cluster):
         assert run.process.wait(120) == 0
 
 
-def test_roles_spread_and_an_environment_file_follows_them(cluster):
+def test_roles_spread_and_the_files_of_an_environment_and_an_encoder_follow_them(cluster):
     head, both = cluster.head, sorted((cluster.plain.address, cluster.gpu.address))
     shutil.copy(ENVIRONMENTS, head.disk / "beside.py")
     (head.disk / "mine.py").write_text("from beside import Echo\n")
+    (head.disk / "nets").mkdir()
+    shutil.copy(ENVIRONMENTS.with_name("encoders.py"), head.disk / "nets" / "layers.py")
+    (head.disk / "nets" / "net.py").write_text("from layers import Convolution\n")
     train = (VOLLEY, "train", f"{head.home}/mine.py:Echo", "--address", cluster.address)
     flags = ("--workers", 2, "--shards", 3, *waiting(0.005), "--set", "evaluation.episodes=0")
     flags += ("--set", "replay.warmup=500", "--set", "learner.batches_per_fetch=2")
     flags += ("--set", "replay.max_samples_per_insert=2", "--set", "replay.min_samples_per_insert=1")
+    flags += ("--set", f"learner.encoder={head.home}/nets/net.py:Convolution")
     with Training(cluster, "spread").through(head, *train, *flags) as run:
         status = run.until(lambda status: status["workers"] == 2 and status["updates"])
         assert nodes(status, "learner") == [cluster.gpu.address]
@@ -129,6 +133,8 @@ def test_roles_spread_and_an_environment_file_follows_them(cluster):
         assert nodes(status, "worker") == both
         assert len(set(nodes(status, "shard"))) > 1
         assert cluster.plain.holds("volley-environments-*/*/beside.py")
+        assert cluster.gpu.holds("volley-environments-*/*/layers.py")
+        assert not cluster.plain.holds("layers.py")
 
         assert "need 6 CPUs, but the cluster has 5" in head.run(VOLLEY, "scale", run.path, 5, status=2)
 
@@ -144,6 +150,7 @@ def test_roles_spread_and_an_environment_file_follows_them(cluster):
         assert run.process.wait(120) == 0
     assert api.load_run(run.folder).state == "stopped"
     assert api.load_run(run.folder).config.learner.batch_size == GPU_DEFAULTS["batch_size"]
+    assert api.load_policy(run.folder).graph_networks
     assert "torch cannot use one" in run.output or "learner is on a GPU" in run.output
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from protos.transitions import float_columns
 from tests.live import ENVIRONMENTS, SMALL
 from volley.store.checkpoints import Checkpoints
 from volley.store.run import load_run
@@ -30,7 +31,7 @@ def committed(place):
 def stored_rows(checkpoint):
     """The set of replay's rows. Fails if any is there twice, or is not finite."""
     parts = [part.rows for part in checkpoint.replay()]
-    assert all(np.isfinite(part).all() for part in parts)
+    assert all(np.isfinite(float_columns(part)).all() for part in parts)
     rows = [row.tobytes() for part in parts for row in part]
     assert len(set(rows)) == len(rows)
     return set(rows)

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 import volley
+from learner.settings import LearnerSettings
+from learner.stored_critics import critics_in
 from protos import policy_format
-from protos.critic import critics_in
 from protos.errors import InputError, RunError
+from protos.transitions import TransitionLayout
 from tests.in_process import LocalRun
 from tests.live import ENVIRONMENTS
 from volley.config.layers import values_layer
@@ -91,15 +93,37 @@ def test_an_initial_policy_is_kept_until_its_critic_has_learnt():
     assert np.abs(policy_of(run.train(96)).act(OBSERVATIONS * [1, 0, 0.001]) - expected).max() > 1e-2
 
 
+@pytest.mark.parametrize("start", ["state", "policy"])
+def test_with_normalisation_turned_off_training_and_acting_still_agree(start):
+    """The first observation is the best action, and a thousand times too large without the statistics."""
+    settings = SMALL | {"env.kwargs.observation_scale": 1000.0, "init_critic_updates": 64}
+    first = LocalRun(ECHO, settings).train(400)
+    begin = {"state": first.learner.state(), "updates": 400}
+    if start == "policy":
+        begin = {"policy": first.hub.policy, "critics": first.learner.state()}
+    run = LocalRun(ECHO, settings | {"normalise_observations": False}, **begin).train(400)
+    np.testing.assert_array_equal(policy_of(run).networks[0].scale, policy_of(first).networks[0].scale)
+    assert np.mean([episode.returns for episode in run.episodes[-50:]]) > -2
+
+
+def test_a_fetch_is_sized_in_bytes():
+    settings = LearnerSettings(batch_size=100, batches_per_fetch=63, policy_delay=2)
+    counts = [settings.fetch_batches(TransitionLayout(1, 3, 1, size)) for size in (0, 21_168, 10**6)]
+    assert counts == [64, 14, 2]
+
+
 def test_critics_come_along_and_can_be_read_without_torch():
     start = LocalRun("Pendulum-v1", SMALL | {"algo": "td3", "gamma": 0.0}).train(1000)
     run = LocalRun(
         "Pendulum-v1", SMALL | {"algo": "td3"}, policy=start.hub.policy, critics=start.learner.state()
     )
     rows = start.replay.shards[0].slice(0, 1000).rows
-    rewards = rows[:, start.plan.layout.fields["reward"]]
+    rewards = rows["reward"]
     for critic in critics_in(run.learner.state()):
-        assert np.abs(critic.network(rows[:, :4]) - rewards).mean() < 0.2 * rewards.std()
+        assert (
+            np.abs(critic.network(np.concatenate([rows["observation"], rows["action"]], 2)) - rewards).mean()
+            < 0.2 * rewards.std()
+        )
 
 
 @pytest.mark.parametrize("algo", ["td3", "d4pg"])

@@ -5,16 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
-from learner import pipeline
+from learner import backends
+from learner.hyperparameters import ActorShape, Hyperparameters
 from learner.pipeline import Pipeline
-from learner.update import Recipe, UpdateRule
+from learner.update import UpdateRule
 from protos.roles import Sample
-from protos.transitions import TransitionLayout
+from protos.transitions import as_bytes
+from tests.learner.rules import flat, random_rows, rule_for
 
-CPU = torch.device("cpu")
-BASE = Recipe((32, 32), (32, 32), batch_size=64, batches=4, target_noise=0.0, prioritised=True)
-RECIPES = {
+BASE = Hyperparameters(
+    ActorShape((32, 32)), (32, 32), batch_size=64, batches=4, target_noise=0.0, prioritised=True
+)
+RULES = {
     "td3": (BASE, 1),
     "d4pg": (
         replace(BASE, twin_critics=False, categorical=True, saturation_penalty=0.1, policy_average_updates=8),
@@ -25,27 +29,37 @@ RECIPES = {
         1,
     ),
     "maddpg": (replace(BASE, agents="maddpg"), 3),
+    "encoders": (replace(BASE, agents="independent", actor_max_grad_norm=1.0), 2),
 }
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
-def samples(layout):
-    random = np.random.default_rng(0)
-    rows = random.uniform(0, 0.9, (5, 256, layout.width)).astype(np.float32)
-    return [Sample(part, random.uniform(0.5, 1.5, 256).astype(np.float32), i) for i, part in enumerate(rows)]
+def batch_norm_encoder(sensors):
+    return nn.Sequential(nn.Linear(3, 8, bias=False), nn.BatchNorm1d(8), nn.Tanh())
 
 
-def learn_directly(recipe, layout):
-    rule, errors = UpdateRule(recipe, layout, CPU, seed=0), []
-    for sample in samples(layout):
-        rule.rows.copy_(torch.tensor(sample.rows).view_as(rule.rows))
+def make(name, device="cpu", **changes):
+    hyper, agents = RULES[name]
+    encoder = batch_norm_encoder if name == "encoders" else None
+    return rule_for(replace(hyper, **changes), agents, torch.device(device), encoder)
+
+
+def samples(rule):
+    weights = np.random.default_rng(0).uniform(0.5, 1.5, (5, 256)).astype(np.float32)
+    return [Sample(random_rows(rule, ticket), weights[ticket], ticket) for ticket in range(5)]
+
+
+def learn_directly(rule):
+    errors = []
+    for sample in samples(rule):
+        rule.rows.copy_(torch.tensor(as_bytes(sample.rows)))
         rule.weights.copy_(torch.tensor(sample.weights).view_as(rule.weights))
         rule.learn()
         errors.append(rule.errors.flatten().clone())
     return rule, torch.stack(errors)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", RULES)
 @pytest.mark.parametrize(
     ("device", "graph"),
     [
@@ -55,46 +69,48 @@ def learn_directly(recipe, layout):
     ],
 )
 def test_the_buffered_path_learns_what_the_cpu_rule_does(name, device, graph):
-    recipe, agents = RECIPES[name]
-    layout = TransitionLayout(agents, 5, 2)
-    expected, errors = learn_directly(recipe, layout)
-    rule = UpdateRule(recipe, layout, torch.device(device), seed=0)
+    expected, errors = learn_directly(make(name))
+    rule = make(name, device)
     feed = Pipeline(rule, graph=graph)
-    first, *outcomes = [*map(feed.submit, samples(layout)), feed.drain()]
+    first, *outcomes = [*map(feed.submit, samples(rule)), feed.drain()]
     assert (first, feed.drain(), feed.graphed) == (None, None, graph)
     assert [outcome.ticket for outcome in outcomes] == list(range(5))
     rounding = 0 if device == "cpu" else 1e-4
     seen = torch.tensor(np.stack([outcome.errors for outcome in outcomes]))
     torch.testing.assert_close(seen, errors, atol=20 * rounding, rtol=0)
     # Adam can turn rounding in a gradient near zero into a whole step, so single weights may differ.
-    assert (rule.policy.cpu() - expected.policy).abs().mean() <= rounding
+    assert (flat(rule.policy) - flat(expected.policy)).abs().mean() <= rounding
 
 
 @needs_cuda
 def test_each_replay_of_the_graph_draws_new_target_noise():
-    layout = TransitionLayout(1, 5, 2)
-    frozen = replace(BASE, target_noise=0.2, actor_lr=0.0, critic_lr=0.0, normalise_observations=False)
-    feed, sample = (
-        Pipeline(UpdateRule(frozen, layout, torch.device("cuda"), 0), graph=True),
-        samples(layout)[0],
-    )
+    rule = make("td3", "cuda", target_noise=0.2, actor_lr=0.0, critic_lr=0.0, normalise_observations=False)
+    feed, sample = Pipeline(rule, graph=True), samples(rule)[0]
     feed.submit(sample)
     first, second = feed.submit(sample), feed.drain()
     assert feed.graphed
     assert 0 < np.abs(first.errors - second.errors).max() < 0.1
 
 
-@pytest.mark.parametrize("name", RECIPES)
+def inside_a_kernel(event):
+    """The CPU's kernels read scalars that a GPU's kernels leave on the device."""
+    return (
+        event.cpu_parent is not None
+        and event.cpu_parent.name.startswith("aten::")
+        and event.cpu_parent.name != "aten::is_nonzero"
+    )
+
+
+@pytest.mark.parametrize("name", RULES)
 def test_the_update_never_reads_a_value_on_the_host(name):
     """A graph would replay whatever was read at capture, and write to the addresses of that time."""
-    recipe, agents = RECIPES[name]
-    rule = UpdateRule(replace(recipe, target_noise=0.2), TransitionLayout(agents, 5, 2), CPU, seed=0)
-    addresses = {key: tensor.data_ptr() for key, tensor in rule.tensors().items()}
+    rule = make(name, target_noise=0.2)
+    addresses = {key: tensor.data_ptr() for key, tensor in rule.state_dict().items()}
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         rule.learn()
     reads = [event for event in profile.events() if event.name in ("aten::item", "aten::nonzero")]
-    assert [event.name for event in reads if not event.cpu_parent or "Fused" in event.cpu_parent.name] == []
-    assert {key: tensor.data_ptr() for key, tensor in rule.tensors().items()} == addresses
+    assert [event.name for event in reads if not inside_a_kernel(event)] == []
+    assert {key: tensor.data_ptr() for key, tensor in rule.state_dict().items()} == addresses
 
 
 def test_a_failed_capture_warns_and_leaves_no_trace(monkeypatch, caplog):
@@ -102,34 +118,27 @@ def test_a_failed_capture_warns_and_leaves_no_trace(monkeypatch, caplog):
         work()
         raise RuntimeError("operation not permitted when stream is capturing")
 
-    monkeypatch.setattr(pipeline, "_capture", capture)
-    layout = TransitionLayout(1, 5, 2)
-    expected, _ = learn_directly(BASE, layout)
-    rule = UpdateRule(BASE, layout, CPU, seed=0)
+    monkeypatch.setattr(backends, "_capture", capture)
+    expected, _ = learn_directly(make("encoders"))
+    rule = make("encoders")
     feed = Pipeline(rule, graph=True)
-    for sample in samples(layout):
+    for sample in samples(rule):
         feed.submit(sample)
     assert not feed.graphed
     assert "could not be captured" in caplog.text
-    torch.testing.assert_close(rule.tensors(), expected.tensors(), atol=0, rtol=0)
+    torch.testing.assert_close(rule.state_dict(), expected.state_dict(), atol=0, rtol=0)
 
 
 @needs_cuda
-def test_learning_goes_on_after_cuda_itself_refuses_the_capture(caplog):
-    class WaitsOnTheHost(UpdateRule):
-        def learn(self, train_actor=True):
-            super().learn(train_actor)
-            torch.cuda.synchronize()
-
-    layout = TransitionLayout(1, 5, 2)
+def test_learning_goes_on_after_cuda_itself_refuses_the_capture(monkeypatch, caplog):
     # The noise is too small to matter, but it needs the random generator, which a capture takes over.
-    recipe = replace(BASE, target_noise=1e-9)
-    expected, _ = learn_directly(recipe, layout)
-    rule = WaitsOnTheHost(recipe, layout, torch.device("cuda"), seed=0)
+    expected, _ = learn_directly(make("td3", target_noise=1e-9))
+    rule = make("td3", "cuda", target_noise=1e-9)
+    monkeypatch.setattr(rule, "learn", lambda: (UpdateRule.learn(rule), torch.cuda.synchronize()))
     feed = Pipeline(rule, graph=True)
-    for sample in samples(layout):
+    for sample in samples(rule):
         feed.submit(sample)
     feed.drain()
     assert not feed.graphed
     assert "could not be captured" in caplog.text
-    assert (rule.policy.cpu() - expected.policy).abs().mean() <= 1e-4
+    assert (flat(rule.policy) - flat(expected.policy)).abs().mean() <= 1e-4

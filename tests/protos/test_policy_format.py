@@ -66,7 +66,7 @@ def policies(draw):
 
 def altered(data, path, value):
     """The policy with one entry of its description replaced."""
-    description, tensors = unpack(data, "volley-policy", 1)
+    _, description, tensors = unpack(data, "volley-policy", 1)
     parent = description
     for key in path[:-1]:
         parent = parent[key]
@@ -101,7 +101,7 @@ def test_format_version_1_still_gives_its_test_vectors(name):
 def test_the_worked_example_in_the_docs_is_the_first_vector():
     page = (ROOT / "docs" / "policy-format.md").read_text(encoding="utf-8")
     description, tensors = map(json.loads, re.findall(r"```json\n(.*?)```", page, re.DOTALL))
-    stored_description, stored_tensors = unpack(SHARED, "volley-policy", 1)
+    _, stored_description, stored_tensors = unpack(SHARED, "volley-policy", 1)
     assert description == stored_description
     assert tensors == {name: tensor.tolist() for name, tensor in stored_tensors.items()}
     assert f"{policy_format.decode(SHARED).act([3, 0.25])[0]:.5f}" in page
@@ -129,7 +129,7 @@ def test_a_changed_byte_is_refused_or_harmless(position, byte):
 
 @given(json_values)
 def test_any_value_anywhere_in_the_description_is_refused_or_harmless(value):
-    for path in paths(unpack(OBSERVES, "volley-policy", 1)[0]):
+    for path in paths(unpack(OBSERVES, "volley-policy", 1)[1]):
         assert_refused_or_usable(altered(OBSERVES, path, value))
 
 
@@ -159,7 +159,7 @@ def test_a_description_that_does_not_add_up_is_refused(path, value, message):
 
 
 def test_bad_tensors_and_other_formats_are_refused():
-    description, tensors = unpack(SHARED, "volley-policy", 1)
+    _, description, tensors = unpack(SHARED, "volley-policy", 1)
     name = "networks.0.layers.0.bias"
     without = {key: tensor for key, tensor in tensors.items() if key != name}
     deep = {"format": "volley-policy", "format_version": "1", "description": "[" * 100_000}
@@ -167,7 +167,7 @@ def test_bad_tensors_and_other_formats_are_refused():
         (pack("volley-policy", 1, description, tensors | {name: np.array([0, np.inf])}), "finite"),
         (pack("volley-policy", 1, description, tensors | {name: np.zeros(3)}), "layer 0"),
         (pack("volley-policy", 1, description, without), "lacks"),
-        (pack("volley-policy", 2, description, tensors), "Upgrade"),
+        (pack("volley-policy", 3, description, tensors), "Upgrade"),
         (save(tensors), "its format is not"),
         (save(tensors, deep), "damaged"),
     ]:

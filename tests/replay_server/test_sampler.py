@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from replay_server.limiter import Limiter
 from replay_server.settings import ReplaySettings
 from tests.in_process import LocalReplay
+from tests.replay_server.rows import LAYOUT, numbered, numbers
 
 SIZES = (5, 35)
 CHI_SQUARED_LIMIT = 72.1
@@ -14,22 +15,22 @@ CHI_SQUARED_LIMIT = 72.1
 
 def two_uneven_shards(fetch_rows, **settings):
     config = ReplaySettings(shards=2, capacity=100, warmup=1, max_samples_per_insert=None, **settings)
-    replay = LocalReplay(config, 1, fetch_rows)
-    for shard, rows in zip(replay.shards, np.split(np.arange(40, dtype=np.float32), SIZES[:1]), strict=True):
-        shard.insert(rows[:, None])
+    replay = LocalReplay(config, LAYOUT, fetch_rows)
+    for shard, rows in zip(replay.shards, np.split(numbered(0, 40), SIZES[:1]), strict=True):
+        shard.insert(rows)
     assert replay.fetch(0) is None
     return replay
 
 
-def chi_squared(sample, chances):
-    counts, expected = np.bincount(sample.rows[:, 0].astype(int), minlength=40), chances * len(sample.rows)
+def chi_squared(sample, probabilities):
+    counts, expected = np.bincount(numbers(sample.rows), minlength=40), probabilities * len(sample.rows)
     return ((counts - expected) ** 2 / expected).sum()
 
 
 def test_sampling_is_uniform_over_uneven_shards_and_mixes_them_in_every_batch():
     sample = two_uneven_shards(100_000).fetch(0)
     assert chi_squared(sample, np.full(40, 1 / 40)) < CHI_SQUARED_LIMIT
-    assert (sample.rows.reshape(-1, 500) < SIZES[0]).any(axis=1).all()
+    assert (numbers(sample.rows).reshape(-1, 500) < SIZES[0]).any(axis=1).all()
 
 
 @pytest.mark.parametrize(("updates", "beta"), [(0, 0.4), (500, 0.7), (5000, 1.0)])
@@ -38,16 +39,16 @@ def test_sampling_matches_the_priorities_and_weights_undo_it(updates, beta):
     errors = np.random.default_rng(0).uniform(0.1, 10, 40).astype(np.float32)
     errors[: SIZES[0]] *= 20
     first = replay.fetch(0)
-    replay.reprioritise(first.ticket, errors[first.rows[:, 0].astype(int)])
+    replay.reprioritise(first.ticket, errors[numbers(first.rows)])
     stale, sample = replay.fetch(5000), replay.fetch(updates)
 
-    chances = errors**0.6 / (errors**0.6).sum()
-    assert chi_squared(sample, chances) < CHI_SQUARED_LIMIT
+    probabilities = errors**0.6 / (errors**0.6).sum()
+    assert chi_squared(sample, probabilities) < CHI_SQUARED_LIMIT
     assert chi_squared(sample, np.full(40, 1 / 40)) > 100 * CHI_SQUARED_LIMIT
-    expected = chances[sample.rows[:, 0].astype(int)] ** -beta
+    expected = probabilities[numbers(sample.rows)] ** -beta
     np.testing.assert_allclose(sample.weights, expected / expected.mean(), rtol=2e-3)
     # Even where the shards' shares were out of date, full weights give every row the same say.
-    say = np.bincount(stale.rows[:, 0].astype(int), stale.weights) / len(stale.rows)
+    say = np.bincount(numbers(stale.rows), stale.weights) / len(stale.rows)
     np.testing.assert_allclose(say, 1 / 40, rtol=0.2)
 
 
@@ -57,14 +58,14 @@ def test_the_others_go_on_when_a_shard_is_lost():
         requests = replay.sampler.plan()
         sample = replay.sampler.merge([None, replay.shards[1].serve(requests[1])], 0)
         assert (sample and len(sample.rows)) == expected
-    assert sample.rows.min() >= SIZES[0]
+    assert numbers(sample.rows).min() >= SIZES[0]
 
 
 def test_replies_that_come_out_of_order_count_each_insert_once():
     replay = two_uneven_shards(64)
     replies = []
     for _ in range(3):
-        replay.shards[0].insert(np.zeros((2, 1), np.float32))
+        replay.shards[0].insert(LAYOUT.zeros(2))
         replies.append([s.serve(r) for s, r in zip(replay.shards, replay.sampler.plan(), strict=True)])
     counts = []
     for index in (1, 0, 2):

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,14 +8,13 @@ from protos.transitions import TransitionLayout
 from replay_server.priorities import SumTree
 from replay_server.settings import ReplaySettings
 from replay_server.shard import SMALLEST_ERROR, Request, Shard
+from tests.replay_server.rows import LAYOUT, numbered, numbers
+
+FRAMES = st.integers(0, 5)
 
 
-def numbered(first, count):
-    return np.arange(first, first + count, dtype=np.float32)[:, None]
-
-
-def shard_of(capacity, **settings):
-    return Shard(ReplaySettings(capacity=capacity, warmup=0, **settings), width=1, seed=0)
+def shard_of(capacity, layout=LAYOUT, **settings):
+    return Shard(ReplaySettings(capacity=capacity, warmup=0, **settings), layout, seed=0)
 
 
 @given(st.integers(1, 20), st.lists(st.integers(0, 45), max_size=12), st.booleans())
@@ -22,13 +23,13 @@ def test_a_shard_holds_exactly_the_newest_rows(capacity, chunks, prioritised):
     for count in chunks:
         rows = numbered(total, count)
         shard.insert(rows)
-        rows[:] = -1
+        rows["policy_version"] = 999
         total += count
         newest = list(range(max(0, total - capacity), total))
-        assert shard.slice(0, 100).rows[:, 0].tolist() == newest
+        assert numbers(shard.slice(0, 100).rows).tolist() == newest
         reply = shard.serve(Request(1000, 0))
-        assert (sorted(set(reply.rows[:, 0])), reply.size, reply.inserted) == (newest, len(newest), total)
-        assert not prioritised or reply.ids.tolist() == reply.rows[:, 0].tolist()
+        assert (sorted(set(numbers(reply.rows))), reply.size, reply.inserted) == (newest, len(newest), total)
+        assert not prioritised or reply.ids.tolist() == numbers(reply.rows).tolist()
 
 
 def test_a_late_priority_cannot_reach_the_row_that_took_the_slot():
@@ -46,11 +47,34 @@ def test_the_tree_never_finds_a_slot_without_priority(priorities):
     assert all(priorities[slot] > 0 for slot in tree.find(np.linspace(0, 1, 200)))
 
 
-@given(st.integers(1, 3), st.integers(1, 5), st.integers(1, 3), st.integers(1, 9))
-def test_rows_survive_arrow_bit_for_bit(agents, observations, actions, count):
-    layout = TransitionLayout(agents, observations, actions)
-    rows = np.random.default_rng(0).normal(size=(count, layout.width)).astype(np.float32)
-    layout.versions(rows)[:] = np.arange(count) + 2**24 + 1
-    table = layout.to_arrow(rows)
-    assert table["policy_version"].to_pylist() == [2**24 + 1 + i for i in range(count)]
-    assert layout.from_arrow(table).tobytes() == rows.tobytes()
+@given(st.integers(1, 12), st.lists(st.lists(st.tuples(FRAMES, FRAMES), max_size=20), max_size=8))
+def test_each_row_gets_its_own_frames_back(capacity, chunks):
+    layout = TransitionLayout(2, 1, 1, frame_size=3, mask_size=1)
+    shard, sent = shard_of(capacity, layout), layout.zeros(0)
+    for pairs in chunks:
+        rows = numbered(len(sent), len(pairs), layout)
+        rows["frames"] = np.uint8(pairs).reshape(-1, 2, 1, 1) + np.arange(6, dtype=np.uint8).reshape(2, 3)
+        rows["next_mask"][::2] = True
+        shard.insert(rows)
+        sent = np.concatenate([sent, rows])
+        assert np.array_equal(shard.slice(0, 100).rows, sent[-capacity:])
+        sampled = shard.serve(Request(20, 0)).rows
+        assert np.array_equal(sampled, sent[numbers(sampled)])
+
+
+def test_replay_holds_each_frame_once_and_frees_those_that_are_overwritten():
+    layout, capacity, n_step = TransitionLayout(1, 0, 1, frame_size=84 * 84 * 3), 200, 3
+    frames = np.random.default_rng(0).integers(
+        256, size=(1000 + n_step, 1, layout.frame_size), dtype=np.uint8
+    )
+    chunk = layout.zeros(5)
+    tracemalloc.start()
+    try:
+        shard = shard_of(capacity, layout)
+        for first in range(0, 1000, len(chunk)):
+            chunk["frames"] = frames[np.arange(first, first + len(chunk))[:, None] + [0, n_step]]
+            shard.insert(chunk)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 1 < held / (capacity * layout.frame_size) < 1.05

@@ -53,6 +53,10 @@ def export(
 
     policy, output = user_path(policy), user_path(output)
     loaded = load_policy(policy, snapshot)
+    if critics and loaded.graph_networks:
+        raise InputError(
+            f"The critics of {policy} have encoders, so they cannot be exported. Leave out --critics."
+        )
     if not critics:
         report = export_policy(loaded, output)
     elif policy.is_dir():

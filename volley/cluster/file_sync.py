@@ -1,4 +1,4 @@
-"""Copies a user's Unity build or environment file to nodes that lack it, in pieces, so any size works."""
+"""Copies a user's Unity build or Python files to nodes that lack it, in pieces, so any size works."""
 
 import getpass
 import hashlib
@@ -39,17 +39,17 @@ def _read_piece(path: Path, offset: int) -> bytes:
 
 @dataclass(frozen=True)
 class FileBundle:
-    """The files that an environment needs, and the node from which other nodes can fetch them."""
+    """The files of an environment or an encoder, and the node from which other nodes can fetch them."""
 
     root: Path
     items: tuple[Item, ...]
     entry: str
-    """The environment's name, relative to `root`."""
+    """Its name, relative to `root`."""
     home_node: str
     """The Ray node that has the files."""
 
     def sync(self) -> str:
-        """Returns the environment's name on this node. Files that the node lacks are fetched to a cache."""
+        """Returns its name on this node. Files that the node lacks are fetched to a cache."""
         if all(_is_present(self.root, item) for item in self.items):
             return str(self.root / self.entry)
         place = _cache() / hashlib.sha256(repr(self.items).encode()).hexdigest()[:24]
@@ -72,19 +72,27 @@ class FileBundle:
             raise EnvError(f"{source} has changed since the run started. Resume the run to use it as it is.")
 
 
-def bundle_for(env: EnvSource, home_node: str) -> FileBundle | None:
+def bundle_for_env(env: EnvSource, home_node: str) -> FileBundle | None:
     """None where the environment is installed, and needs no files."""
-    source = Path(env.name.rpartition(":")[0])
     if env.kind == "build":
         build = find_build(env.name)
-        root, files = build.root, list(_files_under(build.files))
-    elif env.kind == "callable" and env.factory is None and source.suffix == ".py":
-        # With the modules beside it, which it may import.
-        root, files = source.parent, sorted(source.parent.glob("*.py"))
-    else:
+        return _bundle(build.root, _files_under(build.files), env.name, home_node)
+    return (
+        bundle_for_callable(env.name, home_node) if env.kind == "callable" and env.factory is None else None
+    )
+
+
+def bundle_for_callable(name: str, home_node: str) -> FileBundle | None:
+    """Its file and the modules beside it, which it may import. None for an installed module."""
+    file = Path(name.rpartition(":")[0])
+    if file.suffix != ".py":
         return None
+    return _bundle(file.parent, sorted(file.parent.glob("*.py")), name, home_node)
+
+
+def _bundle(root: Path, files: Iterable[Path], name: str, home_node: str) -> FileBundle:
     items = tuple(_item(root, file) for file in files)
-    return FileBundle(root, items, Path(env.name).relative_to(root).as_posix(), home_node)
+    return FileBundle(root, items, Path(name).relative_to(root).as_posix(), home_node)
 
 
 def _files_under(paths: Iterable[Path]) -> Iterator[Path]:

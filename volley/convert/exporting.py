@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
-from protos.critic import Critic
+from learner.stored_critics import Critic
 from protos.errors import InputError
+from protos.graph_network import GraphNetwork
 from protos.policy import Network, Policy
 from volley.files import output_file
 
@@ -24,6 +24,11 @@ def export_policy(policy: Policy, path: Path, critics: Sequence[Critic] = ()) ->
     """Writes the format that the suffix names, and returns lines that say what each file holds."""
     suffix = path.suffix.lower()
     if suffix in PTH_SUFFIXES:
+        if policy.graph_networks:
+            raise InputError(
+                f"This policy has an encoder, which the plain layers of {path} cannot hold. "
+                "End the name in .onnx."
+            )
         files = [*_pth_files(policy, path), *_critic_files(critics, path)]
     elif suffix != ".onnx":
         raise InputError(f"Cannot tell the format of {path}. End it in .onnx for Unity, or .pth for PyTorch.")
@@ -45,9 +50,7 @@ def export_policy(policy: Policy, path: Path, critics: Sequence[Critic] = ()) ->
 
 
 def _onnx_files(policy: Policy, path: Path) -> Iterator[_File]:
-    if find_spec("onnx") is None:
-        raise InputError('Writing ONNX needs the onnx package. Run: pip install "volley-rl[onnx]"')
-    from volley.convert.onnx_writing import onnx_bytes
+    from volley.convert.onnx_writing import OPSET, unity_model
 
     # The bounds are in the graph, so agents that share a network but not their bounds need a file each.
     count = max(len(policy.networks), len(policy.action_low))
@@ -59,14 +62,17 @@ def _onnx_files(policy: Policy, path: Path) -> Iterator[_File]:
         notes[0] += f" -> {policy.action_size} actions"
         if not _is_unit(low, high):
             notes.append(f"Its actions are scaled to lie between {list(low)} and {list(high)}.")
-        data = onnx_bytes(network, sensors, low, high)
+        model = unity_model(network, sensors, low, high)
+        if (opset := model.opset_import[0].version) > OPSET:
+            notes.append(f"Its encoder needs opset {opset}, so it needs ML-Agents 3.0 or newer in Unity.")
+        data = model.SerializeToString()
         yield _File(_tagged(path, agent if count > 1 else None), data, notes + _scene_note(network))
 
 
 def _pth_files(policy: Policy, path: Path) -> Iterator[_File]:
     from volley.convert.pth_writing import forward_pass, pth_bytes
 
-    for agent, network in enumerate(policy.networks):
+    for agent, network in enumerate(policy.mlp_networks):
         notes = [forward_pass(network), *_scene_note(network)]
         low, high = _bounds(policy, agent)
         if policy.shared and len(policy.action_low) > 1:
@@ -88,7 +94,7 @@ def _critic_files(critics: Sequence[Critic], path: Path) -> Iterator[_File]:
         yield _File(name, pth_bytes(critic.network, critic.support), notes)
 
 
-def _scene_note(network: Network) -> list[str]:
+def _scene_note(network: Network | GraphNetwork) -> list[str]:
     if network.observes is None:
         return []
     return [f"It takes the observations of agents {', '.join(map(str, network.observes))}, in that order."]

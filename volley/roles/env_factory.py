@@ -1,9 +1,7 @@
 """Opens the environment in a worker's process. Workers import this module, so it imports little."""
 
-import os
 import site
 import sys
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -12,6 +10,7 @@ import ray
 
 from actors.envs.interface import Environment, Launch
 from protos.errors import InputError
+from volley.roles.user_context import UserContext
 
 if TYPE_CHECKING:
     from actors.envs.source import EnvSource
@@ -25,35 +24,19 @@ class EnvFactory:
 
     source: bytes
     """An `EnvSource` as Ray serialises it. A user's function can be found only once the path is set."""
-    home_node: str
-    folder: str
-    path: tuple[str, ...]
-    variables: dict[str, str]
+    context: UserContext
     bundle: "FileBundle | None" = None
     launch: Launch = field(default=Launch(0))
 
     @classmethod
     def of(cls, source: "EnvSource", cluster: "Cluster") -> Self:
-        from volley.cluster.file_sync import bundle_for
+        from volley.cluster.file_sync import bundle_for_env
 
-        # Embedded Ray runs under a scratch HOME, but an environment should see the real one.
-        homes = {name: os.environ[name] for name in ("HOME", "USERPROFILE") if name in os.environ}
-        return cls(
-            source=serialise(source),
-            home_node=cluster.home_node,
-            folder=str(Path.cwd()),
-            path=tuple(str(Path(entry).resolve()) for entry in sys.path),
-            variables=homes if cluster.embedded else {},
-            bundle=None if cluster.embedded else bundle_for(source, cluster.home_node),
-        )
+        bundle = None if cluster.embedded else bundle_for_env(source, cluster.home_node)
+        return cls(serialise(source), UserContext.of(cluster), bundle)
 
     def __call__(self) -> Environment:
-        at_home = ray.get_runtime_context().get_node_id() == self.home_node
-        if at_home:
-            os.environ.update(self.variables)
-            with suppress(OSError):
-                os.chdir(self.folder)
-            sys.path += [entry for entry in self.path if entry not in sys.path]
+        at_home = self.context.enter()
         source = ray.cloudpickle.loads(self.source)
         if at_home:
             return source.open(self.launch)

@@ -8,13 +8,14 @@ from typing import Any
 from actors.envs.interface import Launch
 from actors.ray_actors import EvaluatorActor, EvaluatorReport, WorkerActor
 from actors.worker import WorkerCommand, WorkerReport, WorkerTask
-from learner.messages import LearnerReport, LearnerTask
+from learner.messages import LearnerReport
 from learner.ray_actor import LearnerActor, LearnerRequest
 from protos.loop import StatusRequest
 from replay_server.clients import ReplayReader, ReplayWriter
 from replay_server.ray_actor import ShardActor, ShardReport
 from volley.cluster.cluster import Cluster
-from volley.planning import LearnerStart, RunPlan
+from volley.planning import LearnerStart, RunPlan, learner_task
+from volley.roles.encoder_locator import EncoderLocator
 from volley.roles.env_factory import EnvFactory, serialise
 from volley.roles.poller import RoleHandle
 from volley.roles.scaling import default_chunk_rows
@@ -45,6 +46,8 @@ class RoleFactory:
         self._access, self._folder, self._run_id = access, folder, metadata.run_id
         self._seeds = Seeds(plan.config.run.seed or 0, metadata.reserved_version)
         self._env_factory = EnvFactory.of(plan.source, cluster)
+        encoder = plan.config.learner.encoder
+        self._encoder_locator = None if encoder is None else EncoderLocator.of(encoder, cluster)
         self.learner_first = not cluster.embedded
         """Workers wait until the learner has a node, or they might take every CPU beside its GPU."""
         is_unity = plan.source.kind in ("build", "editor")
@@ -59,7 +62,7 @@ class RoleFactory:
 
     def shard(self, index: int) -> ShardHandle:
         placement = self._cluster.anywhere(memory_bytes=self._plan.shard_bytes)
-        arguments = (self._config.replay, self._plan.layout.width, self._seeds.draw("shard", index))
+        arguments = (self._config.replay, self._plan.layout, self._seeds.draw("shard", index))
         actor = self._cluster.start_actor(ShardActor, placement, *arguments)
         return ShardHandle(actor, RoleState("shard", index, period_seconds=1.0))
 
@@ -73,20 +76,14 @@ class RoleFactory:
         *,
         replacement: bool,
     ) -> LearnerHandle:
-        plan, config = self._plan, self._config
-        task = LearnerTask(
-            settings=config.learner,
-            spec=plan.spec,
-            layout=plan.layout,
+        plan = self._plan
+        task = replace(
+            learner_task(plan.config, plan.spec, start),
             seed=self._seeds.draw("learner"),
             run_id=self._run_id,
-            prioritised=config.replay.prioritised,
             versions=versions,
             updates=updates,
-            state=start.state,
-            policy=start.policy,
-            critics=start.critics,
-            fine_tune=config.run.init is not None,
+            locate_encoder=self._encoder_locator,
         )
         placement = self._cluster.for_learner(plan.learner_gpus, replacement=replacement)
         clients = (self.replay_reader(shards), HubWriter(hub.actor))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from actors.envs.source import EnvArgument, EnvSource
-from protos import policy_format
+from protos import policy_format, user_code
 from protos.errors import InputError
 from protos.spec import EnvSpec
 from volley.cluster.resources import ClusterResources, Machine, Resources
@@ -21,6 +21,7 @@ from volley.planning import (
     draw_seed,
     examine_environment,
     layout_for,
+    learner_task,
     probe,
     shard_bytes,
 )
@@ -69,6 +70,8 @@ class _Networks:
     start: LearnerStart
     agents: str
     init: str | None
+    has_encoders: bool = False
+    """The checkpoint or the policy was trained with some."""
 
 
 @dataclass(frozen=True)
@@ -92,13 +95,18 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     preflight.check_agents(networks.agents, env.spec)
     if not in_editor:
         preflight.check_rendering(env.source, asked.evaluation)
+    of_networks = {"learner.agents": networks.agents, "learner.encoder": _encoder(asked.learner.encoder)}
+    task = learner_task(
+        resolve([*env.layers, values_layer(of_networks, "the plan")]), env.spec, networks.start
+    )
+    if task.has_encoders or networks.has_encoders:
+        preflight.check_encoders(task)
     allocation = _allocate(env, networks.agents, platform)
 
     storage = asked.checkpoint.storage
-    decided = {
+    decided = of_networks | {
         "run.seed": draw_seed() if asked.run.seed is None else asked.run.seed,
         "run.init": networks.init,
-        "learner.agents": networks.agents,
         "learner": asked.learner.gpu_defaults() if allocation.learner_gpus else {},
         "worker.workers": allocation.workers,
         "evaluation.episodes": 0 if in_editor else asked.evaluation.episodes,
@@ -146,7 +154,8 @@ def _find_networks(request: RunRequest, env: EnvFacts) -> _Networks:
             preflight.check_resumable(env.config, env.spec, request.earlier, checkpoint)
             episodes = checkpoint.manifest.progress.counts.episodes
             log.info("Resuming from %s, at episode %s.", checkpoint.folder, f"{episodes:,}")
-            return _Networks(LearnerStart(state=checkpoint.learner_state()), agents, init)
+            start = LearnerStart(state=checkpoint.learner_state())
+            return _Networks(start, agents, init, request.earlier.learner.encoder is not None)
         log.warning("The run has no checkpoint yet, so it starts from its beginning.")
     if init is None:
         return _Networks(LearnerStart(), agents, None)
@@ -164,7 +173,17 @@ def _find_networks(request: RunRequest, env: EnvFacts) -> _Networks:
         policy=policy_format.encode(replace(policy, updates=0)),
         critics=load_learner_state(path) if path.is_dir() else None,
     )
-    return _Networks(start, agents, _absolute(init))
+    return _Networks(start, agents, _absolute(init), bool(policy.graph_networks))
+
+
+def _encoder(name: str | None) -> str | None:
+    """A file's name is made absolute, as `_absolute` explains."""
+    if name is not None and not user_code.names_callable(name):
+        raise InputError(
+            f"learner.encoder cannot be {name!r}. Name a class or a function in a file or a module, as in "
+            "net.py:MyNet."
+        )
+    return name and user_code.anchored(name)
 
 
 def _allocate(env: EnvFacts, agents: str, platform: Platform) -> _Allocation:

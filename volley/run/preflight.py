@@ -5,6 +5,7 @@ from pathlib import Path
 from actors.envs.interface import Launch
 from actors.envs.source import EnvSource
 from actors.evaluate import frame_of
+from learner.messages import LearnerTask
 from protos.errors import InputError
 from protos.policy import Policy
 from protos.spec import EnvSpec
@@ -33,11 +34,19 @@ def check_resumable(config: Config, spec: EnvSpec, earlier: Config, checkpoint: 
             )
     stored, layout = checkpoint.manifest.layout, layout_for(spec, now.agents)
     if stored != layout:
+        had, has = (each.observation_size + each.frame_size for each in (stored, layout))
         raise InputError(
-            f"The checkpoint has {stored.observation_size} observations and {stored.action_size} actions for "
-            f"{stored.agents} agents, but {spec.name} has {layout.observation_size} and "
-            f"{layout.action_size} for {layout.agents}. Use the environment that the run began with."
+            f"The checkpoint has {had} observations and {stored.action_size} actions for {stored.agents} "
+            f"agents, but {spec.name} has {has} and {layout.action_size} for {layout.agents}. "
+            "Use the environment that the run began with."
         )
+
+
+def check_encoders(task: LearnerTask) -> None:
+    """Tries the networks in this process. Only a run that has encoders pays for loading torch here."""
+    from learner.preflight import check_networks
+
+    check_networks(task)
 
 
 def check_rendering(source: EnvSource, settings: EvaluationSettings) -> None:
@@ -56,7 +65,8 @@ def check_rendering(source: EnvSource, settings: EvaluationSettings) -> None:
 
 def check_trainable(policy: Policy, path: Path) -> None:
     """The learner stacks its actor networks, so they must be of one kind, though their widths may differ."""
-    networks = policy.networks
+    if not (networks := policy.mlp_networks):
+        return
     kinds = {
         (each.activation, each.negative_slope, each.layer_norm) for n in networks for each in n.layers[:-1]
     }

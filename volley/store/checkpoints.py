@@ -11,8 +11,9 @@ from pathlib import Path
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from protos.critic import Critic, critics_in
+from learner.stored_critics import Critic, critics_in
 from protos.errors import InputError
+from protos.transition_tables import from_arrow, to_arrow
 from protos.transitions import TransitionLayout
 from replay_server.shard import Slice
 from volley.config.layers import file_layer, resolve
@@ -73,7 +74,7 @@ class Checkpoint:
             if name != LEARNER:
                 table = pa.ipc.open_file(self.storage.read(f"{self.folder}/{name}")).read_all()
                 priorities = table["priority"].to_numpy() if "priority" in table.column_names else None
-                yield Slice(self.manifest.layout.from_arrow(table), priorities)
+                yield Slice(from_arrow(table, self.manifest.layout), priorities)
 
 
 class Checkpoints:
@@ -116,7 +117,7 @@ class Checkpoints:
         try:
             write(LEARNER, learner)
             for index, part in enumerate(replay):
-                write(f"replay-{index:06d}.arrow", _encode(part, layout))
+                write(f"replay-{index:06d}.arrow", _encode(part))
             manifest = asdict(Manifest(progress, layout, checksums))
             storage.write(
                 f"{folder}/{MANIFEST}", json.dumps(manifest | {"sha256": _digest(manifest)}).encode()
@@ -194,8 +195,8 @@ def _digest(manifest: dict[str, object]) -> str:
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
 
 
-def _encode(part: Slice, layout: TransitionLayout) -> bytes:
-    table = layout.to_arrow(part.rows)
+def _encode(part: Slice) -> bytes:
+    table = to_arrow(part.rows)
     if part.priorities is not None:
         table = table.append_column("priority", pa.array(part.priorities))
     sink = pa.BufferOutputStream()

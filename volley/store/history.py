@@ -74,12 +74,6 @@ class History:
         for data_set in self._data_sets:
             data_set.write(durable=False)
 
-    def on_episodes(self, episodes: Sequence[EpisodeRecord], status: object) -> None:
-        self.add_episodes(episodes)
-
-    def on_status(self, status: object) -> None:
-        self.write()
-
     def flush(self) -> HistoryMark:
         """Puts every row on disk. After an OSError the files are whole, and the rows wait for a next try."""
         for data_set in self._data_sets:

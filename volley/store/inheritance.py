@@ -38,5 +38,5 @@ def environment_layer(run: Config, env: EnvArgument, origin: object) -> Layer:
 
 def network_layer(run: Config, origin: object) -> Layer:
     """With the settings that give the critics' values their units."""
-    names = ("algo", "policy_delay", "target_noise", "gamma", "reward_scale", *NETWORK_SETTINGS)
+    names = ("algo", "policy_delay", "target_noise", "gamma", "reward_scale", "encoder", *NETWORK_SETTINGS)
     return values_layer({"learner": run.learner.model_dump(include=set(names))}, str(origin))

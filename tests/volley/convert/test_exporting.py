@@ -9,7 +9,7 @@ import typer
 from torch import nn
 from typer.testing import CliRunner
 
-from protos.critic import Critic
+from learner.stored_critics import Critic
 from protos.errors import InputError
 from protos.policy import Layer, Network, Policy
 from tests.support import unit_bounds

@@ -86,8 +86,8 @@ def test_downsampling_keeps_evenly_spaced_rows_and_the_last(tmp_path, monkeypatc
     writer = history.History(folder := RunFolder(tmp_path))
     downsampled = DownsampledHistory(folder.episodes, EpisodeRecord, limit=20)
     for first in range(1, 1000, 37):
-        writer.on_episodes(episodes(first, first + 36), Status())
-        writer.on_status(Status())
+        writer.add_episodes(episodes(first, first + 36))
+        writer.write()
         assert downsampled.read()["episode"][-1].as_py() == first + 36
     assert downsampled.read()["episode"].to_pylist() == [*range(1, 1000, 64), 999]
 

@@ -7,13 +7,14 @@ import pytest
 from protos.errors import InputError
 from protos.transitions import TransitionLayout
 from replay_server.shard import Slice
+from tests.protos.test_transitions import random_rows
 from volley.store import checkpoints as module
 from volley.store.checkpoints import Checkpoints, Progress
 from volley.store.records import Counts
 from volley.store.storage import Storage
 
 LAYOUT = TransitionLayout(2, 3, 1)
-ROWS = np.random.default_rng(0).random((7, LAYOUT.width), np.float32)
+ROWS = random_rows(LAYOUT, 7)
 PRIORITIES = np.arange(7, dtype=np.float32)
 
 

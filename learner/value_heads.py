@@ -1,17 +1,43 @@
-"""What a critic's outputs mean, and the loss that trains them.
+"""Value heads, which say what a critic network's outputs mean and give the loss that trains them.
 
-Shapes: outputs [twins, agents, batch, atoms]; rewards and discounts [agents, batch, 1].
+Shapes: outputs [twins, agents, batch, inputs]; rewards and discounts [agents, batch, 1].
 """
 
+from abc import ABC, abstractmethod
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
-class ScalarHead:
-    """The output is the value, and the loss is the squared TD error."""
+class ValueHead(nn.Module, ABC):
+    """Its methods give one value for each row, in a last dimension of size 1, unless they say otherwise."""
+
+    inputs: int
 
     def observe(self, rewards: Tensor, discounts: Tensor) -> None:
         """Sees each fetch before its updates."""
+
+    @abstractmethod
+    def value(self, outputs: Tensor) -> Tensor:
+        """The expected return."""
+
+    @abstractmethod
+    def target(self, next_outputs: Tensor, rewards: Tensor, discounts: Tensor) -> Tensor:
+        """What every twin should give, as [agents, batch, inputs]."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
+        """Each twin's loss."""
+
+    @abstractmethod
+    def error(self, outputs: Tensor, target: Tensor) -> Tensor:
+        """Each twin's TD error, for priorities."""
+
+
+class ScalarHead(ValueHead):
+    """The output is the value, and the loss is the squared TD error."""
+
+    inputs = 1
 
     def value(self, outputs: Tensor) -> Tensor:
         return outputs
@@ -21,32 +47,32 @@ class ScalarHead:
         return torch.addcmul(rewards, discounts, next_outputs.amin(0))
 
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
-        """[twins, agents, batch, 1]"""
-        return torch.nn.functional.mse_loss(outputs, target.expand_as(outputs), reduction="none")
+        return nn.functional.mse_loss(outputs, target.expand_as(outputs), reduction="none")
 
     def error(self, outputs: Tensor, target: Tensor) -> Tensor:
-        """The TD error, for priorities."""
         return outputs - target
 
-    def tensors(self) -> dict[str, Tensor]:
-        return {}
 
-
-class CategoricalHead(ScalarHead):
+class CategoricalHead(ValueHead):
     """The outputs are logits over evenly spaced returns, and the loss is the cross-entropy (D4PG).
 
     A return that is r + d · (another return) cannot leave the range of r / (1 - d) over all rows, so the
     support grows to cover that range, and needs no tuning.
     """
 
-    def __init__(self, atoms: int, device: torch.device) -> None:
-        self._fractions = torch.linspace(0, 1, atoms, device=device)
-        self._support = (self._fractions - 0.5) * 1e-6
+    support: Tensor
+    _fractions: Tensor
+
+    def __init__(self, atoms: int) -> None:
+        super().__init__()
+        self.inputs = atoms
+        self.register_buffer("_fractions", torch.linspace(0, 1, atoms), persistent=False)
+        self.register_buffer("support", (self._fractions - 0.5) * 1e-6)
 
     def observe(self, rewards: Tensor, discounts: Tensor) -> None:
         low, high = (rewards / (1 - discounts).clamp_(min=1e-3)).aminmax()
-        low, high = low.minimum(self._support[0]), high.maximum(self._support[-1])
-        self._support.copy_(torch.lerp(low, high, self._fractions))
+        low, high = low.minimum(self.support[0]), high.maximum(self.support[-1])
+        self.support.copy_(torch.lerp(low, high, self._fractions))
 
     def value(self, outputs: Tensor) -> Tensor:
         return self._mean(outputs.softmax(-1))
@@ -58,7 +84,7 @@ class CategoricalHead(ScalarHead):
         if len(twins) > 1:
             means = self._mean(twins)
             mass = torch.where(means[0] <= means[1], twins[0], twins[1])
-        support, last = self._support, len(self._support) - 1
+        support, last = self.support, len(self.support) - 1
         position = torch.addcmul(rewards - support[0], discounts, support)
         position = position.mul_(last / (support[-1] - support[0])).nan_to_num_().clamp_(0, last)
         below = position.floor().clamp_(max=last - 1)
@@ -73,8 +99,5 @@ class CategoricalHead(ScalarHead):
     def error(self, outputs: Tensor, target: Tensor) -> Tensor:
         return self.value(outputs) - self._mean(target)
 
-    def tensors(self) -> dict[str, Tensor]:
-        return {"head.support": self._support}
-
     def _mean(self, mass: Tensor) -> Tensor:
-        return (mass * self._support).sum(-1, keepdim=True)
+        return (mass * self.support).sum(-1, keepdim=True)

@@ -1,0 +1,55 @@
+"""Chooses the networks and heads that the hyperparameters ask for, and makes an update rule of them."""
+
+from collections.abc import Sequence
+
+import torch
+
+from learner.hyperparameters import Hyperparameters
+from learner.networks.actor_critic import ActorNetwork, CriticNetwork
+from learner.networks.encoders import EncoderFactory, StackedEncoder
+from learner.networks.mlp import MlpShape
+from learner.networks.normaliser import Normaliser
+from learner.policy_heads import DeterministicHead
+from learner.update import UpdateRule
+from learner.value_heads import CategoricalHead, ScalarHead
+from protos.spec import Sensor
+from protos.transitions import TransitionLayout
+
+
+def build_rule(
+    hyper: Hyperparameters,
+    sensors: Sequence[Sensor],
+    layout: TransitionLayout,
+    device: torch.device,
+    seed: int,
+    encoder: EncoderFactory | None = None,
+) -> UpdateRule:
+    """The weights are drawn on the CPU, so a seed gives the same ones on any device."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    agents = layout.agents
+    policy_head = DeterministicHead(
+        layout.action_size, hyper.target_noise, hyper.target_noise_clip, hyper.saturation_penalty
+    )
+    value_head = CategoricalHead(hyper.atoms) if hyper.categorical else ScalarHead()
+    actor = ActorNetwork(
+        agents,
+        StackedEncoder(sensors, agents, encoder),
+        MlpShape(hyper.actor.hidden, hyper.actor.layer_norm, hyper.actor.negative_slope),
+        policy_head.inputs,
+        sees_scene=hyper.actor.sees_scene,
+    )
+    critic = CriticNetwork(
+        agents,
+        StackedEncoder(sensors, agents, encoder),
+        MlpShape(hyper.critic_hidden, hyper.critic_layer_norm),
+        value_head.inputs,
+        action_size=layout.action_size,
+        twins=2 if hyper.twin_critics else 1,
+        sees_scene=hyper.agents == "maddpg",
+    )
+    normaliser = Normaliser(sensors, agents)
+    for module in (normaliser, actor, policy_head, critic, value_head):
+        module.to(device)
+    return UpdateRule(hyper, layout, normaliser, actor, policy_head, critic, value_head)

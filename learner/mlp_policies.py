@@ -1,0 +1,74 @@
+"""Moves actor networks that are plain layers to and from policy format 1."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from learner.hyperparameters import ActorShape
+from learner.networks.policy import PolicyModule
+from protos.policy import Layer, Network
+
+
+def mlp_networks(policy: PolicyModule, *, shared: bool) -> tuple[Network, ...]:
+    """A copy of each agent's network."""
+    actor, shape = policy.actor, policy.actor.trunk.shape
+    layers = [
+        [t.to("cpu", copy=True).numpy() for t in (each.weight, each.bias)] for each in actor.trunk.layers
+    ]
+    mean, scale = (tensor.to("cpu", copy=True).numpy() for tensor in _normalisation(policy))
+    networks = []
+    for agent in range(actor.agents):
+        *hidden, last = (Layer(weight[agent].T, bias[agent, 0], "tanh") for weight, bias in layers)
+        hidden = [
+            replace(
+                layer,
+                activation="leaky-relu" if shape.negative_slope else "relu",
+                negative_slope=shape.negative_slope,
+                layer_norm=shape.layer_norm,
+            )
+            for layer in hidden
+        ]
+        observes = tuple(range(actor.agents)) if actor.sees_scene else None
+        networks.append(
+            Network((*hidden, last), mean[agent], scale[agent], None if shared else agent, observes)
+        )
+    return tuple(networks)
+
+
+def load_mlp_networks(policy: PolicyModule, networks: tuple[Network, ...]) -> None:
+    """Makes the policy compute the same function as `networks`, under its own normalisation.
+
+    A network narrower than the stack is padded with units that never fire.
+    """
+    layers = policy.actor.trunk.layers
+    for parameter in layers.parameters():
+        parameter.zero_()
+    for agent in range(policy.actor.agents):
+        for stacked, layer in zip(layers, networks[agent % len(networks)].folded().layers, strict=True):
+            outputs, inputs = layer.weight.shape
+            stacked.weight[agent, :inputs, :outputs] = torch.tensor(layer.weight.T)
+            stacked.bias[agent, 0, :outputs] = torch.tensor(layer.bias)
+    # W x + b = (W / scale) ((x - mean) scale) + (b + W mean). A GPU's matrix product would round to TF32.
+    first, (mean, scale) = layers[0], _normalisation(policy)
+    first.bias.add_((mean.unsqueeze(2) * first.weight).sum(1, keepdim=True))
+    first.weight.div_(scale.unsqueeze(2))
+
+
+def mlp_shape(networks: tuple[Network, ...]) -> ActorShape:
+    """The smallest trunk that holds each of these networks."""
+    widths = [[len(layer.bias) for layer in network.layers[:-1]] for network in networks]
+    first = networks[0].layers[0]
+    return ActorShape(
+        hidden=tuple(int(width) for width in np.max(widths, axis=0)),
+        layer_norm=first.layer_norm,
+        negative_slope=first.negative_slope if first.activation == "leaky-relu" else 0.0,
+        sees_scene=len(networks[0].observes or ()) > 1,
+    )
+
+
+def _normalisation(policy: PolicyModule) -> list[Tensor]:
+    """The mean and the scale of each network's inputs, as [agents, inputs]."""
+    tensors, actor = [policy.normaliser.mean, policy.normaliser.scale], policy.actor
+    return [t.flatten().expand(actor.agents, -1) for t in tensors] if actor.sees_scene else tensors

@@ -1,0 +1,66 @@
+"""Running standardisation of observations."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from protos.spec import Sensor, sensor_slices
+
+STD_FLOOR = 1e-2
+"""Added to the deviation, so that a constant observation is not blown up when it first moves."""
+
+
+class Standardise(nn.Module):
+    """(x - mean) * scale. It does not clip, so that it can be folded into a network's first layer."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, mean: Tensor, scale: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("scale", scale)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) * self.scale
+
+
+class Normaliser(Standardise):
+    """Standardises [..., agents, obs] by each agent's running mean and deviation.
+
+    Only vector sensors are changed. An entity list is padded with zeros, which must stay zeros.
+    """
+
+    variance: Tensor
+    count: Tensor
+    _is_vector: Tensor
+
+    def __init__(self, sensors: Sequence[Sensor], agents: int) -> None:
+        is_vector = [s.kind == "vector" for s in sensors if s.dtype == "float32" for _ in range(s.size)]
+        super().__init__(torch.zeros(agents, len(is_vector)), torch.ones(agents, len(is_vector)))
+        self._sensors = sensors
+        self.register_buffer("variance", torch.zeros_like(self.mean))
+        self.register_buffer("count", torch.zeros(1))
+        self.register_buffer("_is_vector", torch.tensor(is_vector, dtype=torch.bool), persistent=False)
+
+    def observe(self, values: Tensor) -> None:
+        """Merges [rows, agents, obs] into the statistics, by Chan's parallel formula."""
+        values = values * self._is_vector
+        mean = values.mean(0)
+        variance = (values - mean).square_().mean(0)
+        self.count += len(values)
+        share = len(values) / self.count
+        shift = mean - self.mean
+        self.variance.lerp_(variance + (1 - share) * shift.square(), share)
+        self.mean.addcmul_(shift, share)
+        self.scale.copy_(torch.where(self._is_vector, 1 / (self.variance.sqrt() + STD_FLOOR), 1.0))
+
+    def single(self, agent: int) -> list[nn.Module]:
+        """A module for each of an agent's sensors, on the same memory."""
+        return [
+            Standardise(self.mean[agent, at].view(sensor.shape), self.scale[agent, at].view(sensor.shape))
+            if sensor.dtype == "float32"
+            else nn.Identity()
+            for sensor, at in zip(self._sensors, sensor_slices(self._sensors), strict=True)
+        ]

@@ -1,0 +1,118 @@
+"""Makes the update rule that a learner starts with: new, from a checkpoint, or from a policy."""
+
+import logging
+from dataclasses import dataclass, fields, replace
+
+import torch
+
+from learner.assembly import build_rule
+from learner.hyperparameters import ActorShape, Hyperparameters
+from learner.messages import LearnerTask
+from learner.mlp_policies import load_mlp_networks, mlp_networks, mlp_shape
+from learner.networks.user_encoder import UserEncoder
+from learner.settings import LearnerSettings
+from learner.state import decode_state
+from learner.update import UpdateRule
+from protos import policy_format
+from protos.errors import InputError
+from protos.policy import Network, Policy
+from protos.tensors import Tensors
+from protos.transitions import TransitionLayout
+
+log = logging.getLogger("volley.learner")
+
+_CRITICS = ("critic.", "value_head.", "policy.normaliser.")
+
+
+@dataclass(frozen=True)
+class Start:
+    """A rule that is ready to learn."""
+
+    rule: UpdateRule
+    critic_only_updates: int = 0
+    held_networks: tuple[Network, ...] = ()
+    """What the policy must go on computing during those updates, while its normalisation moves."""
+
+
+def start(task: LearnerTask, device: torch.device) -> Start:
+    if task.state is not None:
+        return _from_state(task, task.state, device)
+    if task.policy is not None:
+        return _from_policy(task, policy_format.decode(task.policy), device)
+    return Start(_new_rule(task, device))
+
+
+def hyperparameters(settings: LearnerSettings, layout: TransitionLayout) -> Hyperparameters:
+    same = {field.name for field in fields(Hyperparameters)} & LearnerSettings.model_fields.keys()
+    return Hyperparameters(
+        **{name: settings.switch(name) for name in same},
+        batches=settings.fetch_batches(layout),
+        actor=ActorShape(settings.actor_hidden, settings.layer_norm),
+        critic_layer_norm=settings.layer_norm,
+    )
+
+
+def hold_networks(rule: UpdateRule, networks: tuple[Network, ...]) -> None:
+    """Makes every copy of the actor network compute what `networks` do."""
+    load_mlp_networks(rule.policy, networks)
+    rule.restart_actor_from_policy()
+
+
+def _from_state(task: LearnerTask, data: bytes, device: torch.device) -> Start:
+    state = decode_state(data)
+    rule = _new_rule(task, device, state.actor)
+    if not _load(rule, state.tensors, ("",)):
+        raise InputError(
+            "The checkpoint's networks do not fit these learner settings. Keep the run's algorithm, "
+            "layers and encoder, or start a new run from this one with --init."
+        )
+    held = () if rule.policy.has_encoders else mlp_networks(rule.policy, shared=state.mode == "shared")
+    return Start(rule, state.critic_only_updates, held)
+
+
+def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Start:
+    if policy.graph_networks:
+        from learner.graph_policies import graph_shape, load_graph_networks
+
+        shape = graph_shape(policy.graph_networks, hyperparameters(task.settings, task.layout).actor)
+    else:
+        shape = mlp_shape(policy.mlp_networks)
+    rule = _new_rule(task, device, shape)
+    if task.critics is not None and not _load(rule, decode_state(task.critics).tensors, _CRITICS):
+        log.warning("The critics of --init do not fit these learner settings, so new ones start.")
+    if policy.mlp_networks and not rule.policy.has_encoders:
+        load_mlp_networks(rule.policy, policy.mlp_networks)
+    elif policy.mlp_networks:
+        raise InputError("The policy of --init has no encoder. Leave out learner.encoder, or --init.")
+    elif not (rule.policy.has_encoders and load_graph_networks(rule.policy, policy.graph_networks)):
+        raise InputError(
+            "The policy of --init has another network than these settings give. Set learner.encoder and "
+            "learner.layer_norm as they were when it was trained."
+        )
+    rule.restart_actor_from_policy()
+    return Start(rule, task.settings.init_critic_updates, policy.mlp_networks)
+
+
+def _new_rule(task: LearnerTask, device: torch.device, actor: ActorShape | None = None) -> UpdateRule:
+    settings = task.settings
+    hyper = hyperparameters(settings, task.layout)
+    hyper = replace(hyper, prioritised=task.prioritised, actor=actor or hyper.actor)
+    if task.fine_tune:
+        # Many trained networks live in tanh's tails, and the penalty would drag them out.
+        hyper = replace(hyper, actor_lr=hyper.actor_lr * settings.init_actor_lr_scale, saturation_penalty=0.0)
+        if task.has_encoders:
+            # New statistics cannot be folded into an encoder, so they would change the policy's actions.
+            hyper = replace(hyper, normalise_observations=False)
+    name = task.locate_encoder() if task.locate_encoder else settings.encoder
+    encoder = None if name is None else UserEncoder(name)
+    return build_rule(hyper, task.spec.sensors, task.layout, device, task.seed, encoder)
+
+
+def _load(rule: UpdateRule, stored: Tensors, prefixes: tuple[str, ...]) -> bool:
+    """Loads the state whose names have these prefixes. Loads nothing and returns False if it does not fit."""
+    tensors = {name: torch.tensor(array) for name, array in stored.items() if name.startswith(prefixes)}
+    wanted = {name: tensor.shape for name, tensor in rule.state_dict().items() if name.startswith(prefixes)}
+    if wanted != {name: tensor.shape for name, tensor in tensors.items()}:
+        return False
+    rule.load_state_dict(tensors, strict=False)
+    return True

@@ -1,0 +1,129 @@
+"""An actor network of policy format 2: an ONNX graph and its weights, run by onnxruntime.
+
+Both libraries load on first use, so that a process whose policies are format 1 never pays for them.
+"""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from protos.arrays import Bytes, Floats
+from protos.spec import Sensor, sensor_slices
+from protos.tensors import Tensors
+
+if TYPE_CHECKING:
+    import onnx
+
+OUTPUT = "actions"
+
+
+def input_name(index: int) -> str:
+    """The graph's input for the sensor at that index. These are the names that Unity expects."""
+    return f"obs_{index}"
+
+
+def sensor_inputs(shapes: Iterable[tuple[int, ...]]) -> "list[onnx.ValueInfoProto]":
+    from onnx import TensorProto, helper
+
+    return [
+        helper.make_tensor_value_info(input_name(index), TensorProto.FLOAT, ["batch", *shape])
+        for index, shape in enumerate(shapes)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class GraphNetwork:
+    """The graph takes a float32 [batch, ...] for each sensor, and its weights as further inputs.
+
+    It gives actions in [-1, 1]. So one graph serves every agent and every version of a run.
+    """
+
+    graph: bytes
+    weights: Tensors
+    sensors: tuple[Sensor, ...]
+    drives: int | None = None
+    """The agent of a scene that it acts for, or None for every agent."""
+    observes: ClassVar[None] = None
+    """It reads only the agent that it acts for."""
+
+    def __call__(self, observations: Floats, frames: Bytes | None = None) -> Floats:
+        """Maps [..., obs] and [..., frame] to [..., act]."""
+        (actions,) = self._session.run([OUTPUT], self.inputs(observations, frames))
+        return actions.reshape(*observations.shape[:-1], *actions.shape[1:])
+
+    def inputs(self, observations: Floats, frames: Bytes | None) -> dict[str, Floats]:
+        """Each sensor as [rows, *shape], by its name in the graph. Bytes become floats in [0, 1]."""
+        rows = math.prod(observations.shape[:-1])
+        inputs: dict[str, Floats] = {}
+        for index, (sensor, at) in enumerate(zip(self.sensors, self._slices, strict=True)):
+            if sensor.dtype == "uint8":
+                assert frames is not None
+                values = frames[..., at].astype(np.float32)
+                values /= 255
+            else:
+                values = observations[..., at]
+            inputs[input_name(index)] = values.reshape(rows, *sensor.shape)
+        return inputs
+
+    def model(self) -> "onnx.ModelProto":
+        """A new copy of the graph with the weights in it, so that the sensors are its only inputs."""
+        import onnx
+
+        model = onnx.ModelProto()
+        model.CopyFrom(_parse(self.graph))
+        body = model.graph
+        sensors = [each for each in body.input if each.name not in self.weights]
+        del body.input[:]
+        body.input.extend(sensors)
+        body.initializer.extend(onnx.numpy_helper.from_array(w, name) for name, w in self.weights.items())
+        return model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A session cannot be copied, so a copy of the network starts its own."""
+        return GraphNetwork, tuple(getattr(self, field.name) for field in fields(self))
+
+    @cached_property
+    def _slices(self) -> tuple[slice, ...]:
+        return sensor_slices(self.sensors)
+
+    @cached_property
+    def _session(self) -> Any:
+        # Unless this is set before it loads, onnxruntime reports to Microsoft.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 4  # Its errors are raised too, and are reported from there.
+        # With the weights in the graph, and not fed as inputs, onnxruntime can prepare them once.
+        return onnxruntime.InferenceSession(
+            self.model().SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+
+
+@lru_cache(maxsize=4)
+def _parse(graph: bytes) -> "onnx.ModelProto":
+    """Refuses a graph that would make onnxruntime read other files, or run more than standard operators."""
+    import onnx
+
+    model = onnx.ModelProto.FromString(graph)
+    for part in _messages(model):
+        if isinstance(part, onnx.TensorProto) and part.data_location == onnx.TensorProto.EXTERNAL:
+            raise ValueError("the graph refers to data in another file")
+        if isinstance(part, onnx.NodeProto) and part.domain not in ("", "ai.onnx"):
+            raise ValueError(f"{part.domain}::{part.op_type} is not a standard ONNX operator")
+    return model
+
+
+def _messages(message: Any) -> Iterator[Any]:
+    """A protobuf message, and all that it holds at any depth."""
+    yield message
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for child in value if field.is_repeated else [value]:
+                yield from _messages(child)

@@ -1,0 +1,50 @@
+"""From sensors' values as a user gives them to an observation and a frame."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from protos.arrays import Bytes, Floats
+from protos.errors import InputError
+from protos.spec import Sensor
+
+SensorValues = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+"""The values of a single sensor, or those of several in their order or by their names."""
+
+
+def join_sensors(
+    sensors: Sequence[Sensor], given: SensorValues, agents: tuple[int, ...] = ()
+) -> tuple[Floats, Bytes]:
+    """Returns [..., *agents, obs] and [..., *agents, frame]. Each sensor must be [..., *agents, *shape]."""
+    arrays = [np.asarray(values) for values in _in_order(sensors, given)]
+    leading = arrays[0].shape[: max(0, arrays[0].ndim - len(agents) - len(sensors[0].shape))] + agents
+    parts: dict[str, list[NDArray[np.generic]]] = {
+        dtype: [np.empty((*leading, 0), dtype)] for dtype in ("float32", "uint8")
+    }
+    for sensor, values in zip(sensors, arrays, strict=True):
+        if values.shape != (*leading, *sensor.shape):
+            sizes = ", ".join(map(str, (*agents, *sensor.shape)))
+            raise InputError(
+                f"This policy takes {sensor.name} in the shape [..., {sizes}], with the same leading sizes "
+                f"for every sensor, not {list(values.shape)}."
+            )
+        converted = values.astype(sensor.dtype, copy=False)
+        if sensor.dtype == "uint8" and not np.array_equal(converted, values):
+            raise InputError(
+                f"This policy takes {sensor.name} as whole numbers from 0 to 255. Do not scale it."
+            )
+        parts[sensor.dtype].append(converted.reshape(*leading, sensor.size))
+    return np.concatenate(parts["float32"], -1), np.concatenate(parts["uint8"], -1)
+
+
+def _in_order(sensors: Sequence[Sensor], given: SensorValues) -> Sequence[object]:
+    names = [sensor.name for sensor in sensors]
+    if isinstance(given, Mapping):
+        if given.keys() >= set(names):
+            return [given[name] for name in names]
+    elif len(sensors) == 1:
+        return [given]
+    elif isinstance(given, list | tuple) and len(given) == len(sensors):
+        return given
+    raise InputError(f"This policy takes a list or a dict of its sensors: {', '.join(names)}.")

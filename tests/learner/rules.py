@@ -1,0 +1,34 @@
+"""Small update rules, and rows for them. This needs only torch and NumPy."""
+
+import numpy as np
+import torch
+
+from learner.assembly import build_rule
+from protos.spec import vector_sensors
+from protos.transitions import TransitionLayout, as_bytes, float_columns
+
+CPU = torch.device("cpu")
+# As in a learner. Threads that wait for a busy core make these tests many times slower.
+torch.set_num_threads(1)
+
+
+def rule_for(hyper, agents=1, device=CPU, encoder=None):
+    """For 3 observations and 2 actions."""
+    return build_rule(hyper, vector_sensors([(3,)]), TransitionLayout(agents, 3, 2), device, 0, encoder)
+
+
+def random_rows(rule, seed=0):
+    rows, random = rule.layout.zeros(len(rule.rows)), np.random.default_rng(seed)
+    float_columns(rows)[:] = random.uniform(-1, 1, float_columns(rows).shape)
+    rows["discount"] = 0.9 * random.integers(2, size=rows["discount"].shape)
+    return rows
+
+
+def filled(hyper, agents=1, encoder=None):
+    rule = rule_for(hyper, agents, encoder=encoder)
+    rule.rows.copy_(torch.tensor(as_bytes(random_rows(rule))))
+    return rule
+
+
+def flat(module):
+    return torch.cat([parameter.detach().cpu().flatten() for parameter in module.parameters()])

@@ -1,0 +1,80 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from learner.networks.actor_critic import ActorNetwork
+from learner.networks.encoders import ImageEncoder, StackedEncoder
+from learner.networks.mlp import Mlp, MlpShape
+from learner.networks.normaliser import STD_FLOOR, Normaliser
+from learner.trainable import Trainable
+from protos.spec import Sensor, vector_sensors
+
+NO_FRAMES = torch.empty(1, 16, 0)
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+@pytest.mark.parametrize("negative_slope", [0.0, 0.1])
+def test_a_stack_computes_what_its_networks_do_alone(layer_norm, negative_slope):
+    torch.manual_seed(0)
+    stack, x = Mlp.stacked(3, 4, MlpShape((7,), layer_norm, negative_slope), 2), torch.randn(3, 9, 4)
+    norm = nn.LayerNorm(7, elementwise_affine=False) if layer_norm else nn.Identity()
+    for index in range(3):
+        first, last = stack.single(index).layers
+        alone = nn.Sequential(first, norm, nn.LeakyReLU(negative_slope), last)
+        torch.testing.assert_close(stack(x)[index], alone(x[index]), atol=1e-7, rtol=1e-4)
+    torch.testing.assert_close(stack(x[:2]), stack(x)[:2], atol=1e-7, rtol=1e-4)
+
+
+class Awkward(nn.Module):
+    """It has a weight that is not contiguous, one that is never used, one that is frozen, and statistics."""
+
+    def __init__(self, sensors):
+        super().__init__()
+        self.transposed, self.unused = nn.Parameter(torch.randn(5, 4).T), nn.Parameter(torch.ones(2))
+        self.frozen, self.norm = nn.Parameter(torch.randn(5), requires_grad=False), nn.BatchNorm1d(5)
+
+    def forward(self, x):
+        return self.norm(x @ self.transposed) * self.frozen
+
+
+def test_steps_are_those_of_torchs_adam_with_decay_and_clipping():
+    torch.manual_seed(0)
+    encoder = StackedEncoder(vector_sensors([(4,)]), 1, Awkward)
+    network = ActorNetwork(1, encoder, MlpShape((8,)), 1, sees_scene=False)
+    reference = copy.deepcopy(network)
+    ours = Trainable(network, lr=0.01, weight_decay=0.1, max_grad_norm=0.5)
+    adam = torch.optim.Adam(reference.parameters(), lr=0.01, weight_decay=0.1)
+    reference.encoder.agents[0].unused.grad = torch.zeros(2)
+    for _ in range(10):
+        x = torch.randn(1, 16, 4)
+        ours.minimise((network(x, NO_FRAMES) - 5).square().mean())
+        adam.zero_grad(set_to_none=False)
+        (reference(x, NO_FRAMES) - 5).square().mean().backward()
+        assert nn.utils.clip_grad_norm_(reference.parameters(), 0.5) > 0.5
+        adam.step()
+    torch.testing.assert_close(network.state_dict(), reference.state_dict())
+    ours.target_average.update(1.0)
+    torch.testing.assert_close(ours.target(x, NO_FRAMES), reference.eval()(x, NO_FRAMES))
+
+
+def test_the_normaliser_has_the_statistics_of_all_it_has_seen_and_leaves_entities_alone():
+    torch.manual_seed(0)
+    parts = [torch.randn(rows, 2, 7) * size + size for rows, size in ((5, 1), (100, 1000), (30, 10))]
+    normaliser = Normaliser([Sensor("rays", (3,)), Sensor("things", (2, 2), kind="entities")], agents=2)
+    for part in parts:
+        normaliser.observe(part)
+    seen = torch.cat(parts)
+    torch.testing.assert_close(normaliser.mean[:, :3], seen.mean(0)[:, :3])
+    torch.testing.assert_close(normaliser.scale[:, :3], 1 / (seen.std(0, correction=0)[:, :3] + STD_FLOOR))
+    assert torch.equal(normaliser(seen)[..., 3:], seen[..., 3:])
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels"), [((84, 84, 3), 3), ((4, 20, 30), 4), ((5, 5), 1), ((19, 40, 1), 1)], ids=str
+)
+def test_the_image_encoder_finds_the_channels(shape, channels):
+    encoder = ImageEncoder(shape)
+    assert encoder.convolutions[0].in_channels == channels
+    assert encoder(torch.rand(2, *shape)).shape == (2, ImageEncoder.FEATURES)

@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from learner.hyperparameters import ActorShape, Hyperparameters
+from learner.state import decode_state, encode_state
+from protos.tensors import pack, unpack
+from tests.learner.rules import rule_for
+
+VERSION_1 = Path(__file__).with_name("version_1")
+COMMON = {"batch_size": 8, "batches": 4, "target_noise": 0.0, "tau": 0.1, "policy_average_updates": 8}
+CASES = {
+    "shared": ({"saturation_penalty": 0.1, "critic_max_grad_norm": 0.1}, 1),
+    "maddpg": ({"agents": "maddpg", "categorical": True, "atoms": 5, "critic_layer_norm": True}, 2),
+}
+
+
+def tensors_of(state):
+    return {name: torch.tensor(array) for name, array in state.tensors.items()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_from_a_version_1_state_the_next_updates_are_those_that_its_writer_made(name):
+    before, after = (decode_state((VERSION_1 / f"{name}-{n}.safetensors").read_bytes()) for n in (1, 2))
+    fields, agents = CASES[name]
+    rule = rule_for(Hyperparameters(before.actor, (6,), **COMMON, **fields), agents)
+    rule.load_state_dict(tensors_of(before))
+    rows = rule.rows.view(torch.float32)
+    rows.copy_(torch.tensor(np.random.default_rng(0).uniform(0, 0.9, rows.shape)))
+    rule.learn()
+    torch.testing.assert_close(dict(rule.state_dict()), tensors_of(after), atol=2e-5, rtol=1e-4)
+    assert (before.actor, before.agents, before.updates) == (ActorShape((6,)), agents, 4)
+
+
+def test_a_migrated_state_is_stored_as_version_2_with_nothing_lost():
+    data = (VERSION_1 / "maddpg-1.safetensors").read_bytes()
+    state = decode_state(data)
+    again = decode_state(encode_state(state))
+    assert unpack(encode_state(state), "volley-learner", 2)[0] == 2
+    assert len(state.tensors) == len(unpack(data, "volley-learner", 1)[2])
+    np.testing.assert_equal(vars(again), vars(state))
+
+
+def test_a_later_version_is_refused():
+    with pytest.raises(ValueError, match="Upgrade Volley"):
+        decode_state(pack("volley-learner", 3, {}, {}))
