@@ -29,9 +29,9 @@ def install_peers() -> None:
         stamp.write_text(requirements.read_text())
 
 
-def timed(*command: object, most_seconds: float | None = None) -> Timed:
-    """From the command's start to its exit, or to `most_seconds`."""
-    began, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(ROOT)}
+def timed(*command: object, most_seconds: float | None = None, checkout: Path = ROOT) -> Timed:
+    """From the command's start to its exit, or to `most_seconds`. Python imports Volley from `checkout`."""
+    began, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(checkout)}
     try:
         done = subprocess.run(
             list(map(str, command)), capture_output=True, timeout=most_seconds, env=environment
