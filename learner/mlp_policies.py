@@ -8,10 +8,10 @@ from torch import Tensor
 
 from learner.hyperparameters import ActorShape
 from learner.networks.policy import PolicyModule
-from protos.policy import Layer, Network
+from protos.mlp_network import Layer, MlpNetwork
 
 
-def mlp_networks(policy: PolicyModule, *, shared: bool) -> tuple[Network, ...]:
+def mlp_networks(policy: PolicyModule, *, shared: bool) -> tuple[MlpNetwork, ...]:
     """A copy of each agent's network."""
     actor, shape = policy.actor, policy.actor.trunk.shape
     layers = [
@@ -32,12 +32,12 @@ def mlp_networks(policy: PolicyModule, *, shared: bool) -> tuple[Network, ...]:
         ]
         observes = tuple(range(actor.agents)) if actor.sees_scene else None
         networks.append(
-            Network((*hidden, last), mean[agent], scale[agent], None if shared else agent, observes)
+            MlpNetwork((*hidden, last), mean[agent], scale[agent], None if shared else agent, observes)
         )
     return tuple(networks)
 
 
-def load_mlp_networks(policy: PolicyModule, networks: tuple[Network, ...]) -> None:
+def load_mlp_networks(policy: PolicyModule, networks: tuple[MlpNetwork, ...]) -> None:
     """Makes the policy compute the same function as `networks`, under its own normalisation.
 
     A network narrower than the stack is padded with units that never fire.
@@ -56,7 +56,7 @@ def load_mlp_networks(policy: PolicyModule, networks: tuple[Network, ...]) -> No
     first.weight.div_(scale.unsqueeze(2))
 
 
-def mlp_shape(networks: tuple[Network, ...]) -> ActorShape:
+def mlp_shape(networks: tuple[MlpNetwork, ...]) -> ActorShape:
     """The smallest trunk that holds each of these networks."""
     widths = [[len(layer.bias) for layer in network.layers[:-1]] for network in networks]
     first = networks[0].layers[0]

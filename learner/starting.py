@@ -15,7 +15,8 @@ from learner.state import decode_state
 from learner.update import UpdateRule
 from protos import policy_format
 from protos.errors import InputError
-from protos.policy import Network, Policy
+from protos.mlp_network import MlpNetwork
+from protos.policy import Policy
 from protos.tensors import Tensors
 from protos.transitions import TransitionLayout
 
@@ -30,7 +31,7 @@ class Start:
 
     rule: UpdateRule
     critic_only_updates: int = 0
-    held_networks: tuple[Network, ...] = ()
+    held_networks: tuple[MlpNetwork, ...] = ()
     """What the policy must go on computing during those updates, while its normalisation moves."""
 
 
@@ -52,7 +53,7 @@ def hyperparameters(settings: LearnerSettings, layout: TransitionLayout) -> Hype
     )
 
 
-def hold_networks(rule: UpdateRule, networks: tuple[Network, ...]) -> None:
+def hold_networks(rule: UpdateRule, networks: tuple[MlpNetwork, ...]) -> None:
     """Makes every copy of the actor network compute what `networks` do."""
     load_mlp_networks(rule.policy, networks)
     rule.restart_actor_from_policy()

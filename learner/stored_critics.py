@@ -6,7 +6,7 @@ import numpy as np
 
 from learner.state import decode_state
 from protos.arrays import Floats
-from protos.policy import Layer, Network
+from protos.mlp_network import Layer, MlpNetwork
 
 _LAYERS = "critic.online.trunk.layers"
 
@@ -19,7 +19,7 @@ class Critic:
     """None when agents are shared."""
     twin: int
     whole_scene: bool
-    network: Network
+    network: MlpNetwork
     """Takes observations, then actions in [-1, 1]. Gives the value, or logits over `support`."""
     support: Floats | None
 
@@ -45,7 +45,7 @@ def critics_in(data: bytes) -> tuple[Critic, ...]:
         seen = slice(None) if whole_scene else agent
         mean, scale = (tensors[f"policy.normaliser.{name}"][seen].ravel() for name in ("mean", "scale"))
         actions = (0, inputs - len(mean))
-        network = Network(layers, np.pad(mean, actions), np.pad(scale, actions, constant_values=1))
+        network = MlpNetwork(layers, np.pad(mean, actions), np.pad(scale, actions, constant_values=1))
         owner = None if state.mode == "shared" else agent
         critics.append(Critic(owner, twin, whole_scene, network, tensors.get("value_head.support")))
     return tuple(critics)

@@ -2,78 +2,17 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
 from protos.arrays import Bytes, Floats
 from protos.errors import InputError
 from protos.graph_network import GraphNetwork
+from protos.mlp_network import MlpNetwork
 from protos.sensor_values import SensorValues, join_sensors
 from protos.spec import Bounds, EnvSpec, Shapes, describe_sensors
 
-LAYER_NORM_EPSILON = 1e-5
-
-Activation = Literal["relu", "leaky-relu", "tanh"]
-
-
-@dataclass(frozen=True, eq=False)
-class Layer:
-    """activation(layer_norm(weight @ x + bias)). LayerNorm has no gain or shift of its own."""
-
-    weight: Floats
-    """[outputs, inputs]"""
-    bias: Floats
-    activation: Activation | Literal["linear"]
-    """Only a critic has a linear layer."""
-    negative_slope: float = 0.0
-    layer_norm: bool = False
-
-    def __call__(self, inputs: Floats) -> Floats:
-        x = inputs @ self.weight.T
-        x += self.bias
-        if self.layer_norm:
-            x -= x.mean(axis=-1, keepdims=True)
-            x /= np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + LAYER_NORM_EPSILON)
-        if self.activation == "linear":
-            return x
-        if self.activation == "tanh":
-            return np.tanh(x, out=x)
-        if self.activation == "relu":
-            return np.maximum(x, 0, out=x)
-        return np.where(x > 0, x, x * np.float32(self.negative_slope))
-
-
-@dataclass(frozen=True, eq=False)
-class Network:
-    """One actor network: its layers applied to (x - mean) * scale."""
-
-    layers: tuple[Layer, ...]
-    mean: Floats
-    scale: Floats
-    drives: int | None = None
-    """The agent of a scene that it acts for, or None for every agent."""
-    observes: tuple[int, ...] | None = None
-    """The agents whose observations, joined, are its input, or None for the agent that it acts for."""
-
-    def __call__(self, observations: Floats, frames: Bytes | None = None) -> Floats:
-        """It has no use for frames."""
-        x = (observations - self.mean) * self.scale
-        for layer in self.layers:
-            x = layer(x)
-        return x
-
-    def folded(self) -> "Network":
-        """The same function, with the normalisation moved into the first layer."""
-        first = self.layers[0]
-        weight = first.weight.astype(np.float64) * self.scale
-        bias = first.bias - weight @ self.mean
-        first = replace(first, weight=weight.astype(np.float32), bias=bias.astype(np.float32))
-        layers = (first, *self.layers[1:])
-        return replace(self, layers=layers, mean=np.zeros_like(self.mean), scale=np.ones_like(self.scale))
-
-
-Networks = tuple[Network | GraphNetwork, ...]
+Networks = tuple[MlpNetwork | GraphNetwork, ...]
 """All of one class."""
 
 
@@ -103,9 +42,9 @@ class Policy:
         return len(self.action_low[0])
 
     @property
-    def mlp_networks(self) -> tuple[Network, ...]:
+    def mlp_networks(self) -> tuple[MlpNetwork, ...]:
         """The networks of a format 1 policy. Empty for one of format 2."""
-        return tuple(network for network in self.networks if isinstance(network, Network))
+        return tuple(network for network in self.networks if isinstance(network, MlpNetwork))
 
     @property
     def graph_networks(self) -> tuple[GraphNetwork, ...]:
@@ -183,7 +122,7 @@ class Policy:
             )
         return networks
 
-    def _fitted_mlps(self, spec: EnvSpec) -> tuple[Network, ...]:
+    def _fitted_mlps(self, spec: EnvSpec) -> tuple[MlpNetwork, ...]:
         """A file cannot show that a network reads a whole scene, so that is inferred here from its width."""
         networks, agents = self.mlp_networks, spec.scene_size
         if spec.frame_size:
@@ -205,12 +144,12 @@ class Policy:
         return networks
 
 
-def _observing_all(networks: tuple[Network, ...]) -> tuple[Network, ...]:
+def _observing_all(networks: tuple[MlpNetwork, ...]) -> tuple[MlpNetwork, ...]:
     everyone = tuple(range(len(networks)))
     return tuple(replace(network, drives=i, observes=everyone) for i, network in enumerate(networks))
 
 
-def _split_outputs(network: Network, agents: int) -> tuple[Network, ...]:
+def _split_outputs(network: MlpNetwork, agents: int) -> tuple[MlpNetwork, ...]:
     *hidden, last = network.layers
     parts = zip(np.split(last.weight, agents), np.split(last.bias, agents), strict=True)
     return tuple(replace(network, layers=(*hidden, replace(last, weight=w, bias=b))) for w, b in parts)

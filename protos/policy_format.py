@@ -11,7 +11,8 @@ from safetensors import SafetensorError
 
 from protos.errors import InputError
 from protos.graph_network import GraphNetwork
-from protos.policy import Activation, Layer, Network, Policy
+from protos.mlp_network import Activation, Layer, MlpNetwork
+from protos.policy import Policy
 from protos.spec import Sensor, SensorDtype, Shapes
 from protos.tensors import Tensors, pack, unpack
 
@@ -71,7 +72,7 @@ def decode(data: bytes, source: str = "The data") -> Policy:
     return policy
 
 
-def _encode_mlps(networks: tuple[Network, ...]) -> tuple[dict[str, Any], Tensors]:
+def _encode_mlps(networks: tuple[MlpNetwork, ...]) -> tuple[dict[str, Any], Tensors]:
     entries, tensors = [], {}
     for n, network in enumerate(networks):
         tensors[f"networks.{n}.mean"] = network.mean
@@ -101,14 +102,14 @@ def _encode_graphs(networks: tuple[GraphNetwork, ...]) -> tuple[dict[str, Any], 
     }, tensors
 
 
-def _decode_mlps(description: dict[str, Any], tensors: Tensors) -> tuple[Network, ...]:
+def _decode_mlps(description: dict[str, Any], tensors: Tensors) -> tuple[MlpNetwork, ...]:
     for name, tensor in tensors.items():
         if tensor.dtype != np.float32 or not np.isfinite(tensor).all():
             raise ValueError(f"{name} does not hold finite float32 values")
     return tuple(_mlp(entry, tensors, f"networks.{n}") for n, entry in enumerate(description["networks"]))
 
 
-def _mlp(entry: dict[str, Any], tensors: Tensors, prefix: str) -> Network:
+def _mlp(entry: dict[str, Any], tensors: Tensors, prefix: str) -> MlpNetwork:
     layers = tuple(
         Layer(
             # Column-major, so that `x @ weight.T` takes BLAS's faster untransposed path.
@@ -121,7 +122,9 @@ def _mlp(entry: dict[str, Any], tensors: Tensors, prefix: str) -> Network:
         for i, layer in enumerate(entry["layers"])
     )
     observes = None if entry["observes"] is None else tuple(map(int, entry["observes"]))
-    return Network(layers, tensors[f"{prefix}.mean"], tensors[f"{prefix}.scale"], entry["drives"], observes)
+    return MlpNetwork(
+        layers, tensors[f"{prefix}.mean"], tensors[f"{prefix}.scale"], entry["drives"], observes
+    )
 
 
 def _decode_graphs(description: dict[str, Any], tensors: Tensors, shapes: Shapes) -> tuple[GraphNetwork, ...]:
@@ -158,7 +161,7 @@ def _check(policy: Policy) -> None:
             _check_mlp(policy, network, n)
 
 
-def _check_mlp(policy: Policy, network: Network, n: int) -> None:
+def _check_mlp(policy: Policy, network: MlpNetwork, n: int) -> None:
     agents = set(range(len(policy.networks)))
     if network.observes is not None and (policy.shared or not set(network.observes) <= agents):
         raise ValueError(f"network {n} observes agents that the policy does not have")

@@ -7,7 +7,7 @@ from learner.messages import LearnerTask
 from protos.roles import Flow
 from replay_server.sampler import Sampler
 from replay_server.shard import Request, Shard
-from volley.config.layers import values_layer
+from volley.config.overrides import value_overrides
 from volley.planning import make_plan
 
 
@@ -54,7 +54,7 @@ class LocalRun:
     """Takes turns, so that a seed fixes the whole run."""
 
     def __init__(self, env, settings, seed=0, **start):
-        plan = self.plan = make_plan(env, [values_layer(settings, "the test")])
+        plan = self.plan = make_plan(env, [value_overrides(settings, "the test")])
         config = plan.config
         self.replay, self.hub = LocalReplay(config.replay, plan.layout, plan.fetch_rows), LocalHub()
         task = LearnerTask(

@@ -16,7 +16,7 @@ from actors.rollout import Rollout
 from actors.settings import ExplorationSettings
 from protos.errors import InputError
 from protos.policy import Policy
-from volley.config.flags import layers_from
+from volley.config.flags import user_overrides
 from volley.files import user_path
 from volley.planning import open_here
 from volley.scoring import REDUCTIONS
@@ -63,18 +63,18 @@ def evaluate(
     ):
         if not least <= value < limit:
             raise InputError(f"{name} cannot be {value}. It must be at least {least}, and under {limit:,}.")
-    layers = layers_from(config, settings, "the evaluation's settings", assignments)
+    overrides = user_overrides(config, settings, "the evaluation's settings", assignments)
     if not isinstance(policy, Policy):
         path, policy = user_path(policy), load_policy(policy, snapshot)
         if (run := inheritance.settings_of(path)) is not None:
             env = env or run.env.name
-            layers.insert(0, inheritance.environment_layer(run, env, path))
+            overrides.insert(0, inheritance.environment_overrides(run, env, path))
     if env is None:
         raise InputError("A policy file does not say how to open its environment. Give ENV as well.")
 
     with ExitStack() as stack:
         launch = Launch(seed, watch, record=video is not None)
-        resolved, opened = stack.enter_context(open_here(env, layers, launch, 1 if watch else episodes))
+        resolved, opened = stack.enter_context(open_here(env, overrides, launch, 1 if watch else episodes))
         spec, camera = opened.spec, None
         if video is not None:
             from volley.reports.video import VideoWriter

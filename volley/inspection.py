@@ -14,7 +14,7 @@ from actors.rollout import Episode, Rollout
 from actors.settings import ExplorationSettings
 from protos.errors import InputError
 from protos.spec import Bounds, Shapes
-from volley.config.layers import Layer
+from volley.config.overrides import Overrides
 from volley.planning import describe, open_here
 from volley.scoring import REDUCTIONS
 
@@ -53,8 +53,8 @@ class Inspection:
     """Observations that held NaN or infinity, and are left out of the figures."""
 
 
-def inspect(env: EnvArgument, layers: Sequence[Layer], seed: int, most_seconds: float) -> Inspection:
-    with open_here(env, layers, Launch(seed)) as (config, opened):
+def inspect(env: EnvArgument, overrides: Sequence[Overrides], seed: int, most_seconds: float) -> Inspection:
+    with open_here(env, overrides, Launch(seed)) as (config, opened):
         spec = opened.spec
         rollout = Rollout(opened, Explorer(ExplorationSettings(), spec.action_size, seed))
         seen, rows, steps = [rollout.step.observations], 0, 0

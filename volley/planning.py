@@ -13,7 +13,7 @@ from protos.errors import EnvError, InputError, VolleyError
 from protos.spec import EnvSpec, describe_sensors
 from protos.transitions import TransitionLayout
 from replay_server.settings import ReplaySettings
-from volley.config.layers import Layer, resolve, values_layer
+from volley.config.overrides import Overrides, resolve, value_overrides
 from volley.config.presets import PRESETS
 from volley.config.schema import Config
 
@@ -70,10 +70,10 @@ class EnvFacts:
 
     source: EnvSource
     spec: EnvSpec
-    layers: tuple[Layer, ...]
-    """The given layers, with the environment's preset below them and its name above."""
+    overrides: tuple[Overrides, ...]
+    """The given overrides, with the environment's preset below them and its name above."""
     config: Config
-    """What those layers say."""
+    """What those overrides say."""
 
 
 def layout_for(spec: EnvSpec, agents: str) -> TransitionLayout:
@@ -123,36 +123,36 @@ def _blaming_input(source: EnvSource) -> Iterator[None]:
 
 
 def examine_environment(
-    env: EnvArgument, layers: Sequence[Layer], look: Callable[[EnvSource], EnvSpec] = probe
+    env: EnvArgument, overrides: Sequence[Overrides], look: Callable[[EnvSource], EnvSpec] = probe
 ) -> EnvFacts:
-    """The preset goes under `layers`, but is known only once `look` has seen the environment."""
-    draft = resolve(layers)
+    """The preset goes under `overrides`, but is known only once `look` has seen the environment."""
+    draft = resolve(overrides)
     source = identify(env, draft.env, draft.unity)
     spec = look(source)
     known = source.kind == "task" or "Unity" in spec.kind or "unityagents" in spec.kind
     preset = PRESETS.get(spec.name, {}) if known else {}
     if source.kind != "task":
         preset = {key: value for key, value in preset.items() if not key.startswith("env.")}
-    layers = (
-        values_layer(preset, f"the preset for {spec.name}"),
-        *layers,
-        values_layer({"env.name": source.name}, "ENV"),
+    overrides = (
+        value_overrides(preset, f"the preset for {spec.name}"),
+        *overrides,
+        value_overrides({"env.name": source.name}, "ENV"),
     )
-    config = resolve(layers)
+    config = resolve(overrides)
     if source.kind == "task":
         spec = task_spec(source.name, config.env)
-    return EnvFacts(replace(source, env=config.env), spec, layers, config)
+    return EnvFacts(replace(source, env=config.env), spec, overrides, config)
 
 
-def make_plan(env: EnvArgument, layers: Sequence[Layer]) -> Plan:
+def make_plan(env: EnvArgument, overrides: Sequence[Overrides]) -> Plan:
     """A plan that leaves open whatever depends on a machine. `volley.run.plan` makes a run's plan."""
-    facts = examine_environment(env, layers)
+    facts = examine_environment(env, overrides)
     return Plan(facts.config, facts.source, facts.spec)
 
 
 @contextmanager
 def open_here(
-    env: EnvArgument, layers: Sequence[Layer], launch: Launch, episodes: int | None = None
+    env: EnvArgument, overrides: Sequence[Overrides], launch: Launch, episodes: int | None = None
 ) -> Iterator[tuple[Config, Environment]]:
     """The environment in this process, opened once. `episodes` chooses the number of scenes."""
     with ExitStack() as stack:
@@ -165,7 +165,7 @@ def open_here(
                 )
             return opened[0].spec
 
-        yield examine_environment(env, layers, look).config, opened[0]
+        yield examine_environment(env, overrides, look).config, opened[0]
 
 
 def draw_seed() -> int:

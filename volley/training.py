@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from actors.envs.source import EnvArgument
-from volley.config.flags import layers_from
-from volley.reports.console.lines import closing_summary
+from volley.config.flags import user_overrides
+from volley.reports.formatting import closing_summary
 from volley.run.coordinator import Callback
 from volley.run.launch import Launcher
 from volley.store.run import Run
@@ -31,7 +31,7 @@ def train(
     or whole sections (`learner={"gamma": 0.95}`). `callback` gets the status each second, and stops the run
     by returning a true value. After Ctrl-C the run is saved, and KeyboardInterrupt is raised.
     """
-    launcher = Launcher(layers_from(config, settings, "volley.train"), callback, _say_summary)
+    launcher = Launcher(user_overrides(config, settings, "volley.train"), callback, _say_summary)
     return launcher.train(env, overwrite=overwrite, resume_if_exists=resume_if_exists)
 
 
@@ -43,7 +43,7 @@ def resume(
     **settings: Any,
 ) -> Run:
     """Continues from the newest checkpoint in a folder or storage. Give `env` if it was a function."""
-    return Launcher(layers_from(None, settings, "volley.resume"), callback, _say_summary).resume(
+    return Launcher(user_overrides(None, settings, "volley.resume"), callback, _say_summary).resume(
         os.fspath(run), env
     )
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from protos.policy import LAYER_NORM_EPSILON
+from protos.mlp_network import LAYER_NORM_EPSILON
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from protos.errors import InputError, RunError
 from protos.transitions import TransitionLayout
 from tests.in_process import LocalRun
 from tests.live import ENVIRONMENTS
-from volley.config.layers import values_layer
+from volley.config.overrides import value_overrides
 from volley.planning import make_plan
 
 ECHO = f"{ENVIRONMENTS}:Echo"
@@ -54,7 +54,7 @@ def test_maddpg_beats_random_play_with_three_agents():
 
 
 def test_a_gpu_changes_only_the_sizes_that_nobody_chose():
-    chosen = [values_layer({"critic_hidden": (8,), "batch_size": 128}, "the test")]
+    chosen = [value_overrides({"critic_hidden": (8,), "batch_size": 128}, "the test")]
     assert make_plan("Pendulum-v1", chosen).config.learner.gpu_defaults() == {"actor_hidden": (256, 256)}
     assert make_plan("reacher", []).config.learner.gpu_defaults() == {}
 

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from protos import policy_format
 from protos.errors import InputError
-from protos.policy import Layer, Network, Policy
+from protos.mlp_network import Layer, MlpNetwork
+from protos.policy import Policy
 from protos.spec import ActionSpec, EnvSpec, vector_sensors
 from tests.support import unit_bounds
 
@@ -18,7 +19,7 @@ def floats(*shape, seed=0):
 def network(inputs, outputs, seed=0, **fields):
     hidden = Layer(floats(5, inputs, seed=seed), floats(5, seed=seed), "relu", layer_norm=True)
     last = Layer(floats(outputs, 5, seed=seed) / 4, floats(outputs) / 4, "tanh")
-    return Network((hidden, last), floats(inputs, seed=1), floats(inputs, seed=2), **fields)
+    return MlpNetwork((hidden, last), floats(inputs, seed=1), floats(inputs, seed=2), **fields)
 
 
 def shared(inputs=3, outputs=2):

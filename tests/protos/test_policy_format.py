@@ -10,7 +10,8 @@ from safetensors.numpy import save
 
 from protos import policy_format
 from protos.errors import InputError
-from protos.policy import Layer, Network, Policy
+from protos.mlp_network import Layer, MlpNetwork
+from protos.policy import Policy
 from protos.tensors import pack, unpack
 from tests.support import ROOT
 
@@ -49,7 +50,7 @@ def policies(draw):
             )
             width = outputs
         layers.append(Layer(floats(actions, width), floats(actions), "tanh"))
-        return Network(tuple(layers), floats(inputs), floats(inputs), drives, observes)
+        return MlpNetwork(tuple(layers), floats(inputs), floats(inputs), drives, observes)
 
     low = floats(draw(st.sampled_from([1, agents or 1])), actions).tolist()
     return Policy(

@@ -11,7 +11,7 @@ from protos import policy_format
 from tests.in_process import LocalRun
 from tests.players import real_player
 from tests.support import ROOT, volley
-from volley.config.layers import file_layer, resolve
+from volley.config.overrides import file_overrides, resolve
 from volley.config.presets import PRESETS
 from volley.config.writing import to_markdown
 
@@ -79,7 +79,7 @@ def test_config_applies_defaults_then_the_preset_then_the_file_then_flags(tmp_pa
     (tmp_path / "mine.yaml").write_text("learner:\n  tau: 0.5\n  n_step: 9\n")
     done = volley("config", "tennis", "--config", tmp_path / "mine.yaml", "--set", "learner.n_step=7")
     (tmp_path / "all.yaml").write_text(done.stdout)
-    config = resolve([file_layer(tmp_path / "all.yaml")])
+    config = resolve([file_overrides(tmp_path / "all.yaml")])
     assert (config.score.window, config.score.reduction) == (100, "max")
     assert (config.learner.tau, config.learner.n_step) == (0.5, 7)
 
@@ -89,9 +89,9 @@ def test_the_settings_page_is_current():
 
 
 def test_the_classic_ddpg_config_leaves_nothing_to_the_preset():
-    config = resolve([file_layer(ROOT / "examples" / "classic-ddpg.yaml")])
+    config = resolve([file_overrides(ROOT / "examples" / "classic-ddpg.yaml")])
     assert (config.learner.actor_hidden, config.learner.switch("policy_delay")) == ((400, 300), 1)
-    spelt_out = file_layer(ROOT / "examples" / "classic-ddpg.yaml").keys()
+    spelt_out = file_overrides(ROOT / "examples" / "classic-ddpg.yaml").keys()
     left = {key for key in PRESETS["reacher"] if not key.startswith(("stop", "evaluation"))} - spelt_out
     assert left == {"learner.atoms", "learner.init_critic_updates", "learner.init_actor_lr_scale"}
     assert not config.learner.switch("categorical")

@@ -67,10 +67,12 @@ def inspect(
 ) -> None:
     """Describe an environment, and play it with random actions."""
     from volley import inspection
-    from volley.config.flags import COMMAND_LINE, layers_from
+    from volley.config.flags import COMMAND_LINE, user_overrides
     from volley.messages import notices
 
-    layers = layers_from(config, given(max_episode_steps=max_episode_steps), COMMAND_LINE, assignments or ())
+    overrides = user_overrides(
+        config, given(max_episode_steps=max_episode_steps), COMMAND_LINE, assignments or ()
+    )
     with notices():
-        found = inspection.inspect(env, layers, seed, seconds)
+        found = inspection.inspect(env, overrides, seed, seconds)
     print(json.dumps(asdict(found)) if as_json else inspection.as_text(found))

@@ -99,32 +99,37 @@ def config(
     assignments: Assignments = None,
 ) -> None:
     """Print every setting for an environment, with its help, as a file that --config takes."""
-    from volley.config.flags import COMMAND_LINE, layers_from
-    from volley.config.layers import resolve
+    from volley.config.flags import COMMAND_LINE, user_overrides
+    from volley.config.overrides import resolve
     from volley.config.writing import to_yaml
     from volley.planning import make_plan
 
-    layers = layers_from(config, given(max_episode_steps=max_episode_steps), COMMAND_LINE, assignments or ())
+    overrides = user_overrides(
+        config, given(max_episode_steps=max_episode_steps), COMMAND_LINE, assignments or ()
+    )
     if env == "editor":
         print(
             "# These would override the editor's preset, unknown until it plays. Keep only what you change."
         )
-    print(to_yaml(resolve(layers) if env == "editor" else make_plan(env, layers).config, help=True), end="")
+    print(
+        to_yaml(resolve(overrides) if env == "editor" else make_plan(env, overrides).config, help=True),
+        end="",
+    )
 
 
 def _launcher(config: "Path | None", flags: dict[str, Any], assignments: list[str] | None) -> "Launcher":
-    from volley.config.flags import COMMAND_LINE, layers_from
-    from volley.config.layers import resolve
+    from volley.config.flags import COMMAND_LINE, user_overrides
+    from volley.config.overrides import resolve
 
-    layers = layers_from(config, flags, COMMAND_LINE, assignments or ())
+    overrides = user_overrides(config, flags, COMMAND_LINE, assignments or ())
     # A mistyped setting is refused before Ray's import keeps the user waiting.
-    resolve(layers)
+    resolve(overrides)
     from volley.run.launch import Launcher
 
-    return Launcher(layers, on_end=_print_summary)
+    return Launcher(overrides, on_end=_print_summary)
 
 
 def _print_summary(run: "Run") -> None:
-    from volley.reports.console.lines import closing_summary
+    from volley.reports.formatting import closing_summary
 
     print(closing_summary(run.summary, run.path), flush=True)

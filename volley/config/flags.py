@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from protos.errors import InputError
-from volley.config.layers import Layer, assignments_layer, file_layer, values_layer
+from volley.config.overrides import Overrides, file_overrides, set_overrides, value_overrides
 
 COMMAND_LINE = "the command line"
 
@@ -14,24 +14,26 @@ _SETTINGS = {"run_dir": "run.dir", "address": "cluster.address"}
 """The settings behind flags. Every other flag has the same name as its setting."""
 
 
-def layers_from(
+def user_overrides(
     config: str | os.PathLike[str] | Mapping[str, Any] | None,
     flags: Mapping[str, Any],
     origin: str,
     assignments: Sequence[str] = (),
-) -> list[Layer]:
+) -> list[Overrides]:
     """The user's settings from weakest to strongest: a config file or mapping, the flags, and `--set`."""
     if "episodes" in flags:
         raise InputError(f"{origin}: `episodes` is ambiguous. Give max_episodes, or evaluation.episodes.")
     if isinstance(config, str | os.PathLike):
-        first = file_layer(Path(config))
+        first = file_overrides(Path(config))
     else:
-        first = values_layer(config or {}, "config")
+        first = value_overrides(config or {}, "config")
     if origin == COMMAND_LINE:
-        by_flag = [values_layer(_as_settings({k: v}), f"--{k.replace('_', '-')}") for k, v in flags.items()]
+        by_flag = [
+            value_overrides(_as_settings({k: v}), f"--{k.replace('_', '-')}") for k, v in flags.items()
+        ]
     else:
-        by_flag = [values_layer(_as_settings(flags), origin)]
-    return [first, *by_flag, assignments_layer(assignments)]
+        by_flag = [value_overrides(_as_settings(flags), origin)]
+    return [first, *by_flag, set_overrides(assignments)]
 
 
 def _as_settings(flags: Mapping[str, Any]) -> dict[str, Any]:

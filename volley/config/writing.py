@@ -8,14 +8,14 @@ import yaml
 
 from volley.config import names, values
 from volley.config.document import Unquoted
-from volley.config.layers import FORMAT_VERSION, resolve
+from volley.config.overrides import FORMAT_VERSION, resolve
 from volley.config.schema import Config
 
 _NEEDS_NO_QUOTES = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
 
 
 def to_yaml(config: Config, *, help: bool) -> str:
-    """Every setting, in a form that `file_layer` reads back exactly. `help` adds comments."""
+    """Every setting, in a form that `file_overrides` reads back exactly. `help` adds comments."""
     lines = [f"format_version: {FORMAT_VERSION}"]
     for section, model in names.sections().items():
         lines += ["", *_comment(model.__doc__ if help else None, ""), f"{section}:"]

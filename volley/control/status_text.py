@@ -1,6 +1,6 @@
 """Formats a run's status as the text that `volley status` prints."""
 
-from volley.reports.formatting import clock, count, number, troubles, window
+from volley.reports.formatting import clock, count, fault_counts, number, window
 from volley.store.records import Status
 
 
@@ -28,7 +28,7 @@ def format_status(status: Status, *, killed: bool = False) -> str:
             "weights": f"version {status.weights_version} at {status.endpoint}" if status.endpoint else "",
             "control": status.control_endpoint or "",
         }
-    rows["troubles"] = ", ".join(troubles(status))
+    rows["fault_counts"] = ", ".join(fault_counts(status))
     return "\n".join(f"{name:<12} {text}" for name, text in rows.items() if text)
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from learner.stored_critics import Critic
 from protos.errors import InputError
 from protos.graph_network import GraphNetwork
-from protos.policy import Network, Policy
+from protos.mlp_network import MlpNetwork
+from protos.policy import Policy
 from volley.files import output_file
 
 PTH_SUFFIXES = (".pth", ".pt")
@@ -94,7 +95,7 @@ def _critic_files(critics: Sequence[Critic], path: Path) -> Iterator[_File]:
         yield _File(name, pth_bytes(critic.network, critic.support), notes)
 
 
-def _scene_note(network: Network | GraphNetwork) -> list[str]:
+def _scene_note(network: MlpNetwork | GraphNetwork) -> list[str]:
     if network.observes is None:
         return []
     return [f"It takes the observations of agents {', '.join(map(str, network.observes))}, in that order."]

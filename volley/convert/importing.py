@@ -6,7 +6,8 @@ from pathlib import Path
 
 from protos import policy_format
 from protos.errors import InputError, suggestion
-from protos.policy import Network, Policy
+from protos.mlp_network import MlpNetwork
+from protos.policy import Policy
 from protos.spec import ActionSpec
 from volley.convert.pth_forward_pass import HiddenActivation, reconstruct_forward_pass
 from volley.convert.pth_networks import PthNetwork, find_networks
@@ -87,5 +88,5 @@ def _networks_under(key: str, networks: list[PthNetwork]) -> list[PthNetwork]:
     return chosen
 
 
-def _sizes(network: Network) -> tuple[int, int]:
+def _sizes(network: MlpNetwork) -> tuple[int, int]:
     return len(network.mean), len(network.layers[-1].bias)

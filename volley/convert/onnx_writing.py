@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from protos.graph_network import OUTPUT, GraphNetwork, sensor_inputs
-from protos.policy import LAYER_NORM_EPSILON, Layer, Network
+from protos.mlp_network import LAYER_NORM_EPSILON, Layer, MlpNetwork
 from protos.spec import Shapes
 
 OPSET, IR_VERSION, UNITY_MODEL_VERSION = 9, 4, 3
@@ -33,7 +33,7 @@ class _Builder:
 
 
 def unity_model(
-    network: Network | GraphNetwork, sensors: Shapes, low: Sequence[float], high: Sequence[float]
+    network: MlpNetwork | GraphNetwork, sensors: Shapes, low: Sequence[float], high: Sequence[float]
 ) -> ModelProto:
     """A model with an input for each sensor, whose actions lie between `low` and `high`."""
     model = network.model() if isinstance(network, GraphNetwork) else _mlp_model(network, sensors)
@@ -57,7 +57,7 @@ def unity_model(
     return model
 
 
-def _mlp_model(network: Network, sensors: Shapes) -> ModelProto:
+def _mlp_model(network: MlpNetwork, sensors: Shapes) -> ModelProto:
     """A format 1 network, with the inputs and the output that a format 2 graph has."""
     body = helper.make_graph([], "policy", sensor_inputs(sensors), [])
     model = helper.make_model(body, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])

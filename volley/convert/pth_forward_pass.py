@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from protos.errors import InputError
-from protos.policy import Activation, Layer, Network
+from protos.mlp_network import Activation, Layer, MlpNetwork
 from volley.convert.pth_networks import PthModule, PthNetwork
 from volley.convert.pth_reading import Doubles
 
@@ -25,7 +25,7 @@ BATCH_NORM_EPSILON, LEAKY_SLOPE = 1e-5, 0.01
 class ForwardPass:
     """A reconstructed network, with a description of it for the user."""
 
-    network: Network
+    network: MlpNetwork
     steps: list[str]
     """Each operation in order, in words."""
     notes: list[str]
@@ -78,7 +78,7 @@ def reconstruct_forward_pass(source: PthNetwork, activation: HiddenActivation | 
         layer_norm = norm is not None and not _is_batch_norm(norm)
         layers.append(Layer(weight.astype(np.float32), bias.astype(np.float32), kind, slope, layer_norm))
         steps += [f"linear {linear.name} ({linear.outputs})", *operations]
-    network = Network(tuple(layers), mean.astype(np.float32), scale.astype(np.float32))
+    network = MlpNetwork(tuple(layers), mean.astype(np.float32), scale.astype(np.float32))
     return ForwardPass(network, steps, others.notes)
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from protos.arrays import Floats
-from protos.policy import Network
+from protos.mlp_network import MlpNetwork
 
 
-def pth_bytes(network: Network, support: Floats | None = None) -> bytes:
+def pth_bytes(network: MlpNetwork, support: Floats | None = None) -> bytes:
     """Keys `fc1`, `fc2` and so on, with the normalisation folded into the first."""
     arrays: dict[str, Floats] = {}
     for number, layer in enumerate(network.folded().layers, start=1):
@@ -25,7 +25,7 @@ def pth_bytes(network: Network, support: Floats | None = None) -> bytes:
     return buffer.getvalue()
 
 
-def forward_pass(network: Network) -> str:
+def forward_pass(network: MlpNetwork) -> str:
     """What a script must compute from those keys, which the file cannot record."""
     steps = [f"{len(network.mean)} inputs"]
     for number, layer in enumerate(network.layers, start=1):

@@ -48,7 +48,7 @@ def agent_range(status: Status) -> str | None:
     return f"{number(status.lowest_agent_mean)} to {number(status.highest_agent_mean)}"
 
 
-def troubles(status: Status) -> list[str]:
+def fault_counts(status: Status) -> list[str]:
     """The counts of restarts and dropped transitions, where there were any."""
     counts = {"restart": status.restarts, "dropped transition": status.dropped_transitions}
     return [count(amount, thing) for thing, amount in counts.items() if amount]
@@ -73,7 +73,7 @@ def status_line(status: Status) -> str:
     ]
     if status.critic_loss is not None:
         parts.append(f"loss critic {number(status.critic_loss)} actor {number(status.actor_loss)}")
-    return " | ".join([*parts, f"bottleneck {status.bottleneck}", *troubles(status)])
+    return " | ".join([*parts, f"bottleneck {status.bottleneck}", *fault_counts(status)])
 
 
 def episode_line(episode: EpisodeRecord) -> str:

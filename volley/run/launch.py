@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from actors.envs.source import EnvArgument
 from protos.errors import InputError
 from volley.cluster.embedded import keep_output
-from volley.config.layers import Layer, resolve
+from volley.config.overrides import Overrides, resolve
 from volley.config.schema import Config
 from volley.messages import log_file, notices
 from volley.planning import RunPlan
@@ -30,11 +30,11 @@ class Launcher:
 
     def __init__(
         self,
-        layers: Sequence[Layer],
+        overrides: Sequence[Overrides],
         callback: Callback | None = None,
         on_end: Callable[[Run], None] | None = None,
     ) -> None:
-        self._layers, self._asked = layers, resolve(layers)
+        self._layers, self._asked = overrides, resolve(overrides)
         self._callback, self._on_end = callback, on_end
         self._cleanup, self._signals = ExitStack(), Signals()
         self._platform = RayPlatform(self._signals, self._cleanup)
@@ -79,7 +79,7 @@ class Launcher:
 
     def _continue(self, place: str, env: EnvArgument | None) -> RunStore:
         run = self._cleanup.enter_context(RunStore.reopen(place, env, self._layers))
-        store, asked = run.store, resolve(run.layers)
+        store, asked = run.store, resolve(run.overrides)
         if (outcome := RunStats(asked, store.start).outcome()) and store.folder.summary.is_file():
             log.warning(
                 "The run has already ended: %s. To train on, raise that, or add --set stop.past_target=true "
@@ -88,7 +88,7 @@ class Launcher:
             )
             return store
         access = _check_access(asked)
-        request = RunRequest(env or run.earlier.env.name, run.layers, run.earlier, store.checkpoint)
+        request = RunRequest(env or run.earlier.env.name, run.overrides, run.earlier, store.checkpoint)
         plan = plan_run(request, self._platform)
         self._signals.defer()
         self._run(plan, store, access)

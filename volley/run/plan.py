@@ -10,7 +10,7 @@ from protos import policy_format, user_code
 from protos.errors import InputError
 from protos.spec import EnvSpec
 from volley.cluster.resources import ClusterResources, Machine, Resources
-from volley.config.layers import Layer, resolve, values_layer
+from volley.config.overrides import Overrides, resolve, value_overrides
 from volley.config.schema import ClusterSettings, Config
 from volley.files import user_path
 from volley.planning import (
@@ -37,10 +37,10 @@ log = logging.getLogger("volley")
 
 @dataclass(frozen=True)
 class RunRequest:
-    """What the user asked for. On a resume, the layers begin with the run's stored settings."""
+    """What the user asked for. On a resume, the overrides begin with the run's stored settings."""
 
     env: EnvArgument
-    layers: Sequence[Layer]
+    overrides: Sequence[Overrides]
     earlier: Config | None = None
     """On a resume, the settings that the run last had."""
     checkpoint: Checkpoint | None = None
@@ -88,8 +88,8 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     Everything that can be checked without Ray is checked before `platform.connect`, because starting Ray
     takes seconds. Only the editor needs Ray earlier.
     """
-    layers = [*_inherited_layers(request), *request.layers]
-    env = examine_environment(request.env, layers, lambda source: _describe(source, layers, platform))
+    overrides = [*_inherited_overrides(request), *request.overrides]
+    env = examine_environment(request.env, overrides, lambda source: _describe(source, overrides, platform))
     asked, in_editor = env.config, env.source.kind == "editor"
     networks = _find_networks(request, env)
     preflight.check_agents(networks.agents, env.spec)
@@ -97,7 +97,7 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
         preflight.check_rendering(env.source, asked.evaluation)
     of_networks = {"learner.agents": networks.agents, "learner.encoder": _encoder(asked.learner.encoder)}
     task = learner_task(
-        resolve([*env.layers, values_layer(of_networks, "the plan")]), env.spec, networks.start
+        resolve([*env.overrides, value_overrides(of_networks, "the plan")]), env.spec, networks.start
     )
     if task.has_encoders or networks.has_encoders:
         preflight.check_encoders(task)
@@ -115,8 +115,8 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     # Ray does not hide a GPU from an actor that it did not grant one.
     device = asked.learner.device if allocation.learner_gpus else "cpu"
     return RunPlan(
-        config=resolve([*env.layers, values_layer(decided | {"learner.device": device}, "the plan")]),
-        stored_config=resolve([*env.layers, values_layer(decided | {"run.dir": None}, "the plan")]),
+        config=resolve([*env.overrides, value_overrides(decided | {"learner.device": device}, "the plan")]),
+        stored_config=resolve([*env.overrides, value_overrides(decided | {"run.dir": None}, "the plan")]),
         source=env.source,
         spec=env.spec,
         learner_gpus=allocation.learner_gpus,
@@ -124,20 +124,23 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     )
 
 
-def _inherited_layers(request: RunRequest) -> list[Layer]:
+def _inherited_overrides(request: RunRequest) -> list[Overrides]:
     """A new run that is given a run folder as --init takes some of that run's settings."""
-    if request.earlier is not None or (init := resolve(request.layers).run.init) is None:
+    if request.earlier is not None or (init := resolve(request.overrides).run.init) is None:
         return []
     path = user_path(init)
     if (run := inheritance.settings_of(path)) is None:
         return []
-    return [inheritance.environment_layer(run, request.env, path), inheritance.network_layer(run, path)]
+    return [
+        inheritance.environment_overrides(run, request.env, path),
+        inheritance.network_overrides(run, path),
+    ]
 
 
-def _describe(source: EnvSource, layers: Sequence[Layer], platform: Platform) -> EnvSpec:
+def _describe(source: EnvSource, overrides: Sequence[Overrides], platform: Platform) -> EnvSpec:
     if source.kind != "editor":
         return probe(source)
-    asked = resolve(layers)
+    asked = resolve(overrides)
     if (asked.worker.workers or 1) > 1:
         raise InputError("The editor can serve only one worker. Leave out --workers, or train a build.")
     platform.connect(asked, 1)
@@ -163,7 +166,7 @@ def _find_networks(request: RunRequest, env: EnvFacts) -> _Networks:
     policy = load_policy(path).fitted_to(env.spec)
     preflight.check_trainable(policy, path)
     if not policy.shared and agents == "shared":
-        if any("learner.agents" in layer.keys() for layer in request.layers):  # noqa: SIM118
+        if any("learner.agents" in given.keys() for given in request.overrides):  # noqa: SIM118
             raise InputError(
                 f"{path} has a network for each agent, so they cannot share one. "
                 "Use --agents independent or --agents maddpg."

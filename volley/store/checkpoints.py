@@ -16,7 +16,7 @@ from protos.errors import InputError
 from protos.transition_tables import from_arrow, to_arrow
 from protos.transitions import TransitionLayout
 from replay_server.shard import Slice
-from volley.config.layers import file_layer, resolve
+from volley.config.overrides import file_overrides, resolve
 from volley.store.folder import RunFolder
 from volley.store.history import HistoryMark
 from volley.store.records import Counts
@@ -176,7 +176,7 @@ def load_learner_state(folder: Path) -> bytes | None:
     if (
         checkpoint is None
         and config.is_file()
-        and (place := resolve([file_layer(config)]).checkpoint.storage)
+        and (place := resolve([file_overrides(config)]).checkpoint.storage)
     ):
         checkpoint = Checkpoints(Storage(place)).newest(with_replay=False)
     return checkpoint.learner_state() if checkpoint else None

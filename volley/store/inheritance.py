@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from actors.envs.source import EnvArgument, identify
-from volley.config.layers import Layer, file_layer, resolve, values_layer
+from volley.config.overrides import Overrides, file_overrides, resolve, value_overrides
 from volley.config.schema import Config
 from volley.store.folder import RunFolder
 
@@ -22,7 +22,7 @@ NETWORK_SETTINGS = (
 def settings_of(policy: Path) -> Config | None:
     """None for a policy that is not a run folder."""
     file = RunFolder(policy).config
-    return resolve([file_layer(file)]) if policy.is_dir() and file.is_file() else None
+    return resolve([file_overrides(file)]) if policy.is_dir() and file.is_file() else None
 
 
 def is_same_env(run: Config, env: EnvArgument) -> bool:
@@ -30,13 +30,13 @@ def is_same_env(run: Config, env: EnvArgument) -> bool:
     return Path(identify(env, run.env, run.unity).name).name == Path(run.env.name).name
 
 
-def environment_layer(run: Config, env: EnvArgument, origin: object) -> Layer:
+def environment_overrides(run: Config, env: EnvArgument, origin: object) -> Overrides:
     """Another environment than the run's gets nothing."""
     sections = run.model_dump(include={"env", "unity", "score"}) if is_same_env(run, env) else {}
-    return values_layer(sections, str(origin))
+    return value_overrides(sections, str(origin))
 
 
-def network_layer(run: Config, origin: object) -> Layer:
+def network_overrides(run: Config, origin: object) -> Overrides:
     """With the settings that give the critics' values their units."""
     names = ("algo", "policy_delay", "target_noise", "gamma", "reward_scale", "encoder", *NETWORK_SETTINGS)
-    return values_layer({"learner": run.learner.model_dump(include=set(names))}, str(origin))
+    return value_overrides({"learner": run.learner.model_dump(include=set(names))}, str(origin))

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from protos.errors import InputError
 from protos.policy import Policy
-from volley.config.layers import file_layer, resolve
+from volley.config.overrides import file_overrides, resolve
 from volley.config.schema import Config
 from volley.files import user_path
 from volley.store.folder import RunFolder
@@ -49,7 +49,7 @@ class Run:
 
     @cached_property
     def config(self) -> Config:
-        return resolve([file_layer(RunFolder(self.path).config)])
+        return resolve([file_overrides(RunFolder(self.path).config)])
 
     @cached_property
     def episodes(self) -> pa.Table:

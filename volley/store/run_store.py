@@ -12,7 +12,7 @@ from actors.envs.source import EnvArgument
 from protos.errors import InputError
 from protos.transitions import TransitionLayout
 from replay_server.shard import Slice
-from volley.config.layers import Layer, file_layer, resolve, values_layer
+from volley.config.overrides import Overrides, file_overrides, resolve, value_overrides
 from volley.config.schema import CheckpointSettings, Config
 from volley.config.writing import to_yaml
 from volley.files import user_path, write_atomically
@@ -39,7 +39,7 @@ class ReopenedRun:
     store: "RunStore"
     earlier: Config
     """The settings that it last ran with."""
-    layers: tuple[Layer, ...]
+    overrides: tuple[Overrides, ...]
     """Those settings, with the ones given for the resume on top."""
 
 
@@ -83,7 +83,7 @@ class RunStore:
 
     @classmethod
     @contextmanager
-    def reopen(cls, place: str, env: EnvArgument | None, given: Sequence[Layer]) -> Iterator[ReopenedRun]:
+    def reopen(cls, place: str, env: EnvArgument | None, given: Sequence[Overrides]) -> Iterator[ReopenedRun]:
         """The store of the run in a folder or a storage, with the checkpoint that it resumes from."""
         # The cluster that the run last had may be gone.
         changes: dict[str, str | None] = {"cluster.address": None}
@@ -93,8 +93,8 @@ class RunStore:
             _start_download(place, folder)
             changes["checkpoint.storage"] = place
         with ownership.locked(folder):
-            stored = (file_layer(folder.config), values_layer(changes, "the resume"))
-            earlier, config = resolve(stored), resolve(layers := (*stored, *given))
+            stored = (file_overrides(folder.config), value_overrides(changes, "the resume"))
+            earlier, config = resolve(stored), resolve(overrides := (*stored, *given))
             if env is not None and not inheritance.is_same_env(earlier, env):
                 raise InputError(
                     f"The run in {place} trains in {earlier.env.name}, not in {env}. Give that environment, "
@@ -109,7 +109,7 @@ class RunStore:
                         Storage(earlier.checkpoint.storage or folder.path)
                     ).newest()
             store.metadata = replace(store.metadata, packages=installed_packages())
-            yield ReopenedRun(store, earlier, layers)
+            yield ReopenedRun(store, earlier, overrides)
 
     @property
     def start(self) -> Progress:

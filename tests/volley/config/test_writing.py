@@ -4,7 +4,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from volley.config import names
-from volley.config.layers import file_layer, resolve, values_layer
+from volley.config.overrides import file_overrides, resolve, value_overrides
 from volley.config.writing import to_markdown, to_yaml
 
 TEXT = st.text(max_size=12) | st.sampled_from(
@@ -25,9 +25,9 @@ def path(tmp_path_factory):
 @example("\t#\xa0\n```\n", [""], {"k" * 2000: 1e22, "": {"1": 1, 1: -0.0, None: 2}}, True)
 def test_any_config_comes_back_exactly(path, text, arguments, kwargs, help):
     values = {"env.name": text, "behaviour": text, "unity.arguments": arguments, "env.kwargs": kwargs}
-    config = resolve([values_layer(values, "test")])
+    config = resolve([value_overrides(values, "test")])
     path.write_text(to_yaml(config, help=help), encoding="utf-8")
-    assert repr(resolve([file_layer(path)])) == repr(config)
+    assert repr(resolve([file_overrides(path)])) == repr(config)
     assert yaml.safe_load(path.read_bytes())["env"]["kwargs"] == kwargs
 
 

@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 
 from learner.stored_critics import Critic
 from protos.errors import InputError
-from protos.policy import Layer, Network, Policy
+from protos.mlp_network import Layer, MlpNetwork
+from protos.policy import Policy
 from tests.support import unit_bounds
 from volley.cli.convert import export, import_
 from volley.convert.exporting import export_policy
@@ -29,7 +30,7 @@ def network(inputs=8, outputs=2, activation="relu", layer_norm=False, last="tanh
         Layer(normal(16, inputs, seed=seed) / 3, normal(16), activation, 0.2, layer_norm),
         Layer(normal(outputs, 16) / 4, normal(outputs) / 4, last),
     )
-    return Network(layers, normal(inputs, seed=1), np.abs(normal(inputs, seed=2)), **roles)
+    return MlpNetwork(layers, normal(inputs, seed=1), np.abs(normal(inputs, seed=2)), **roles)
 
 
 def policy(*networks, sensors=((8,),)):

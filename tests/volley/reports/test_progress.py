@@ -9,8 +9,9 @@ import pytest
 
 from tests.volley.store.sample_runs import episodes, evaluation
 from volley.config.report_settings import ReportSettings
-from volley.reports.console.lines import StatusLines, closing_summary, progress_reporter
+from volley.reports.console.lines import StatusLines, progress_reporter
 from volley.reports.console.live import LiveDisplay
+from volley.reports.formatting import closing_summary
 from volley.store.records import Counts, Status, Summary
 
 STATUS = Status(

@@ -2,7 +2,7 @@
 
 from actors.rollout import Episode
 from actors.worker import WorkerReport
-from volley.config.layers import resolve, values_layer
+from volley.config.overrides import resolve, value_overrides
 
 
 class Clock:
@@ -13,12 +13,12 @@ class Clock:
         return self.now
 
 
-def layers(**settings):
-    return [values_layer(settings, "test")]
+def overrides(**settings):
+    return [value_overrides(settings, "test")]
 
 
 def config(**settings):
-    return resolve(layers(**settings))
+    return resolve(overrides(**settings))
 
 
 def played(*returns, finished_at=0.0):

@@ -6,10 +6,11 @@ import pytest
 from learner.settings import GPU_DEFAULTS
 from protos import policy_format
 from protos.errors import InputError
-from protos.policy import Layer, Network, Policy
+from protos.mlp_network import Layer, MlpNetwork
+from protos.policy import Policy
 from tests.live import ENVIRONMENTS
 from tests.support import unit_bounds
-from tests.volley.run.samples import config, layers
+from tests.volley.run.samples import config
 from volley.cluster.resources import ClusterResources, Machine, Resources
 from volley.planning import LearnerStart, make_plan
 from volley.run.plan import RunRequest, plan_run
@@ -43,7 +44,7 @@ class KnownPlatform:
 
 
 def plan(env, platform=None, **settings):
-    return plan_run(RunRequest(env, layers(**settings)), platform or KnownPlatform())
+    return plan_run(RunRequest(env, overrides(**settings)), platform or KnownPlatform())
 
 
 def write_tennis_policy(path, activation="relu"):
@@ -54,7 +55,7 @@ def write_tennis_policy(path, activation="relu"):
 
     mean, scale = np.zeros(24, np.float32), np.ones(24, np.float32)
     networks = tuple(
-        Network((layer(24, 4, activation), layer(4, 2, "tanh")), mean, scale, i, (i,)) for i in (0, 1)
+        MlpNetwork((layer(24, 4, activation), layer(4, 2, "tanh")), mean, scale, i, (i,)) for i in (0, 1)
     )
     path.write_bytes(policy_format.encode(Policy(networks, ((24,),), *unit_bounds(2), updates=99)))
 
@@ -62,7 +63,7 @@ def write_tennis_policy(path, activation="relu"):
 @pytest.fixture
 def stored(tmp_path):
     """A run of Tennis with a checkpoint, and with settings of its own."""
-    earlier = make_plan("tennis", layers(gamma=0.5, actor_hidden=[8], run={"dir": str(tmp_path / "run")}))
+    earlier = make_plan("tennis", overrides(gamma=0.5, actor_hidden=[8], run={"dir": str(tmp_path / "run")}))
     with RunStore.create(earlier.config, "run") as store:
         store.begin(earlier.config)
         store.save_checkpoint(Progress(), earlier.layout, b"state", ())
@@ -71,7 +72,7 @@ def stored(tmp_path):
 
 
 def resume(folder, platform=None, env="tennis", **settings):
-    with RunStore.reopen(str(folder), None, layers(**settings)) as run:
+    with RunStore.reopen(str(folder), None, overrides(**settings)) as run:
         return plan_run(
             RunRequest(env, run.layers, run.earlier, run.store.checkpoint), platform or KnownPlatform()
         )

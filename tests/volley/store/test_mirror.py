@@ -1,7 +1,7 @@
 import pytest
 
 from protos.errors import InputError
-from volley.config.layers import resolve, values_layer
+from volley.config.overrides import resolve, value_overrides
 from volley.store.folder import RunFolder
 from volley.store.mirror import Mirror
 from volley.store.ownership import holds_run
@@ -26,7 +26,7 @@ def contents(folder):
 def storage(tmp_path):
     """Holds a run."""
     places = {"run.dir": str(tmp_path / "run"), "checkpoint.storage": str(tmp_path / "storage")}
-    with RunStore.create(resolve([values_layer(places, "test")]), "run") as store:
+    with RunStore.create(resolve([value_overrides(places, "test")]), "run") as store:
         fill(store.folder.path, HISTORY | {"config.yaml": "{}", "best.safetensors": "best"})
         store.reserve_versions()
         store.copy_to_storage()
@@ -34,7 +34,7 @@ def storage(tmp_path):
 
 
 def go_on(storage, path):
-    with RunStore.reopen(str(storage), None, [values_layer({"run.dir": str(path)}, "test")]) as run:
+    with RunStore.reopen(str(storage), None, [value_overrides({"run.dir": str(path)}, "test")]) as run:
         return run.store
 
 

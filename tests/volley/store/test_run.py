@@ -10,7 +10,8 @@ import pytest
 
 from protos import policy_format
 from protos.errors import InputError
-from protos.policy import Layer, Network, Policy
+from protos.mlp_network import Layer, MlpNetwork
+from protos.policy import Policy
 from tests.volley.store.sample_runs import write_run
 from volley.store.history import parts
 from volley.store.records import Counts, Status, Summary
@@ -19,7 +20,7 @@ from volley.store.run import load_run
 
 def write_policy(file, version):
     one = np.ones(1, np.float32)
-    network = Network((Layer(one[None], one, "tanh"),), one, one)
+    network = MlpNetwork((Layer(one[None], one, "tanh"),), one, one)
     file.parent.mkdir(exist_ok=True)
     file.write_bytes(
         policy_format.encode(Policy((network,), ((1,),), ((-1.0,),), ((1.0,),), version=version))

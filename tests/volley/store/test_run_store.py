@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 import pytest
 
 from protos.errors import InputError
-from tests.volley.run.samples import config, layers
+from tests.volley.run.samples import config, overrides
 from tests.volley.store.sample_runs import episodes, evaluation
 from volley.planning import make_plan
 from volley.store.checkpoints import Progress
@@ -21,7 +21,7 @@ def create(path, overwrite=False, **settings):
 
 
 def reopen(place, env=None, **settings):
-    return RunStore.reopen(str(place), env, layers(**settings))
+    return RunStore.reopen(str(place), env, overrides(**settings))
 
 
 def train(path, **settings):

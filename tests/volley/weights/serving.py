@@ -13,7 +13,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from protos import policy_format
-from protos.policy import Layer, Network, Policy
+from protos.mlp_network import Layer, MlpNetwork
+from protos.policy import Policy
 from tests.support import VOLLEY, unit_bounds
 from volley.rpc.access import Access
 from volley.weights.hub import Hub
@@ -28,7 +29,7 @@ def policy_bytes(version, run_id="run", width=4):
         return Layer(weight, np.zeros(outputs, np.float32), activation)
 
     layers = layer(width, 3, "relu"), layer(2, width, "tanh")
-    network = Network(layers, np.zeros(3, np.float32), np.ones(3, np.float32))
+    network = MlpNetwork(layers, np.zeros(3, np.float32), np.ones(3, np.float32))
     return policy_format.encode(Policy((network,), ((3,),), *unit_bounds(2), run_id=run_id, version=version))
 
 

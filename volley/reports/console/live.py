@@ -72,7 +72,7 @@ class LiveDisplay(Reporter):
 
 def render(status: Status, sparkline: str = "") -> RenderableType:
     run = [formatting.clock(status.seconds), formatting.count(status.episodes, "episode")]
-    run += [formatting.count(status.workers, "worker"), *formatting.troubles(status)]
+    run += [formatting.count(status.workers, "worker"), *formatting.fault_counts(status)]
     solved = status.solved_at
     mean = Text(number(status.mean_score), style="bold green" if solved else "bold cyan")
     target = "" if status.target is None else f"   target {number(status.target)}"

@@ -41,7 +41,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Layer:
+class Overrides:
     """Settings from one source, each with the place where it was given."""
 
     assignments: tuple[Assignment, ...] = ()
@@ -51,11 +51,11 @@ class Layer:
         return {assignment.setting.name for assignment in self.assignments}
 
 
-def file_layer(path: Path) -> Layer:
+def file_overrides(path: Path) -> Overrides:
     """The settings in a YAML file."""
     document = read_document(user_path(path))
     if document is None:
-        return Layer()
+        return Overrides()
     if not isinstance(document, YamlMapping):
         raise InputError(
             f"{path} must hold lines of `name: value`, with a space after the colon, but holds "
@@ -67,7 +67,7 @@ def file_layer(path: Path) -> Layer:
     return _without_repeats(_assign_all(document, "", str(path)))
 
 
-def assignments_layer(items: Sequence[str]) -> Layer:
+def set_overrides(items: Sequence[str]) -> Overrides:
     """The settings from `--set KEY=VALUE`. If a key is repeated, the last value wins."""
     assignments: list[Assignment] = []
     for item in items:
@@ -78,17 +78,17 @@ def assignments_layer(items: Sequence[str]) -> Layer:
         # Anything else is taken as typed, so that `#`, `: ` and `[::1]:50051` need no quoting.
         structured = text[:1] + text[-1:] in ("[]", "{}", '""', "''")
         assignments += _assign(key, parse(text, origin) if structured else Unquoted(text), origin)
-    return Layer(tuple(assignments))
+    return Overrides(tuple(assignments))
 
 
-def values_layer(values: Mapping[str, Any], origin: str) -> Layer:
+def value_overrides(values: Mapping[str, Any], origin: str) -> Overrides:
     """The settings in a mapping, whose keys are dotted names, bare field names or sections."""
     return _without_repeats(_assign_all(values, "", origin))
 
 
-def resolve(layers: Sequence[Layer]) -> Config:
+def resolve(overrides: Sequence[Overrides]) -> Config:
     """The defaults, overridden by each layer in turn."""
-    final = {assignment.key: assignment for layer in layers for assignment in layer.assignments}
+    final = {assignment.key: assignment for given in overrides for assignment in given.assignments}
     values: dict[str, dict[str, Any]] = {section: {} for section in names.sections()}
     for assignment in final.values():
         section, field = values[assignment.setting.section], assignment.setting.field
@@ -142,14 +142,14 @@ def _assign(key: str, value: Any, origin: str, source: str | None = None) -> Ite
         raise InputError(f"{origin}: {given.key} cannot be {_show(value)}. It takes {expected}.") from None
 
 
-def _without_repeats(assignments: Iterator[Assignment]) -> Layer:
+def _without_repeats(assignments: Iterator[Assignment]) -> Overrides:
     seen: dict[str, Assignment] = {}
     for assignment in assignments:
         first = seen.setdefault(assignment.key, assignment)
         if first is not assignment:
             where = "" if first.origin == assignment.origin else f", first in {first.origin}"
             raise InputError(f"{assignment.origin}: {assignment.key} is given twice{where}. Keep one.")
-    return Layer(tuple(seen.values()))
+    return Overrides(tuple(seen.values()))
 
 
 def _check_version(value: Any, origin: str) -> None:

@@ -7,8 +7,8 @@ from pydantic import model_validator
 
 from protos.errors import InputError
 from protos.settings import Settings
-from volley.config import layers, names
-from volley.config.layers import assignments_layer, file_layer, resolve, values_layer
+from volley.config import names, overrides
+from volley.config.overrides import file_overrides, resolve, set_overrides, value_overrides
 
 CLEAN = "# Café\nlearner:\n  gamma: 0.5\nunity:\n  behaviour: Bär\n  parameters:\n    mass: 2\n"
 
@@ -19,7 +19,7 @@ def read(tmp_path_factory):
 
     def read(content):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return resolve([file_layer(path)])
+        return resolve([file_overrides(path)])
 
     return read
 
@@ -98,9 +98,9 @@ def test_aliases_cannot_nest_past_the_depth_limit(read):
 
 def test_a_missing_file_and_a_folder_are_refused(tmp_path):
     with pytest.raises(InputError, match="Cannot read"):
-        file_layer(tmp_path / "absent.yaml")
+        file_overrides(tmp_path / "absent.yaml")
     with pytest.raises(InputError, match="is a folder"):
-        file_layer(tmp_path)
+        file_overrides(tmp_path)
 
 
 PIECES = [
@@ -131,10 +131,10 @@ def test_any_input_gives_a_config_or_a_message_that_names_its_source(read, conte
 
 
 def test_later_layers_win_and_mappings_merge():
-    preset = values_layer(
+    preset = value_overrides(
         {"learner": {"gamma": 0.1}, "env.kwargs": {"g": 1, "size": 2}, "areas": 3}, "preset"
     )
-    flags = assignments_layer(["gamma=0.2", "learner.gamma = 0.3", "env.kwargs.g=9.8", "kwargs={Wind: [no]}"])
+    flags = set_overrides(["gamma=0.2", "learner.gamma = 0.3", "env.kwargs.g=9.8", "kwargs={Wind: [no]}"])
     config = resolve([preset, flags])
     assert (config.learner.gamma, config.unity.areas) == (0.3, 3)
     assert config.env.kwargs == {"g": 9.8, "size": 2, "Wind": [False]}
@@ -143,20 +143,20 @@ def test_later_layers_win_and_mappings_merge():
 
 @pytest.mark.parametrize("text", ["no", "a=b", "[::1]:50051", r"C:\My Games\x #1", "a: b", "007"])
 def test_set_takes_text_as_typed(text):
-    assert resolve([assignments_layer([f"unity.behaviour={text}"])]).unity.behaviour == text
+    assert resolve([set_overrides([f"unity.behaviour={text}"])]).unity.behaviour == text
 
 
 def test_python_values_are_taken_literally():
     values = {"env.name": Path("build"), "behaviour": "none", "max_episodes": None, "kwargs": {"n": "1"}}
-    config = resolve([values_layer(values, "train")])
+    config = resolve([value_overrides(values, "train")])
     assert (config.env.name, config.unity.behaviour, config.env.kwargs) == ("build", "none", {"n": "1"})
 
 
 def test_errors_name_the_flag_and_cover_every_bad_value():
     with pytest.raises(InputError, match="--set gamma: there is no `=`"):
-        assignments_layer(["gamma"])
+        set_overrides(["gamma"])
     with pytest.raises(InputError) as caught:
-        resolve([assignments_layer(["gamma=7"]), values_layer({"max_episodes": -1}, "--max-episodes")])
+        resolve([set_overrides(["gamma=7"]), value_overrides({"max_episodes": -1}, "--max-episodes")])
     assert "--set gamma=7: learner.gamma cannot be 7" in str(caught.value)
     assert "--max-episodes: stop.max_episodes cannot be -1" in str(caught.value)
 
@@ -177,7 +177,7 @@ def two_ranges(monkeypatch):
         left: Range = Range()
         right: Range = Range()
 
-    for module in (names, layers):
+    for module in (names, overrides):
         monkeypatch.setattr(module, "Config", Config)
     for lookup in ("sections", "settings"):
         monkeypatch.setattr(names, lookup, getattr(names, lookup).__wrapped__)
@@ -185,9 +185,9 @@ def two_ranges(monkeypatch):
 
 def test_an_ambiguous_name_lists_the_choices(two_ranges):
     with pytest.raises(InputError, match=r"Write left\.low or right\.low"):
-        values_layer({"low": 1}, "train")
+        value_overrides({"low": 1}, "train")
 
 
 def test_a_rule_over_two_settings_says_where_they_were_given(two_ranges):
     with pytest.raises(InputError, match=r"not be above high\. Here left\.low is 10 from preset\.$"):
-        resolve([values_layer({"left.low": 10, "right.low": 1}, "preset")])
+        resolve([value_overrides({"left.low": 10, "right.low": 1}, "preset")])

@@ -1,0 +1,68 @@
+"""An actor network of policy format 1: a multilayer perceptron, run in NumPy."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from protos.arrays import Bytes, Floats
+
+LAYER_NORM_EPSILON = 1e-5
+
+Activation = Literal["relu", "leaky-relu", "tanh"]
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """activation(layer_norm(weight @ x + bias)). LayerNorm has no gain or shift of its own."""
+
+    weight: Floats
+    """[outputs, inputs]"""
+    bias: Floats
+    activation: Activation | Literal["linear"]
+    """Only a critic has a linear layer."""
+    negative_slope: float = 0.0
+    layer_norm: bool = False
+
+    def __call__(self, inputs: Floats) -> Floats:
+        x = inputs @ self.weight.T
+        x += self.bias
+        if self.layer_norm:
+            x -= x.mean(axis=-1, keepdims=True)
+            x /= np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + LAYER_NORM_EPSILON)
+        if self.activation == "linear":
+            return x
+        if self.activation == "tanh":
+            return np.tanh(x, out=x)
+        if self.activation == "relu":
+            return np.maximum(x, 0, out=x)
+        return np.where(x > 0, x, x * np.float32(self.negative_slope))
+
+
+@dataclass(frozen=True, eq=False)
+class MlpNetwork:
+    """One actor network: its layers applied to (x - mean) * scale."""
+
+    layers: tuple[Layer, ...]
+    mean: Floats
+    scale: Floats
+    drives: int | None = None
+    """The agent of a scene that it acts for, or None for every agent."""
+    observes: tuple[int, ...] | None = None
+    """The agents whose observations, joined, are its input, or None for the agent that it acts for."""
+
+    def __call__(self, observations: Floats, frames: Bytes | None = None) -> Floats:
+        """It has no use for frames."""
+        x = (observations - self.mean) * self.scale
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def folded(self) -> "MlpNetwork":
+        """The same function, with the normalisation moved into the first layer."""
+        first = self.layers[0]
+        weight = first.weight.astype(np.float64) * self.scale
+        bias = first.bias - weight @ self.mean
+        first = replace(first, weight=weight.astype(np.float32), bias=bias.astype(np.float32))
+        layers = (first, *self.layers[1:])
+        return replace(self, layers=layers, mean=np.zeros_like(self.mean), scale=np.ones_like(self.scale))
