@@ -87,7 +87,7 @@ def value_overrides(values: Mapping[str, Any], origin: str) -> Overrides:
 
 
 def resolve(overrides: Sequence[Overrides]) -> Config:
-    """The defaults, overridden by each layer in turn."""
+    """The defaults, with each source's overrides applied in turn."""
     final = {assignment.key: assignment for given in overrides for assignment in given.assignments}
     values: dict[str, dict[str, Any]] = {section: {} for section in names.sections()}
     for assignment in final.values():

@@ -10,7 +10,7 @@ from protos.mlp_network import Layer, MlpNetwork
 from protos.policy import Policy
 from tests.live import ENVIRONMENTS
 from tests.support import unit_bounds
-from tests.volley.run.samples import config
+from tests.volley.run.samples import config, overrides
 from volley.cluster.resources import ClusterResources, Machine, Resources
 from volley.planning import LearnerStart, make_plan
 from volley.run.plan import RunRequest, plan_run
@@ -74,7 +74,7 @@ def stored(tmp_path):
 def resume(folder, platform=None, env="tennis", **settings):
     with RunStore.reopen(str(folder), None, overrides(**settings)) as run:
         return plan_run(
-            RunRequest(env, run.layers, run.earlier, run.store.checkpoint), platform or KnownPlatform()
+            RunRequest(env, run.overrides, run.earlier, run.store.checkpoint), platform or KnownPlatform()
         )
 
 

@@ -9,11 +9,9 @@ from contextlib import suppress
 
 from volley.config.report_settings import ReportSettings
 from volley.reports import formatting
-from volley.reports.formatting import closing_summary
 from volley.reports.reporter import Reporter
 from volley.store.records import EpisodeRecord, EvaluationRecord, Status
 
-__all__ = ["EpisodeLines", "StatusLines", "closing_summary", "progress_reporter"]
 
 # Statuses come about a second apart, so one that is a little early must count as on time.
 _EARLY_SECONDS = 0.25
