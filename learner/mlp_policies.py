@@ -18,6 +18,7 @@ def mlp_networks(policy: PolicyModule, *, shared: bool) -> tuple[MlpNetwork, ...
         [t.to("cpu", copy=True).numpy() for t in (each.weight, each.bias)] for each in actor.trunk.layers
     ]
     mean, scale = (tensor.to("cpu", copy=True).numpy() for tensor in _normalisation(policy))
+    layers[-1] = [tensor[..., : policy.head.actions] for tensor in layers[-1]]
     networks = []
     for agent in range(actor.agents):
         *hidden, last = (Layer(weight[agent].T, bias[agent, 0], "tanh") for weight, bias in layers)

@@ -7,9 +7,14 @@ from torch import Tensor, nn
 
 
 class PolicyHead(nn.Module, ABC):
-    """Its methods take [..., inputs], and give [..., act]."""
+    """Its methods take [..., inputs], and give [..., actions].
 
-    inputs: int
+    Policy format 1 takes the noise-free action to be tanh of the first `actions` inputs.
+    """
+
+    def __init__(self, actions: int, inputs: int) -> None:
+        super().__init__()
+        self.actions, self.inputs = actions, inputs
 
     @abstractmethod
     def forward(self, outputs: Tensor) -> Tensor:
@@ -28,8 +33,7 @@ class DeterministicHead(PolicyHead):
     """The action is tanh of the outputs. The target's action can be smoothed with noise, as in TD3."""
 
     def __init__(self, actions: int, noise: float, noise_clip: float, saturation_penalty: float) -> None:
-        super().__init__()
-        self.inputs = actions
+        super().__init__(actions, inputs=actions)
         self._noise, self._noise_clip, self._saturation_penalty = noise, noise_clip, saturation_penalty
 
     def forward(self, outputs: Tensor) -> Tensor:

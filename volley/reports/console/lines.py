@@ -12,7 +12,6 @@ from volley.reports import formatting
 from volley.reports.reporter import Reporter
 from volley.store.records import EpisodeRecord, EvaluationRecord, Status
 
-
 # Statuses come about a second apart, so one that is a little early must count as on time.
 _EARLY_SECONDS = 0.25
 

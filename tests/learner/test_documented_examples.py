@@ -1,0 +1,52 @@
+"""The examples in the docs, run as they stand there."""
+
+import re
+
+import numpy as np
+import torch
+
+import volley
+from learner import assembly, policy_heads
+from learner.networks import encoders
+from learner.preflight import check_networks
+from protos.spec import Sensor
+from tests.in_process import LocalRun
+from tests.learner.test_encoders import ECHO, ENCODERS, published, task_for
+from tests.learner.test_learner import SMALL, policy_of
+from tests.support import ROOT
+
+
+def example(page, containing):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+    [block] = [block for block in blocks if containing in block]
+    return block
+
+
+def test_a_sensor_kind_needs_only_its_encoder(monkeypatch):
+    monkeypatch.setattr(encoders, "SENSOR_ENCODERS", dict(encoders.SENSOR_ENCODERS))
+    exec(example("architecture.md", "ring_encoder"), dict(vars(encoders)))
+    task = task_for(None, (Sensor("speed", (2,)), Sensor("lidar", (360,), kind="ring")))
+    check_networks(task)
+    policy = published(task)
+    assert policy.networks[0].weights["encoder.sensors.1.1.weight"].shape == (8, 1, 5)
+    assert policy.act(np.ones((5, 362))).shape == (5, 2)
+
+
+def test_a_policy_head_learns_and_its_policy_is_format_1(monkeypatch):
+    names = dict(vars(policy_heads))
+    exec(example("architecture.md", "GaussianHead"), names)
+    monkeypatch.setattr(
+        assembly, "DeterministicHead", lambda actions, *_: names["GaussianHead"](actions, 0.01)
+    )
+    policy = policy_of(LocalRun(ECHO, SMALL).train(600))
+    assert policy.mlp_networks
+    assert volley.evaluate(policy, ECHO, episodes=20).mean_score > -1
+
+
+def test_the_users_encoder_is_the_one_that_other_tests_train():
+    ours, theirs = {}, {}
+    exec(example("networks.md", "MyNet"), ours)
+    exec(ENCODERS.read_text(encoding="utf-8"), theirs)
+    documented, tested, x = ours["MyNet"]([(3,)]), theirs["Convolution"]([(3,)]), torch.randn(4, 3)
+    documented.load_state_dict(tested.state_dict())
+    assert torch.equal(documented(x), tested(x))
