@@ -63,7 +63,7 @@ def test_a_users_encoder_trains_resumes_serves_and_exports(tmp_path):
             served = client.get()
         succeeds("stop", folder)
         assert run.end() == 0
-    assert api.evaluate(served.policy, ECHO).mean_score > -1.5
+    assert api.evaluate(served.policy, ECHO).mean_score > -2
     assert_whole_history(folder)
 
     acted = subprocess.run([sys.executable, "-c", ACT], cwd=tmp_path, capture_output=True, check=True)

@@ -38,7 +38,7 @@ def test_a_policy_head_learns_and_its_policy_is_format_1(monkeypatch):
     monkeypatch.setattr(
         assembly, "DeterministicHead", lambda actions, *_: names["GaussianHead"](actions, 0.01)
     )
-    policy = policy_of(LocalRun(ECHO, SMALL).train(600))
+    policy = policy_of(LocalRun(ECHO, SMALL).train(1000))
     assert policy.mlp_networks
     assert volley.evaluate(policy, ECHO, episodes=20).mean_score > -1
 

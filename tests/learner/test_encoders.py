@@ -51,7 +51,7 @@ def with_encoder(name, **settings):
 
 @pytest.mark.parametrize("encoder", ["Convolution", "stateful"])
 def test_a_users_encoder_learns(encoder):
-    run = LocalRun(ECHO, with_encoder(encoder)).train(600)
+    run = LocalRun(ECHO, with_encoder(encoder)).train(1000)
     assert unpack(run.hub.policy, "volley-policy", 2)[0] == 2
     assert volley.evaluate(policy_of(run), ECHO, episodes=20).mean_score > -1
 
