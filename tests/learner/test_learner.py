@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import volley
+from learner.networks.actor_critic import ActorNetwork
 from learner.settings import LearnerSettings
 from learner.stored_critics import critics_in
 from protos import policy_format
@@ -93,17 +94,29 @@ def test_an_initial_policy_is_kept_until_its_critic_has_learnt():
     assert np.abs(policy_of(run.train(96)).act(OBSERVATIONS * [1, 0, 0.001]) - expected).max() > 1e-2
 
 
+def test_observations_in_large_units_are_standardised():
+    run = LocalRun(ECHO, SMALL | {"env.kwargs.observation_scale": 1000.0}).train(64)
+    assert policy_of(run).networks[0].scale[0] == pytest.approx(3**0.5 / 1000, rel=0.1)
+
+
 @pytest.mark.parametrize("start", ["state", "policy"])
-def test_with_normalisation_turned_off_training_and_acting_still_agree(start):
-    """The first observation is the best action, and a thousand times too large without the statistics."""
-    settings = SMALL | {"env.kwargs.observation_scale": 1000.0, "init_critic_updates": 64}
-    first = LocalRun(ECHO, settings).train(400)
-    begin = {"state": first.learner.state(), "updates": 400}
+def test_with_normalisation_turned_off_training_and_acting_still_agree(start, monkeypatch):
+    settings = SMALL | {"env.kwargs.observation_scale": 1000.0, "init_critic_updates": 0}
+    first = LocalRun(ECHO, settings).train(64)
+    begin = {"state": first.learner.state(), "updates": 64}
     if start == "policy":
         begin = {"policy": first.hub.policy, "critics": first.learner.state()}
-    run = LocalRun(ECHO, settings | {"normalise_observations": False}, **begin).train(400)
-    np.testing.assert_array_equal(policy_of(run).networks[0].scale, policy_of(first).networks[0].scale)
-    assert np.mean([episode.returns for episode in run.episodes[-50:]]) > -2
+    trained_on, forward = [], ActorNetwork.forward
+    monkeypatch.setattr(
+        ActorNetwork, "forward", lambda net, x, frame: trained_on.append(x) or forward(net, x, frame)
+    )
+    run = LocalRun(ECHO, settings | {"normalise_observations": False}, **begin).train(32)
+
+    before, after = policy_of(first).networks[0], policy_of(run).networks[0]
+    np.testing.assert_array_equal([after.mean, after.scale], [before.mean, before.scale])
+    raw = run.replay.shards[0].slice(0, 10_000).rows["observation"][:, 0, 0]
+    acted_on = (raw - after.mean[0]) * after.scale[0]
+    assert np.isin(trained_on[-1][0, :, 0], acted_on).all()
 
 
 def test_a_fetch_is_sized_in_bytes():
