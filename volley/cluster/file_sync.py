@@ -5,7 +5,7 @@ import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,7 +76,7 @@ def bundle_for_env(env: EnvSource, home_node: str) -> FileBundle | None:
     """None where the environment is installed, and needs no files."""
     if env.kind == "build":
         build = find_build(env.name)
-        return _bundle(build.root, _files_under(build.files), env.name, home_node)
+        return _bundle(build.root, build.files_to_copy(), env.name, home_node)
     return (
         bundle_for_callable(env.name, home_node) if env.kind == "callable" and env.factory is None else None
     )
@@ -93,14 +93,6 @@ def bundle_for_callable(name: str, home_node: str) -> FileBundle | None:
 def _bundle(root: Path, files: Iterable[Path], name: str, home_node: str) -> FileBundle:
     items = tuple(_item(root, file) for file in files)
     return FileBundle(root, items, Path(name).relative_to(root).as_posix(), home_node)
-
-
-def _files_under(paths: Iterable[Path]) -> Iterator[Path]:
-    for path in paths:
-        if path.is_dir():
-            yield from _files_under(sorted(path.iterdir()))
-        elif path.is_file():
-            yield path
 
 
 def _is_present(root: Path, item: Item) -> bool:

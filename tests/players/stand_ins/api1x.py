@@ -1,7 +1,12 @@
 """The player's side of 1.x."""
 
+import atexit
+import json
 import struct
+import sys
+import time
 from itertools import count
+from pathlib import Path
 from uuid import UUID
 
 import numpy as np
@@ -23,9 +28,14 @@ def play(game, port):
     call = connect(game, port, METHOD, wire.Message)
     version = game.options.version or ("1.0.0" if game.options.old_actions else "1.5.0")
     hello = wire.Hello(
-        academy="Academy", version=version, package_version="3.0.0", capabilities={"base": True}
+        academy="Academy", version=version, package_version=game.options.package, capabilities={"base": True}
     )
-    game.seed(call(wire.Message(output={"hello": hello})).welcome.seed)
+    atexit.register(write_timers)
+    welcome = call(wire.Message(output={"hello": hello})).welcome
+    if game.options.package == "1.0.8" and tuple(map(int, welcome.package_version.split("."))) > (0, 25, 999):
+        game.log(f"Incompatible trainer version {welcome.package_version}")
+        time.sleep(3600)
+    game.seed(welcome.seed)
     command, rows, described = call().command, [], set()
     assert command.kind == wire.Command.RESET
     for number in count(1):
@@ -38,6 +48,14 @@ def play(game, port):
                 assert not command.teams
                 rows = game.reset() if command.kind == wire.Command.RESET else rows
         command = call(state(game, rows, described)).command
+
+
+def write_timers():
+    """On every clean exit, a player rewrites this file inside its own build."""
+    executable = Path(sys.argv[0])
+    folder = executable.with_name(f"{executable.stem}_Data") / "ML-Agents" / "Timers"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "Scene_timers.json").write_text(json.dumps({"end_time": time.time_ns()}), encoding="utf-8")
 
 
 def team(row):

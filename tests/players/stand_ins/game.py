@@ -37,12 +37,12 @@ class Game:
         self.seed(0)
 
     def log(self, line):
-        with self._log_file.open("a") as file:
+        with self._log_file.open("a", encoding="utf-8") as file:
             print(line, file=file)
 
     def record(self, entry):
         if self.options.record:
-            with Path(self.options.record).open("a") as file:
+            with Path(self.options.record).open("a", encoding="utf-8") as file:
                 print(json.dumps(entry), file=file)
 
     def seed(self, seed):

@@ -33,6 +33,8 @@ class Options:
     """Leave gRPC's library out of the build's folder, so that only the connection shows the protocol."""
     old_actions: bool = False
     """Be a 1.x player from before 1.3."""
+    package: str = "3.0.0"
+    """The version of Unity's package in a 1.x player."""
     bystander: bool = False
     """Add to an old player a brain that reports its agent but takes no actions."""
 

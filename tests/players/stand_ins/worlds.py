@@ -78,6 +78,8 @@ class ClockAgent:
     """The tick of its first decision."""
     leaves: bool = False
     """Whether it is removed when its episode ends."""
+    pooled: bool = False
+    """Whether it is disabled until it enters. A 1.x player then sends its done row in the first message."""
 
     episode: int = 0
     age: int = 0
@@ -101,7 +103,8 @@ class ClockWorld:
         for agent in self._agents:
             agent.gone = False
             self._begin(agent)
-        return [self._row(index) for index, agent in enumerate(self._agents) if agent.enters == 0]
+        pooled = [replace(self._row(index), done=True) for index, a in enumerate(self._agents) if a.pooled]
+        return pooled + [self._row(index) for index, agent in enumerate(self._agents) if agent.enters == 0]
 
     def step(self, actions):
         self._tick += 1

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,10 @@ _RUNTIME = re.compile(
     r"|UnityCrashHandler\d*\.exe|Mono(BleedingEdge)?|D3D12"
 )
 """Matches the runtime files that Unity puts beside the executable and its data folder."""
+_PLAYER_OUTPUT = re.compile(
+    r"[^/]+(_Data|/Contents)/((ML-Agents/Timers|Demonstrations)/.+|output_log\.txt|[^/]+\.log)"
+)
+"""Matches what a player writes into its own data folder: timers, recorded demonstrations and logs."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,14 @@ class Build:
     root: Path
     files: tuple[Path, ...]
     """The files and folders directly under `root` that belong to the build."""
+
+    def files_to_copy(self) -> list[Path]:
+        """Every file that a copy of the build needs. What a player writes there as it runs is left out."""
+        return [
+            file
+            for file in _files_under(self.files)
+            if not _PLAYER_OUTPUT.fullmatch(file.relative_to(self.root).as_posix())
+        ]
 
 
 def looks_like_build(text: str) -> bool:
@@ -118,6 +131,14 @@ def _entries(folder: Path) -> list[Path]:
     if not (folder.is_dir() and os.access(folder, os.R_OK | os.X_OK)):
         return []
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+
+
+def _files_under(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in paths:
+        if path.is_dir():
+            yield from _files_under(sorted(path.iterdir()))
+        elif path.is_file():
+            yield path
 
 
 def _is_build(path: Path) -> bool:

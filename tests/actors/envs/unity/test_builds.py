@@ -143,3 +143,23 @@ def test_sees_grpc_in_a_build(tmp_path, library):
     (tmp_path / "Game_Data" / library).parent.mkdir(parents=True)
     (tmp_path / "Game_Data" / library).touch()
     assert includes_grpc(executable)
+
+
+@pytest.mark.parametrize(
+    ("executable", "kind", "data"),
+    [("Game.x86_64", "linux", "Game_Data"), ("Game.app/Contents/MacOS/Game", "mac", "Game.app/Contents")],
+)
+def test_a_copy_leaves_out_what_a_player_writes(tmp_path, machine, executable, kind, data):
+    machine("Darwin" if kind == "mac" else "Linux", "x86_64")
+    executable, data = program(tmp_path / executable, kind), tmp_path / data
+    needed = [
+        "level0",
+        "ML-Agents/settings.json",
+        "StreamingAssets/route.log",
+        "StreamingAssets/Demonstrations/a",
+    ]
+    written = ["ML-Agents/Timers/Scene_timers.json", "Demonstrations/a.demo", "output_log.txt", "Player.log"]
+    for name in needed + written:
+        (data / name).parent.mkdir(parents=True, exist_ok=True)
+        (data / name).touch()
+    assert set(find_build(str(executable)).files_to_copy()) == {executable, *(data / name for name in needed)}
