@@ -30,7 +30,8 @@ def run_genuine(protocol, executable, **job):
     require(GENUINE_READY.exists(), "no genuine clients; run python tests/players/prepare.py")
     with tempfile.TemporaryDirectory() as folder:
         job_file, result_file = Path(folder, "job.json"), Path(folder, "result.json")
-        job_file.write_text(json.dumps({"protocol": protocol, "executable": str(executable), **job}))
+        job = {"protocol": protocol, "executable": str(executable), **job}
+        job_file.write_text(json.dumps(job), encoding="utf-8")
         done = subprocess.run(
             [GENUINE_PYTHON, Path(__file__).with_name("genuine.py"), job_file, result_file],
             cwd=folder,
@@ -40,7 +41,7 @@ def run_genuine(protocol, executable, **job):
             timeout=300,
         )
         assert result_file.exists(), done.stderr
-        return json.loads(result_file.read_text())
+        return json.loads(result_file.read_text(encoding="utf-8"))
 
 
 def stand_in(folder, protocol, task="reacher", **faults):
@@ -59,7 +60,8 @@ def stand_in(folder, protocol, task="reacher", **faults):
         "import sys\n"
         f"sys.path[:1] = [{str(Path(__file__).parent)!r}, {str(ROOT)!r}]\n"
         "from stand_ins.main import main\n"
-        f"main({json.dumps(vars(options), default=str)!r})\n"
+        f"main({json.dumps(vars(options), default=str)!r})\n",
+        encoding="utf-8",
     )
     executable.chmod(0o755)
     return executable

@@ -149,14 +149,14 @@ def time_steps(client, steps):
 
 
 def main(job_file, result_file):
-    job = json.loads(Path(job_file).read_text())
+    job = json.loads(Path(job_file).read_text(encoding="utf-8"))
     listen_on_loopback_only()
     client = CurrentClient(job) if job["protocol"] == "1.x" else OldClient(job)
     try:
         result = (
             time_steps(client, job["timed_steps"]) if "timed_steps" in job else replay(client, job["actions"])
         )
-        Path(result_file).write_text(json.dumps(result))
+        Path(result_file).write_text(json.dumps(result), encoding="utf-8")
     finally:
         client.env.close()
 

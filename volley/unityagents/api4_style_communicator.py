@@ -1,7 +1,7 @@
 """Makes a 1.x player behave like an API-4 player, which is what notebooks expect."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +30,7 @@ class Api4StyleCommunicator(Communicator):
     """Wraps a 1.x communicator so that each state has one row per agent, in a fixed order.
 
     It skips messages in which no agent asks for a decision, and merges an agent's done row with the decision
-    row that follows it.
+    row that follows it. It leaves out the done row that a pooled agent sends before it has ever decided.
     """
 
     def __init__(self, inner: Communicator) -> None:
@@ -61,7 +61,7 @@ class Api4StyleCommunicator(Communicator):
     def _merge_until_decision(self, state: PlayerState) -> PlayerState:
         agents: dict[str, dict[int, _AgentMessages]] = {}
         deadline = time.monotonic() + _WAIT_SECONDS
-        while not _collect_rows(state, agents):
+        while not _collect_rows(state, self._order, agents):
             if time.monotonic() > deadline:
                 raise ProtocolError(
                     f"ran for {_WAIT_SECONDS:g} s with no agent asking for a decision. "
@@ -78,12 +78,16 @@ class Api4StyleCommunicator(Communicator):
         return PlayerState(merged)
 
 
-def _collect_rows(state: PlayerState, agents: dict[str, dict[int, _AgentMessages]]) -> bool:
+def _collect_rows(
+    state: PlayerState, has_decided: Container[int], agents: dict[str, dict[int, _AgentMessages]]
+) -> bool:
     """Adds the state's rows to `agents`, and returns whether any agent wants an action."""
     deciding = False
     for name, rows in state.rows.items():
         position = 0
         for row, id_ in enumerate(rows.ids):
+            if rows.done[row] and id_ not in has_decided:
+                continue
             agent = agents.setdefault(name, {}).setdefault(id_, _AgentMessages())
             if rows.done[row]:
                 agent.end = agent.end or (rows, row)

@@ -11,7 +11,7 @@ from actors.envs.unity.protocol.messages import AgentRows
 from protos.arrays import Floats
 
 _MAX_STATES_WAITED = 1000
-"""How many states suspended agents wait for running agents that have stopped sending rows."""
+"""How many states a reset waits for running agents that have stopped sending rows."""
 _MAX_EXTRA_AGENTS = 1024
 """With this many extra agents, an API-2 or API-4 player is assumed to be removing its finished ones."""
 
@@ -52,6 +52,10 @@ class AgentTracker:
     episodes short and bias their scores. An agent that reaches `max_steps` alone is therefore *suspended*. It
     is left out of the steps and gets zero actions until its episode ends in the player, or until all agents
     are suspended.
+
+    A player sends an agent's reward only with that agent's next row, and a reset discards what is unsent.
+    When a scene ends together, each of the other agents is therefore truncated at its own next row, and the
+    reset waits for the last of them.
     """
 
     def __init__(self, rules: EpisodeRules, ids: Sequence[int]) -> None:
@@ -61,6 +65,7 @@ class AgentTracker:
         self._numbers_in_use: set[int] = set()
         self._suspended: set[int] = set()
         self._states_waited = 0
+        self._scene_is_ending = False
         self._ends: list[tuple[int, Floats, float, End]] = []
         self._agents = np.empty(0, np.int64)
         self._action_positions: list[int] = []
@@ -73,6 +78,11 @@ class AgentTracker:
         self.has_excess_agents = False
         """Whether more agents have appeared than the scene started with, in a scene that ends together."""
 
+    @property
+    def awaits_last_rows(self) -> bool:
+        """Whether the scene's episode is over, but some agents have yet to send their last rewards."""
+        return self._scene_is_ending and not self.needs_reset
+
     def restart(self) -> None:
         """Forgets the running episodes. Ends that `take_ends` has not yet returned are kept."""
         self._running.clear()
@@ -80,16 +90,15 @@ class AgentTracker:
         self._suspended.clear()
         self._states_waited = 0
         self._fast_path_ids = None
-        self.needs_reset = False
+        self._scene_is_ending = self.needs_reset = False
 
     def read(self, rows: AgentRows, global_done: bool = False) -> Step:
         """Returns a step with the agents that want an action. Ended episodes are kept for `take_ends`."""
         if not global_done and self._can_use_fast_path(rows):
             return self._read_fast_path(rows)
         ended = self._end_done_rows(rows, global_done)
-        self.needs_reset = global_done or (
-            self._rules.end_together and (ended or self._reaches_max_steps(rows))
-        )
+        if global_done or (self._rules.end_together and (ended or self._reaches_max_steps(rows))):
+            self._scene_is_ending = True
         acting = [
             row for row, done in enumerate(rows.done) if not (done and self._rules.sends_final_observations)
         ]
@@ -98,9 +107,12 @@ class AgentTracker:
             for position, row in enumerate(acting)
             if (found := self._advance_episode(rows, row))
         )
-        self._states_waited = self._states_waited + 1 if self._suspended and not visible else 0
-        if self._suspended and (not self._running or self._states_waited > _MAX_STATES_WAITED):
-            self.needs_reset = True
+        waiting = self._scene_is_ending or bool(self._suspended)
+        self._states_waited = self._states_waited + 1 if waiting and not visible else 0
+        # A player takes no more steps after `global_done`.
+        self.needs_reset = global_done or (
+            waiting and (not self._running or self._states_waited > _MAX_STATES_WAITED)
+        )
         if self.needs_reset:
             for id_, episode in list(self._running.items()):
                 self._end_episode(id_, episode.observation, 0.0, End.CUT)
@@ -196,7 +208,7 @@ class AgentTracker:
             return self._start_episode(rows, row)
         episode.steps += 1
         episode.rows, episode.row = rows, row
-        if self.needs_reset or episode.steps == self._rules.max_steps:
+        if self._scene_is_ending or episode.steps == self._rules.max_steps:
             self._end_episode(id_, episode.observation, rows.rewards[row], End.TRUNCATED)
             self._suspended.add(id_)
             return None
@@ -204,7 +216,7 @@ class AgentTracker:
 
     def _start_episode(self, rows: AgentRows, row: int) -> tuple[int, float] | None:
         id_, expected = rows.ids[row], len(self._initial_numbers)
-        if self.needs_reset or id_ in self._suspended:
+        if self._scene_is_ending or id_ in self._suspended:
             return None
         # In API-2 and API-4, a done row looks the same whether the agent restarts or is removed, and a
         # removed agent would keep its number for ever. Once too many agents have accumulated, an episode

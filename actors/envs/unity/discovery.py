@@ -7,7 +7,7 @@ import numpy as np
 
 from actors.envs.unity.connection import Connection
 from actors.envs.unity.protocol.communicator import Communicator
-from actors.envs.unity.protocol.messages import Behaviour, PlayerState
+from actors.envs.unity.protocol.messages import AgentRows, Behaviour, PlayerState
 from actors.envs.unity.settings import UnitySettings
 from protos.errors import InputError, suggestion
 
@@ -44,11 +44,12 @@ def discover(connection: Connection, unity: UnitySettings, fast: bool) -> Discov
         states.append(connection.step({}))
     behaviour = _choose_behaviour(communicator, unity)
     _check_trainable(behaviour)
-    agent_rows = [rows for state in states if (rows := state.rows.get(behaviour.name)) and rows.ids]
-    if not agent_rows:
+    agent_rows = [rows for state in states if (rows := state.rows.get(behaviour.name))]
+    first = next((rows for rows in agent_rows if _deciding_rows(rows, communicator)), None)
+    if first is None:
         raise InputError(f"The behaviour {behaviour.name} has no agents. Give it some in the Unity scene.")
-    if not np.isfinite(agent_rows[0].observations).all():
-        indices = np.flatnonzero(~np.isfinite(agent_rows[0].observations).all(axis=0)).tolist()
+    observations = first.observations[_deciding_rows(first, communicator)]
+    if indices := np.flatnonzero(~np.isfinite(observations).all(axis=0)).tolist():
         raise InputError(
             f"The first observations of {behaviour.name} hold NaN or infinity, at index {indices[:10]}. "
             "Fix the code that collects them in Unity."
@@ -57,11 +58,21 @@ def discover(connection: Connection, unity: UnitySettings, fast: bool) -> Discov
     id_sets: set[frozenset[int]] = set()
     for rows in agent_rows:
         # Once an episode has ended, a new id may replace an earlier agent, so counting stops here.
-        if any(rows.done) and ids:
+        if any(done and id_ in ids for id_, done in zip(rows.ids, rows.done, strict=True)):
             break
-        ids |= dict.fromkeys(rows.ids)
-        id_sets.add(frozenset(rows.ids))
+        if deciding := [rows.ids[row] for row in _deciding_rows(rows, communicator)]:
+            ids |= dict.fromkeys(deciding)
+            id_sets.add(frozenset(deciding))
     return Discovery(behaviour, tuple(ids), decide_together=len(id_sets) == 1)
+
+
+def _deciding_rows(rows: AgentRows, communicator: Communicator) -> list[int]:
+    """The indices of the rows that ask for an action.
+
+    Only these show that an agent plays. A 1.x player sends a done row for every agent that is disabled, even
+    for one that waits in a pool and has never decided.
+    """
+    return [row for row, done in enumerate(rows.done) if not (done and communicator.sends_final_observations)]
 
 
 def _requested_name(communicator: Communicator, unity: UnitySettings) -> str | None:
@@ -83,7 +94,9 @@ def _first_state(connection: Connection, unity: UnitySettings, fast: bool) -> Pl
         and time.monotonic() < deadline
     ):
         present = [
-            name for name, rows in state.rows.items() if rows.ids and communicator.behaviours[name].external
+            name
+            for name, rows in state.rows.items()
+            if _deciding_rows(rows, communicator) and communicator.behaviours[name].external
         ]
         requested = _requested_name(communicator, unity)
         if (requested in present if requested else present) or state.global_done:

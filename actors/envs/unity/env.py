@@ -84,7 +84,12 @@ class UnityAdapter(Environment):
         return self._connection.step({self._behaviour: Actions(self._tracker.in_wire_order(actions))})
 
     def _read(self, state: PlayerState) -> Step:
-        return self._tracker.read(state.rows.get(self._behaviour, self._no_rows), state.global_done)
+        """Reads a state. If it ends the scene, reads on to the last agent's end, so that all end at once."""
+        while True:
+            step = self._tracker.read(state.rows.get(self._behaviour, self._no_rows), state.global_done)
+            if not self._tracker.awaits_last_rows:
+                return step
+            state = self._send(self._no_actions)
 
     def _next_step(self, state: PlayerState) -> Step:
         """Steps or resets the player until an agent wants an action, and collects the ends on the way."""

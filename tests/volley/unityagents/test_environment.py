@@ -196,3 +196,12 @@ def test_a_notebook_goes_on_after_ctrl_c(tmp_path, monkeypatch):
             patch.setattr("actors.envs.unity.protocol.grpc_server.PlayerServer._receive", interrupt)
             env.step()
         assert env.reset()["Clock"].vector_observations[0, AGE] == 0
+
+
+def test_pooled_agents_are_not_listed_before_they_decide(tmp_path):
+    with clock(tmp_path, "1.x", cast=[{"pooled": True, "enters": 2, "length": 1, "leaves": True}, {}]) as env:
+        infos = [env.reset()["Clock"]]
+        for _ in range(3):
+            infos.append(env.step(np.zeros((len(infos[-1].agents), 2)))["Clock"])
+    assert [info.vector_observations[:, INDEX].tolist() for info in infos] == [[1], [1], [1, 0], [1, 0]]
+    assert infos[3].local_done == [False, True]

@@ -31,8 +31,6 @@ from protos.spec import Sensor
 from protos.statistics import Statistic
 
 _VERSION = "1.5.0"
-_PACKAGE_VERSION = "1.1.0"
-"""The version of Unity's Python package that Volley reports as its own."""
 _CAPABILITIES = dict.fromkeys(wire.Capabilities.DESCRIPTOR.fields_by_name, True)
 _TEAM_ID = re.compile(r"\?team=(-?\d{1,10})$")
 _VARIABLE_SIZE = 4
@@ -61,7 +59,7 @@ class Api1xCommunicator(Communicator):
         welcome = wire.Welcome(
             seed=seed,
             version=_VERSION,
-            package_version=_PACKAGE_VERSION,
+            package_version=_trainer_version(hello.package_version),
             capabilities=_CAPABILITIES,
             areas=unity.areas,
         )
@@ -104,6 +102,14 @@ class Api1xCommunicator(Communicator):
         output = self._server.exchange(message).output
         self._statistics.read(output.state.side_channels)
         return self._decoder.decode(output)
+
+
+def _trainer_version(player_package: str) -> str:
+    """The version of Unity's Python package that Volley reports as its own.
+
+    Unity's packages 1.0.x support trainers from 0.16.1 to 0.20.0, and 1.0.8 never answers one above 0.25.
+    """
+    return "0.20.0" if player_package.startswith("1.0.") else "1.1.0"
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,7 +50,7 @@ class Recording:
         return [wire.Message.FromString(bytes.fromhex(message)).input for message in self.messages]
 
     def _entries(self):
-        return [json.loads(line) for line in self.path.read_text().splitlines()]
+        return [json.loads(line) for line in self.path.read_text(encoding="utf-8").splitlines()]
 
 
 @pytest.fixture

@@ -66,3 +66,15 @@ def test_suspended_agents_do_not_wait_for_ever_for_a_silent_one():
         states += 1
     assert states == 1001
     assert tracker.take_ends().kinds.tolist() == [End.TRUNCATED, End.CUT]
+
+
+def test_a_scenes_end_does_not_wait_for_ever_for_a_silent_agent():
+    tracker = AgentTracker(EpisodeRules(sends_final_observations=True, end_together=True), [0, 1])
+    tracker.read(rows((0, False), (1, False)))
+    tracker.read(rows((0, True)))
+    states = 0
+    while tracker.awaits_last_rows and states < 2000:
+        assert not len(tracker.read(rows((0, False))).agents)
+        states += 1
+    assert (states, tracker.needs_reset) == (1000, True)
+    assert tracker.take_ends().kinds.tolist() == [End.TERMINATED, End.CUT]

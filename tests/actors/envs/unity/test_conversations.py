@@ -1,49 +1,162 @@
-"""The adapter, on recordings of what Unity's own C# package sent to Unity's own client."""
+"""The adapter, on recordings of what Unity's own C# package sent to Unity's own client.
 
-import base64
-import gzip
-import json
+In the 1.x scenes an agent observes [its number, its episode, its ticks so far, its last action]. It earns 1
+for each tick, and in `2.3-groups` its group earns 100 at the tenth.
+"""
 
 import numpy as np
 import pytest
 
-from actors.envs.interface import Launch
+from actors.envs.interface import End, Launch
 from actors.envs.settings import EnvSettings
 from actors.envs.unity.connection import Connection
 from actors.envs.unity.env import UnityAdapter
 from actors.envs.unity.protocol.api1x import Api1xCommunicator
-from actors.envs.unity.protocol.grpc_server import parse
+from actors.envs.unity.protocol.api4 import Api4Communicator
 from actors.envs.unity.settings import UnitySettings
+from actors.exploration import Explorer
+from actors.nstep import NStepAssembler
+from actors.rollout import Rollout
+from actors.settings import ExplorationSettings
 from protos.errors import InputError
-from protos.generated import unity_api1x_pb2 as wire
 from protos.spec import Sensor
+from protos.transitions import TransitionLayout
+from tests.players.recordings import RecordedServer
 
-
-class RecordedServer:
-    """Plays back a player's requests whatever the actions are. A reset goes back to the first state."""
-
-    def __init__(self, file):
-        with gzip.open(file) as lines:
-            self.hello, *self._requests = (base64.b64decode(json.loads(line)["player"]) for line in lines)
-        self._position = -1
-
-    def exchange(self, response):
-        self._position = 1 if response.input.command.kind == wire.Command.RESET else self._position + 1
-        return parse(wire.Message, self._requests[self._position])
-
-    def close(self):
-        self._requests.clear()
+GAMMA = 0.5
+REPLAYED = [
+    ("api4-reacher", "ReacherBrain", 20),
+    ("api4-tennis", "TennisBrain", 2),
+    ("2.3-periods", "Probe", 4),
+    ("2.3-churn", "Probe", 3),
+    ("2.3-turns", "Probe", 2),
+    ("2.3-two", "A", 2),
+    ("2.3-two", "B", 1),
+    ("2.3-groups", "Probe", 4),
+    ("2.3-sensors", "Probe", 1),
+]
+REFUSED = {
+    "2.3-camera": r"camera or grid observations \(32×24\)",
+    "2.3-grid": "camera or grid observations",
+    "2.3-discrete": r"discrete actions \(3 and 2 choices\)",
+    "1.0.8-discrete": r"discrete actions \(3 and 2 choices\)",
+    "2.3-hybrid": r"discrete actions \(3 choices\)",
+}
 
 
 @pytest.fixture
-def open_recording(data):
-    def open_(name, behaviour=None):
-        server = RecordedServer(data / "conversations" / f"{name}.jsonl.gz")
-        unity = UnitySettings(behaviour=behaviour)
-        connection = Connection(Api1xCommunicator(server, server.hello, 0, unity))
-        return UnityAdapter(connection, EnvSettings(), unity, Launch(seed=0))
+def load(data):
+    return lambda name: RecordedServer(data / "conversations" / f"{name}.jsonl.gz")
 
-    return open_
+
+@pytest.fixture
+def open_recording(load):
+    return lambda name, behaviour=None, **env: adapt(load(name), behaviour, **env)
+
+
+def adapt(server, behaviour, **env):
+    unity = UnitySettings(behaviour=behaviour)
+    if server.is_api4:
+        communicator = Api4Communicator(server, server.hello, 0)
+    else:
+        communicator = Api1xCommunicator(server, server.hello, 0, unity)
+    adapter = UnityAdapter(Connection(communicator), EnvSettings(**env), unity, Launch(seed=0))
+    server.rewind()
+    return adapter
+
+
+def rollout_of(env):
+    return Rollout(env, Explorer(ExplorationSettings(), env.spec.action_size, seed=0))
+
+
+def replay(server, env, behaviour, n_step):
+    """Plays a whole recording with the recorded actions. Returns the transitions and the episodes."""
+    rollout, episodes, chunks = rollout_of(env), [], []
+    assembler = NStepAssembler(TransitionLayout.of(env.spec, agents=1), n_step, GAMMA)
+    while True:
+        recorded = [row for row in server.rows(server.position, behaviour) if row.action is not None]
+        if not server.is_api4:
+            # Volley orders agents by its own numbers. API-4's agents never change places.
+            by_observation = {row.observation: row for row in recorded}
+            recorded = [by_observation[tuple(seen)] for seen in rollout.step.observations.tolist()]
+        size = env.spec.action_size
+        actions = np.array([row.action or [0] * size for row in recorded], np.float32).reshape(-1, size)
+        assembler.note(rollout.step, actions, version=0)
+        if server.position % 7 == 0:
+            chunks.append(assembler.assemble())
+        if server.has_ended:
+            return np.concatenate([*chunks, assembler.assemble()]), episodes
+        episodes += rollout.advance(actions)
+
+
+def known_rewards(name, rows):
+    """What the scene pays for each step from one of an episode's rows to the next."""
+    if name.startswith("api4"):
+        rewards = [row.reward for row in rows[1:]]
+        # Tennis pays 0.1 for a ball over the net and -0.01 for a miss. Reacher's arms never found a goal.
+        assert {round(reward, 6) for reward in rewards} <= ({0, 0.1, -0.01} if "tennis" in name else {0})
+        return rewards
+    start = 15 + 21 + 8 if name == "2.3-sensors" else 0
+    numbers, episodes, ticks, last_actions = np.array([row.observation[start : start + 4] for row in rows]).T
+    assert len(set(numbers)) == len(set(episodes)) == 1
+    assert last_actions[1:].tolist() == [row.action[0] for row in rows[:-1]]
+    return (np.diff(ticks) + (100 * (ticks[1:] == 10) if name == "2.3-groups" else 0)).tolist()
+
+
+def expected_transitions(rows, rewards, n_step):
+    """An episode's (observation, action, next observation, return, discount), one window at a time."""
+    for start in range(len(rows) - 1):
+        last = min(start + n_step, len(rows) - 1)
+        if last - start == n_step or rows[last].done:
+            earned = sum(GAMMA**k * reward for k, reward in enumerate(rewards[start:last]))
+            discount = 0 if rows[last].done and not rows[last].timed_out else GAMMA ** (last - start)
+            yield (*rows[start].observation, *rows[start].action, *rows[last].observation, earned, discount)
+
+
+def test_every_recording_is_replayed_or_refused(data):
+    names = {file.name.removesuffix(".jsonl.gz") for file in (data / "conversations").iterdir()}
+    assert names == {name for name, _, _ in REPLAYED} | set(REFUSED)
+
+
+@pytest.mark.parametrize("n_step", [1, 3])
+@pytest.mark.parametrize(("name", "behaviour", "agents"), REPLAYED)
+def test_transitions_and_scores_are_the_scenes_own(load, name, behaviour, agents, n_step):
+    server = load(name)
+    env = adapt(server, behaviour)
+    assert env.spec.agents == agents
+    transitions, episodes = replay(server, env, behaviour, n_step)
+
+    expected, scores = [], []
+    for rows in server.episodes(behaviour):
+        rewards = known_rewards(name, rows)
+        expected += expected_transitions(rows, rewards, n_step)
+        if rows[-1].done:
+            scores.append((sum(rewards), len(rewards)))
+    columns = ("observation", "action", "next_observation", "reward", "discount")
+    found = np.concatenate([transitions[column][:, 0] for column in columns], axis=1)
+    assert len(found) >= 25
+    np.testing.assert_allclose(sorted(found.tolist()), sorted(expected), rtol=1e-6)
+    assert scores or name == "api4-reacher"
+    found = [(score, episode.length) for episode in episodes for score in episode.returns]
+    np.testing.assert_allclose(sorted(found), sorted(scores), rtol=1e-6)
+    assert len(server.answered) >= 60
+    for position in server.answered:
+        assert server.rows(position, behaviour, server.answered[position]) == server.rows(position, behaviour)
+
+
+def test_a_scene_that_ends_together_keeps_the_rewards_of_its_slower_agents(open_recording):
+    """Agent 3 finishes at tick 2. Agent 1 next decides at tick 3, and agents 0 and 2 at tick 5."""
+    rollout = rollout_of(open_recording("2.3-periods", end_together=True))
+    (episode,) = rollout.advance(rollout.choose())
+    assert episode.returns == (5, 3, 5, 2)
+    assert rollout.step.ends.kinds.tolist() == [End.TRUNCATED] * 3 + [End.TERMINATED]
+
+
+@pytest.mark.parametrize("name", ["1.0.8-discrete", "2.3-periods"])
+def test_volley_announces_the_version_that_the_player_accepted(load, name):
+    server = load(name)
+    Api1xCommunicator(server, server.hello, 0, UnitySettings())
+    assert server.welcome.package_version == server.recorded_welcome.package_version != ""
 
 
 def play(env, steps=20):
@@ -98,16 +211,7 @@ def test_teams_without_groups(open_recording, name, behaviour):
         assert (step.affiliations is None) == (1 not in step.observations[:, 0])
 
 
-@pytest.mark.parametrize(
-    ("name", "reason"),
-    [
-        ("2.3-camera", r"camera or grid observations \(32×24\)"),
-        ("2.3-grid", "camera or grid observations"),
-        ("2.3-discrete", r"discrete actions \(3 and 2 choices\)"),
-        ("1.0.8-discrete", r"discrete actions \(3 and 2 choices\)"),
-        ("2.3-hybrid", r"discrete actions \(3 choices\)"),
-    ],
-)
+@pytest.mark.parametrize(("name", "reason"), REFUSED.items())
 def test_images_and_discrete_actions_are_refused(open_recording, name, reason):
     with pytest.raises(InputError, match=reason):
         open_recording(name)

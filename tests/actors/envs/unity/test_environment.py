@@ -6,7 +6,12 @@ import pytest
 from actors.envs.interface import End, Launch
 from actors.envs.settings import EnvSettings
 from actors.envs.tasks import open_task
+from actors.exploration import Explorer
+from actors.nstep import NStepAssembler
+from actors.rollout import Rollout
+from actors.settings import ExplorationSettings
 from protos.errors import InputError
+from protos.transitions import TransitionLayout
 from tests.players import PROTOCOLS
 from tests.support import values_of
 
@@ -135,9 +140,56 @@ def test_agents_end_together(open_env, protocol):
     assert played[3].observations[:, AGE].tolist() == [0, 0]
 
 
-def test_an_agent_with_no_row_at_the_scenes_end_is_cut(open_env):
-    played = play(open_env("1.x", cast=[{"length": 3}, {"period": 2}], env={"end_together": True}), 3)
-    assert ends_of(played) == [(3, 0, End.TERMINATED, 1, 3), (3, 1, End.CUT, 0, 2)]
+@pytest.mark.parametrize("protocol", GRPC)
+def test_a_scenes_end_waits_for_an_agent_with_a_longer_period(open_env, protocol):
+    played = play(open_env(protocol, cast=[{"length": 3}, {"period": 2}], env={"end_together": True}), 3)
+    assert ends_of(played) == [
+        (3, 0, End.TERMINATED, 1, 3 if protocol == "1.x" else 2),
+        (3, 1, End.TRUNCATED, 2, 4),
+    ]
+    assert played[3].observations[:, AGE].tolist() == [0, 0]
+
+
+def test_the_step_cap_waits_for_an_agent_with_a_longer_period(open_env):
+    env = open_env("1.x", cast=[{}, {"period": 5}], env={"end_together": True, "max_episode_steps": 2})
+    assert ends_of(play(env, 2)) == [(2, 0, End.TRUNCATED, 1, 2), (2, 1, End.TRUNCATED, 5, 5)]
+
+
+@pytest.mark.parametrize("length", [20, 21, 24])
+def test_no_reward_is_lost_when_an_agent_finishes_between_decisions(open_env, length):
+    cast = [{"period": 5, "length": length}, {"period": 5}, {"period": 5, "length": 24}]
+    env = open_env("1.x", cast=cast, env={"end_together": True})
+    assert env.spec.out_of_step is None
+    rollout = Rollout(env, Explorer(ExplorationSettings(), env.spec.action_size, seed=0))
+    # A row holds the whole scene, as it does for independent and MADDPG agents.
+    assembler, episodes = NStepAssembler(TransitionLayout.of(env.spec, 3), n_step=1, gamma=0.5), []
+    while len(episodes) < 3:
+        assembler.note(rollout.step, actions := rollout.choose(), version=0)
+        episodes += rollout.advance(actions)
+    assembler.note(rollout.step, rollout.choose(), version=0)
+    rows = assembler.assemble()
+
+    ticks = (20, 20, 20) if length == 20 else (length, 25, 24)
+    assert [episode.returns for episode in episodes] == [ticks] * 3
+    assert rows["reward"].sum(axis=(0, 2)).tolist() == [3 * each for each in ticks]
+    aged = rows["next_observation"][..., AGE] - rows["observation"][..., AGE]
+    np.testing.assert_array_equal(rows["reward"][..., 0], aged)
+    assert rows["discount"][-1, :, 0].tolist() == [0, 0.5, 0.5 if length == 20 else 0]
+
+
+@pytest.mark.parametrize("enters", [0, 2, 25])
+def test_pooled_agents_are_not_counted_before_they_decide(open_env, enters):
+    cast = [{"pooled": True, "enters": 1000}] * 2 + [{"enters": enters, "length": 30}] * 3
+    env = open_env("1.x", cast=cast, env={"end_together": True})
+    assert (env.spec.scene_size, env.spec.out_of_step) == (3, None)
+    played = play(env, 30)
+    assert all(step.agents.tolist() == [0, 1, 2] for step in played)
+    assert [end[:2] for end in ends_of(played)] == [(30, 0), (30, 1), (30, 2)]
+
+
+def test_a_build_on_package_1_0_8_answers(open_env):
+    env = open_env("1.x", package="1.0.8", old_actions=True, unity={"step_timeout_seconds": 20})
+    np.testing.assert_allclose(play(env, 2)[2].observations[:, ACTION], [0.1, 0.2, 0.3])
 
 
 @pytest.mark.parametrize("together", [False, True])
