@@ -1,5 +1,6 @@
 """The `volley` command. Commands import what they need when they run, so that `--help` is instant."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -50,7 +51,16 @@ def _options(
     pass
 
 
+def _write_utf8() -> None:
+    """Output is UTF-8 under any locale. The error handlers are those of Python's own UTF-8 mode."""
+    for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
+        # A stream that was closed before the command started is None.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=errors)
+
+
 def main() -> None:
+    _write_utf8()
     try:
         app()
     except VolleyError as error:
