@@ -17,6 +17,9 @@ docker:
   container_name: volley
   run_options:
     - --ulimit nofile=65536:65536
+    # On a GPU node the launcher adds --runtime=nvidia, which gives a container only the GPUs named here.
+    # `--gpus all` would keep the container from starting on the other nodes.
+    - --env NVIDIA_VISIBLE_DEVICES=all
 
 head_node_type: head
 available_node_types:
@@ -25,6 +28,9 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      # AWS's newest Ubuntu 24.04 image with Docker and NVIDIA's driver, in any region.
+      # The launcher's default is an Ubuntu 18.04 image, which dates from before the CUDA 13 that torch needs.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200}
@@ -35,6 +41,7 @@ available_node_types:
     resources: {CPU: 1, GPU: 1}
     node_config:
       InstanceType: g5.xlarge
+      ImageId: *image
       BlockDeviceMappings: *disk
   workers:
     min_workers: 1
@@ -42,6 +49,7 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: c6i.2xlarge
+      ImageId: *image
       BlockDeviceMappings: *disk
 
 # The image has everything. Left out, these would get the launcher's defaults, which install packages.

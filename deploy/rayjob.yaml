@@ -53,6 +53,24 @@ spec:
                 - {name: metrics, containerPort: 8080}
                 - {name: weights, containerPort: 50051}
                 - {name: control, containerPort: 50052}
+              # Kubernetes signals only `ray start`, which kills Ray and with it the run. This hook comes first.
+              # It sends SIGTERM to the process that listens on the control port, and waits for it to save.
+              # After `volley stop` or `ray job stop`, KubeRay would take the job as complete, and not retry it.
+              lifecycle:
+                preStop:
+                  exec:
+                    command:
+                      - python
+                      - -c
+                      - |
+                        import sys, psutil
+                        for socket in psutil.net_connections("tcp"):
+                            if socket.status == psutil.CONN_LISTEN and socket.laddr.port == int(sys.argv[1]):
+                                run = psutil.Process(socket.pid)
+                                run.terminate()
+                                run.wait()
+                                break
+                      - "50052"
               resources:
                 limits: {cpu: "2", memory: 8Gi}
               volumeMounts:
@@ -74,6 +92,7 @@ spec:
           num-cpus: "1"
         template:
           spec:
+            terminationGracePeriodSeconds: 90
             securityContext:
               runAsNonRoot: true
             tolerations:
@@ -81,6 +100,12 @@ spec:
             containers:
               - name: learner
                 image: registry.example.com/volley:0.1.0
+                # When the cluster is removed, all pods end at once. The head's last checkpoint needs the learner
+                # and the shards, so their pods wait.
+                lifecycle: &wait-for-the-checkpoint
+                  preStop:
+                    exec:
+                      command: [sleep, "80"]
                 resources:
                   limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}
       # Each pod holds four workers. `volley scale` makes the autoscaler add pods.
@@ -91,11 +116,13 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            terminationGracePeriodSeconds: 90
             securityContext:
               runAsNonRoot: true
             containers:
               - name: workers
                 image: registry.example.com/volley:0.1.0
+                lifecycle: *wait-for-the-checkpoint
                 resources:
                   limits: {cpu: "4", memory: 8Gi}
 ---

@@ -2,7 +2,12 @@ import configparser
 import json
 import re
 import shlex
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import distribution, version
+from itertools import pairwise
 
 import jsonschema
 import kubernetes_validate
@@ -10,6 +15,7 @@ import pytest
 import typer.main
 import yaml
 
+from tests.live import SMALL, Live
 from tests.support import ROOT, volley
 from volley.cli import app
 
@@ -18,14 +24,14 @@ KUBERNETES = "1.34"
 OBJECTS = {
     (each["kind"], each["metadata"]["name"]): each
     for name in ("storage", "rayjob", "serve")
-    for each in yaml.safe_load_all((DEPLOY / f"{name}.yaml").read_text())
+    for each in yaml.safe_load_all((DEPLOY / f"{name}.yaml").read_text(encoding="utf-8"))
 }
 JOB = OBJECTS["RayJob", "volley"]["spec"]
 CLUSTER = JOB["rayClusterSpec"]
 HEAD = CLUSTER["headGroupSpec"]["template"]
 SERVER = OBJECTS["Deployment", "volley-policy"]["spec"]["template"]
 PODS = [HEAD, SERVER, *(group["template"] for group in CLUSTER["workerGroupSpecs"])]
-LAUNCHER = yaml.safe_load((DEPLOY / "cluster.yaml").read_text())
+LAUNCHER = yaml.safe_load((DEPLOY / "cluster.yaml").read_text(encoding="utf-8"))
 
 
 def container(pod):
@@ -59,11 +65,54 @@ def test_everything_from_kubernetes_fits_its_schemas():
 
 
 def test_the_launcher_config_fits_rays_schema():
-    schema = distribution("ray").locate_file("ray/autoscaler/ray-schema.json").read_text()
+    schema = distribution("ray").locate_file("ray/autoscaler/ray-schema.json").read_text(encoding="utf-8")
     jsonschema.validate(LAUNCHER, json.loads(schema))
     nodes = LAUNCHER["available_node_types"]
     assert LAUNCHER["head_node_type"] in nodes
     assert LAUNCHER["max_workers"] == sum(node.get("max_workers", 0) for node in nodes.values())
+
+
+def test_the_launchers_nodes_have_a_recent_image_and_their_gpus():
+    (image,) = {node["node_config"]["ImageId"] for node in LAUNCHER["available_node_types"].values()}
+    assert re.fullmatch(r"resolve:ssm:/aws/service/deeplearning/.*nvidia-driver.*/latest/ami-id", image)
+    options = shlex.split(" ".join(LAUNCHER["docker"]["run_options"]))
+    assert ("--env", "NVIDIA_VISIBLE_DEVICES=all") in pairwise(options)
+
+
+def pre_stop(pod):
+    return container(pod)["lifecycle"]["preStop"]["exec"]["command"]
+
+
+def test_the_heads_hook_returns_once_the_run_has_saved(tmp_path):
+    program, *arguments, port = pre_stop(HEAD)
+    assert program == "python"
+    assert f"serve.control_address=0.0.0.0:{port}" in settings(shlex.split(JOB["entrypoint"]))
+    folder, storage = tmp_path / "run", tmp_path / "storage"
+    saving = ("--set", f"checkpoint.storage={storage}", "--set", "checkpoint.interval_seconds=3600")
+    with Live(folder, "train", "Pendulum-v1", "--run-dir", folder, "--workers", 1, *saving, *SMALL) as live:
+        port = live.until(lambda status: status["updates"])["control_endpoint"].rpartition(":")[2]
+        hook = [sys.executable, *arguments, port]
+        assert not list(storage.rglob("manifest.json"))
+        # Ray's job supervisor reaps the run, as this thread does.
+        with ThreadPoolExecutor() as pool:
+            ended = pool.submit(live.process.wait, 180)
+            subprocess.run(hook, check=True, timeout=180)
+            assert list(storage.rglob("manifest.json"))
+        # Any status but 0 makes KubeRay retry.
+        assert ended.result() == 128 + signal.SIGTERM
+        assert live.summary()["reason"] == "SIGTERM"
+    # The head's pod also ends after a run that has finished.
+    subprocess.run(hook, check=True, timeout=60)
+
+
+def test_the_learner_and_shards_outlast_the_time_that_the_run_has_to_save():
+    dockerfile = (DEPLOY / "Dockerfile").read_text(encoding="utf-8")
+    save_seconds = int(re.search(r"RAY_JOB_STOP_WAIT_TIME_S=(\d+)", dockerfile)[1])
+    assert save_seconds < HEAD["spec"]["terminationGracePeriodSeconds"]
+    for group in CLUSTER["workerGroupSpecs"]:
+        program, seconds = pre_stop(group["template"])
+        assert program == "sleep"
+        assert save_seconds < int(seconds) < group["template"]["spec"]["terminationGracePeriodSeconds"]
 
 
 @pytest.mark.parametrize("command", list(commands()), ids=lambda command: command[1])
@@ -117,11 +166,11 @@ def test_a_retry_and_the_server_find_the_run_on_the_lasting_volume():
 def test_every_node_has_one_image_with_the_pinned_ray():
     (image,) = {container(pod)["image"] for pod in PODS} | {LAUNCHER["docker"]["image"]}
     assert image.endswith(f":{version('volley-rl')}")
-    assert f"ray=={CLUSTER['rayVersion']}" in (ROOT / "constraints.txt").read_text().split()
+    assert f"ray=={CLUSTER['rayVersion']}" in (ROOT / "constraints.txt").read_text(encoding="utf-8").split()
 
 
 def test_the_image_is_given_every_package():
-    lines = (DEPLOY / "Dockerfile.dockerignore").read_text().splitlines()
+    lines = (DEPLOY / "Dockerfile.dockerignore").read_text(encoding="utf-8").splitlines()
     given = {line[1:] for line in lines if line.startswith("!")}
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg", encoding="utf-8")
