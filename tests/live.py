@@ -27,13 +27,8 @@ class Live:
         self._output = self.folder.with_name(f"{self.folder.name}.output")
         self._seen = set()
         with self._output.open("w") as output:
-            self.process = subprocess.Popen(
-                [VOLLEY, *map(str, arguments)],
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                **options,
-            )
+            options = {"stdout": output, "stderr": output} | options
+            self.process = subprocess.Popen([VOLLEY, *map(str, arguments)], start_new_session=True, **options)
 
     def __enter__(self):
         return self

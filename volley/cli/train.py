@@ -1,5 +1,6 @@
 """`volley train`, `volley resume` and `volley config`."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -132,4 +133,6 @@ def _launcher(config: "Path | None", flags: dict[str, Any], assignments: list[st
 def _print_summary(run: "Run") -> None:
     from volley.reports.formatting import closing_summary
 
-    print(closing_summary(run.summary, run.path), flush=True)
+    # The run is saved, whether or not anything still reads its output.
+    with suppress(OSError):
+        print(closing_summary(run.summary, run.path), flush=True)

@@ -1,6 +1,6 @@
 """Formats a run's status as the text that `volley status` prints."""
 
-from volley.reports.formatting import clock, count, fault_counts, number, window
+from volley.reports.formatting import checkpoint_age, clock, count, fault_counts, number, window
 from volley.store.records import Status
 
 
@@ -17,6 +17,8 @@ def format_status(status: Status, *, killed: bool = False) -> str:
         "transitions": f"{status.transitions:,}",
         "updates": f"{status.updates:,}",
     }
+    if status.checkpoint_age_seconds is not None or status.checkpoint_overdue:
+        rows["checkpoint"] = checkpoint_age(status)
     if status.state == "running" and not killed:
         rows["transitions"] += f" ({status.transitions_per_second:,.0f}/s)"
         rows["updates"] += f" ({status.updates_per_second:,.0f}/s)"
@@ -28,7 +30,7 @@ def format_status(status: Status, *, killed: bool = False) -> str:
             "weights": f"version {status.weights_version} at {status.endpoint}" if status.endpoint else "",
             "control": status.control_endpoint or "",
         }
-    rows["fault_counts"] = ", ".join(fault_counts(status))
+    rows["troubles"] = ", ".join(fault_counts(status))
     return "\n".join(f"{name:<12} {text}" for name, text in rows.items() if text)
 
 

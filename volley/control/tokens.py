@@ -14,5 +14,9 @@ def admin_token(folder: RunFolder) -> str:
         token = secrets.token_hex(32)
     else:
         check_distinct(find_token(TOKEN_VARIABLE), token)
-    write_atomically(folder.admin_token, f"{token}\n".encode(), private=True)
+    save_admin_token(folder, token)
     return token
+
+
+def save_admin_token(folder: RunFolder, token: str) -> None:
+    write_atomically(folder.admin_token, f"{token}\n".encode(), private=True)

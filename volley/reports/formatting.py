@@ -54,6 +54,12 @@ def fault_counts(status: Status) -> list[str]:
     return [count(amount, thing) for thing, amount in counts.items() if amount]
 
 
+def checkpoint_age(status: Status) -> str:
+    age = status.checkpoint_age_seconds
+    text = "none saved yet" if age is None else f"{duration(age)} of training since the last"
+    return f"overdue: {text}" if status.checkpoint_overdue else text
+
+
 def status_line(status: Status) -> str:
     parts = [f"elapsed {clock(status.seconds)}", f"episodes {status.episodes:,}"]
     if status.mean_score is not None:
@@ -73,6 +79,8 @@ def status_line(status: Status) -> str:
     ]
     if status.critic_loss is not None:
         parts.append(f"loss critic {number(status.critic_loss)} actor {number(status.actor_loss)}")
+    if status.checkpoint_overdue:
+        parts.append(f"checkpoint {checkpoint_age(status)}")
     return " | ".join([*parts, f"bottleneck {status.bottleneck}", *fault_counts(status)])
 
 

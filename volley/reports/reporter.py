@@ -1,8 +1,11 @@
 """The interface through which the coordinator reports a run's events."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status
+
+FolderCheck = Callable[[], object]
+"""Called just before a write, so that the run's `RunFolder` points to a place that is still its own."""
 
 
 class Reporter:

@@ -5,16 +5,18 @@ from volley.reports.console.lines import progress_reporter
 from volley.reports.loggers.tensorboard import TensorBoard
 from volley.reports.plots.notebook import NotebookPlot, in_notebook
 from volley.reports.plots.progress_image import ProgressImage
-from volley.reports.reporter import Reporter
+from volley.reports.reporter import FolderCheck, Reporter
 from volley.store.folder import RunFolder
 
 
-def reporters_for(folder: RunFolder, report: ReportSettings) -> list[Reporter]:
+def reporters_for(
+    folder: RunFolder, report: ReportSettings, check: FolderCheck = lambda: None
+) -> list[Reporter]:
     """Plots are drawn from the history on disk, so write each event there before passing it to these."""
     live_plot = report.progress in ("auto", "live") and in_notebook()
     reporters = [NotebookPlot(folder) if live_plot else progress_reporter(report)]
     if report.tensorboard:
-        reporters.append(TensorBoard(folder))
+        reporters.append(TensorBoard(folder, check))
     if report.picture:
-        reporters.append(ProgressImage(folder, report))
+        reporters.append(ProgressImage(folder, report, check))
     return reporters

@@ -4,20 +4,25 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
 from ray.exceptions import RayError
 
 from protos.errors import RunError
+from replay_server.shard import Slice
 from volley.planning import Plan
 from volley.roles.factory import LearnerHandle, ShardHandle
 from volley.roles.replay_transfer import read_replay
 from volley.run.inbox import Inbox, KeepLearnerState
 from volley.store.checkpoints import Progress
+from volley.store.records import Status
 from volley.store.run_store import RunStore
+
+OVERDUE_MARGIN_SECONDS = 30.0
+"""The least time that a checkpoint is given to be written, however short the interval."""
 
 log = logging.getLogger("volley")
 
@@ -35,6 +40,12 @@ class CheckpointSchedule:
     def restart(self) -> None:
         self._due_at = self._clock() + self._interval_seconds
 
+    def hurry(self) -> None:
+        self._due_at = self._clock()
+
+    def is_overdue(self, age_seconds: float) -> bool:
+        return age_seconds > self._interval_seconds + max(self._interval_seconds, OVERDUE_MARGIN_SECONDS)
+
 
 @dataclass(frozen=True)
 class CheckpointJob:
@@ -47,18 +58,44 @@ class CheckpointJob:
     """The learner's last known state, for when it cannot give a newer one."""
 
 
+@dataclass(frozen=True)
+class _Replay:
+    """Reads the shards anew each time, so that the store can try a second place."""
+
+    read: Callable[[], Iterator[Slice]]
+
+    def __iter__(self) -> Iterator[Slice]:
+        return self.read()
+
+
 class Checkpointer:
     """Fetches the learner's state and replay, and hands them to the store."""
 
     def __init__(self, plan: Plan, store: RunStore, inbox: Inbox) -> None:
         self._plan, self._store, self._inbox = plan, store, inbox
         self._schedule = CheckpointSchedule(plan.config.checkpoint.interval_seconds)
+        self.failure: str | None = None
+        """Why the latest checkpoint could not be saved."""
+        self.used_earlier_state = False
+        """The latest checkpoint lacks the last updates of a learner that was lost."""
         self._thread: threading.Thread | None = None
         self._cancelled = threading.Event()
 
     def is_due(self, *, learner_started: bool) -> bool:
         saving = self._thread is not None and self._thread.is_alive()
         return self._schedule.is_due(saving=saving, learner_started=learner_started)
+
+    def hurry(self) -> None:
+        """Makes a checkpoint due now."""
+        self._schedule.hurry()
+
+    def with_age(self, status: Status) -> Status:
+        """Returns the status with the newest checkpoint's age, and whether the next one is overdue."""
+        newest = self._store.newest_checkpoint
+        age = None if newest is None else max(0.0, status.seconds - newest.counts.seconds)
+        unsaved_seconds = status.seconds - self._store.start.counts.seconds if age is None else age
+        overdue = self.failure is not None or self._schedule.is_overdue(unsaved_seconds)
+        return replace(status, checkpoint_age_seconds=age, checkpoint_overdue=overdue)
 
     def save_in_background(self, job: CheckpointJob) -> None:
         self._schedule.restart()
@@ -83,15 +120,19 @@ class Checkpointer:
             if (state := fresh or job.earlier_state) is None:
                 return
             shards = job.shards if self._plan.config.checkpoint.replay else ()
-            replay = read_replay(shards, layout, self._wait_for, skip_lost=last and fresh is not None)
+            skip_lost = last and fresh is not None
+            replay = _Replay(lambda: read_replay(shards, layout, self._wait_for, skip_lost=skip_lost))
             folder = self._store.save_checkpoint(job.progress, layout, state, replay)
+            self.failure, self.used_earlier_state = None, fresh is None
             log.debug("Saved %s in %.2f s", folder, time.monotonic() - began)
         except (OSError, RayError, RunError) as error:
             if not self._cancelled.is_set():
                 cause = (
                     error if isinstance(error, OSError) else "the learner or a shard did not give its state"
                 )
-                log.warning("A checkpoint could not be saved: %s. Earlier ones are unharmed.", cause)
+                # From the second failure on, the display says that the checkpoint is overdue.
+                level, self.failure = logging.DEBUG if self.failure else logging.WARNING, str(cause)
+                log.log(level, "A checkpoint could not be saved: %s. Earlier ones are unharmed.", cause)
 
     def _fetch_state(self, learner: LearnerHandle, *, optional: bool) -> bytes | None:
         try:

@@ -7,10 +7,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from protos.errors import VolleyError
+from protos.errors import RunError, VolleyError
 from volley.cluster.cluster import Cluster
 from volley.control.server import ControlServer
-from volley.control.tokens import admin_token
+from volley.control.tokens import admin_token, save_admin_token
 from volley.planning import RunPlan
 from volley.reports.loggers.prometheus import Prometheus
 from volley.reports.reporters import reporters_for
@@ -73,7 +73,7 @@ class Coordinator:
         cleanup.callback(self._checkpointer.cancel)
 
         store.open_history()
-        reporters = [*reporters_for(store.folder, config.report), Prometheus(run_id)]
+        reporters = [*reporters_for(store.folder, config.report, store.owned_folder), Prometheus(run_id)]
         self._writer = RunWriter(store, reporters, config.run)
         controls = Controls(
             self._inbox,
@@ -81,8 +81,11 @@ class Coordinator:
             workers_wanted=lambda: self._roles.workers_wanted,
             check_growth=lambda workers: cluster.check_growth(workers, plan.learner_gpus),
         )
-        address, token = config.serve.control_address, admin_token(store.owned_folder())
-        server = ControlServer(address, access, token, lambda: self._status, controls.scale, controls.stop)
+        address, self._token = config.serve.control_address, admin_token(store.owned_folder())
+        self._folder_path = store.folder.path
+        server = ControlServer(
+            address, access, self._token, lambda: self._status, controls.scale, controls.stop
+        )
         cleanup.callback(server.close)
         self._status = replace(self._status, control_endpoint=server.endpoint)
 
@@ -110,6 +113,7 @@ class Coordinator:
         while True:
             began = time.monotonic()
             self._handle_requests()
+            self._follow_folder()
             if self._signals.reason is not None:
                 return Outcome("stopped", self._signals.reason)
             if self._stop_requested:
@@ -141,10 +145,24 @@ class Coordinator:
                 case KeepLearnerState(state=state):
                     self._roles.keep_learner_state(state)
 
+    def _follow_folder(self) -> None:
+        """Brings along what the store does not, if the run's folder was moved or deleted."""
+        with self._writer.tolerating_failure():
+            if (folder := self._store.owned_folder()).path != self._folder_path:
+                self._folder_path = folder.path
+                self._checkpointer.hurry()
+                if self._config.evaluation.video is not None:
+                    # The evaluator was told where its videos go when it started.
+                    self._evaluator.close()
+                    self._evaluations = Evaluations(self._config, self._evaluator)
+                save_admin_token(folder, self._token)
+
     def _poll_and_score(self) -> None:
         roles, stats = self._roles, self._stats
-        was_solved = stats.solved_at is not None
+        was_solved, learner = stats.solved_at is not None, roles.learner
         finished = roles.poll(stats.episodes)
+        if roles.learner is not learner and roles.learner_start.state is not None:
+            self._writer.keep_policy(roles.policy)
         if roles.learner.state.started and stats.counters.workers:
             stats.start_clock()
         if records := stats.score(finished):
@@ -163,7 +181,7 @@ class Coordinator:
     def _update_status(self) -> Status:
         roles = self._roles
         self._status = replace(
-            self._stats.update(self._status),
+            self._checkpointer.with_age(self._stats.update(self._status)),
             endpoint=roles.endpoint,
             weights_version=roles.version,
             workers=sum(worker.state.started for worker in roles.workers),
@@ -190,16 +208,20 @@ class Coordinator:
         writer.announce_stopping()
         roles.stop_training(LAST_POLICY_AFTER_FAILURE_SECONDS if failed else LAST_POLICY_SECONDS)
         writer.save_policy(roles.policy)
+        self._follow_folder()
         if not failed and self._signals.received is None:
             self._evaluate_last_policy()
         self._evaluator.close()
         self._checkpointer.cancel()
         # The cancelled checkpoint may have fetched a learner state that the last one can fall back on.
         self._handle_requests()
-        with writer.tolerating_failure():
-            self._checkpointer.save_last(self._checkpoint_job())
+        failure = self._save_last_checkpoint()
+        if failure is not None and not failed:
+            status = replace(
+                status, state="failed", reason=f"The last checkpoint could not be saved: {failure}."
+            )
         self._status = replace(
-            status,
+            self._checkpointer.with_age(status),
             updates=stats.counters.updates,
             weights_version=roles.version,
             best_evaluation=self._store.metadata.best_evaluation,
@@ -208,6 +230,23 @@ class Coordinator:
             processes=(),
         )
         writer.finish(roles.policy, self._status)
+        if failure is not None:
+            raise RunError(f"{self._status.reason} {writer.what_is_kept()}")
+
+    def _save_last_checkpoint(self) -> str | None:
+        """Returns why it could not be saved, unless the run has not trained since it began or resumed."""
+        store, checkpointer, tried_in = self._store, self._checkpointer, None
+        try:
+            while (path := store.owned_folder().path) != tried_in:
+                tried_in = path
+                checkpointer.save_last(self._checkpoint_job())
+        except OSError as error:
+            checkpointer.failure = str(error)
+        if self._stats.counters.updates == store.start.counts.updates:
+            return None
+        if checkpointer.used_earlier_state:
+            self._writer.keep_policy(self._roles.policy)
+        return checkpointer.failure
 
     def _evaluate_last_policy(self) -> None:
         policy, counts, signals = self._roles.policy, self._stats.counts(), self._signals

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from actors.envs.source import EnvArgument
 from protos.errors import InputError
@@ -88,7 +89,13 @@ class Launcher:
             )
             return store
         access = _check_access(asked)
-        request = RunRequest(env or run.earlier.env.name, run.overrides, run.earlier, store.checkpoint)
+        request = RunRequest(
+            env or run.earlier.env.name,
+            run.overrides,
+            run.earlier,
+            store.checkpoint,
+            store.resume_point.policy,
+        )
         plan = plan_run(request, self._platform)
         self._signals.defer()
         self._run(plan, store, access)
@@ -97,13 +104,18 @@ class Launcher:
     def _run(self, plan: RunPlan, store: RunStore, access: Access) -> None:
         config, folder, cluster = plan.config, store.folder, self._platform.cluster
         store.begin(plan.stored_config)
-        self._cleanup.enter_context(log_file(folder.logs / "volley.log"))
+        self._cleanup.enter_context(log_file(lambda: folder.logs / "volley.log"))
         if cluster.logs is not None:
-            self._cleanup.callback(keep_output, cluster.logs, folder.logs)
+            self._cleanup.callback(_keep_output, cluster.logs, store)
         roles = f"{count(config.worker.workers or 0, 'worker')}, {count(config.replay.shards, 'shard')}"
         log.info("Run folder %s, seed %s, %s.", folder.path, config.run.seed, roles)
         coordinator = Coordinator(plan, cluster, store, access, self._signals, self._cleanup)
         coordinator.run(self._callback, self._platform.editor_worker)
+
+
+def _keep_output(logs: Path, store: RunStore) -> None:
+    with suppress(OSError):
+        keep_output(logs, store.owned_folder().logs)
 
 
 def _check_access(config: Config) -> Access:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol
 
 from actors.envs.source import EnvArgument, EnvSource
@@ -45,6 +46,8 @@ class RunRequest:
     """On a resume, the settings that the run last had."""
     checkpoint: Checkpoint | None = None
     """On a resume, the checkpoint to continue from, if the run has one."""
+    policy: Path | None = None
+    """On a resume without a checkpoint, the run's own policy, if it has trained one."""
 
 
 class Platform(Protocol):
@@ -150,7 +153,7 @@ def _describe(source: EnvSource, overrides: Sequence[Overrides], platform: Platf
 
 
 def _find_networks(request: RunRequest, env: EnvFacts) -> _Networks:
-    """The learner starts from the run's checkpoint, or else from --init, or else from nothing."""
+    """The learner starts from the run's checkpoint, its own policy, --init or nothing, in that order."""
     agents, init, checkpoint = env.config.learner.agents, env.config.run.init, request.checkpoint
     if request.earlier is not None:
         if checkpoint is not None:
@@ -159,10 +162,13 @@ def _find_networks(request: RunRequest, env: EnvFacts) -> _Networks:
             log.info("Resuming from %s, at episode %s.", checkpoint.folder, f"{episodes:,}")
             start = LearnerStart(state=checkpoint.learner_state())
             return _Networks(start, agents, init, request.earlier.learner.encoder is not None)
-        log.warning("The run has no checkpoint yet, so it starts from its beginning.")
-    if init is None:
+        if request.policy is None:
+            log.warning("The run has no checkpoint yet, so it starts from its beginning.")
+        else:
+            log.warning("The run has no checkpoint yet, so it goes on from its policy, with new critics.")
+    path = request.policy or (None if init is None else user_path(init))
+    if path is None:
         return _Networks(LearnerStart(), agents, None)
-    path = user_path(init)
     policy = load_policy(path).fitted_to(env.spec)
     preflight.check_trainable(policy, path)
     if not policy.shared and agents == "shared":
@@ -176,7 +182,7 @@ def _find_networks(request: RunRequest, env: EnvFacts) -> _Networks:
         policy=policy_format.encode(replace(policy, updates=0)),
         critics=load_learner_state(path) if path.is_dir() else None,
     )
-    return _Networks(start, agents, _absolute(init), bool(policy.graph_networks))
+    return _Networks(start, agents, init and _absolute(init), bool(policy.graph_networks))
 
 
 def _encoder(name: str | None) -> str | None:

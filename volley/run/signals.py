@@ -1,11 +1,16 @@
-"""Turns Ctrl-C and SIGTERM into a request to stop, so that a run can save first."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into a request to stop, so that a run can save first."""
 
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
+
+from volley.messages import discard_closed_output
+
+_HANG_UP = () if sys.platform == "win32" else (signal.SIGHUP,)
 
 
 class Signals:
@@ -18,7 +23,9 @@ class Signals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            # `nohup` ignores SIGHUP, and a program that handles it has its own use for it.
+            hang_up = [number for number in _HANG_UP if signal.getsignal(number) == signal.SIG_DFL]
+            for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
                 self._earlier[number] = signal.signal(number, self._receive) or signal.SIG_DFL
         return self
 
@@ -40,9 +47,14 @@ class Signals:
 
     @contextmanager
     def deferring(self, deferring: bool = True) -> Iterator[None]:
+        """Processes that are started while deferring, as Ray's are, never get SIGHUP.
+
+        A closing terminal sends it to all of them, and the last checkpoint needs them alive.
+        """
         earlier = self._deferring
         self.defer(deferring)
-        yield
+        with _blocking(_HANG_UP if deferring else ()):
+            yield
         self.defer(earlier)
 
     def raise_if_received(self) -> None:
@@ -52,7 +64,22 @@ class Signals:
             raise SystemExit(128 + self.received)
 
     def _receive(self, number: int, _frame: FrameType | None) -> None:
-        insisting = self.received == number == signal.SIGINT
-        self.received = signal.Signals(number)
-        if insisting or not self._deferring:
+        if number in _HANG_UP:
+            discard_closed_output()
+        repeated, self.received = self.received == number, signal.Signals(number)
+        # SIGHUP comes from both the shell and the kernel, and the second must not cut the clean-up short.
+        if number == signal.SIGINT if repeated else not self._deferring:
             self.raise_if_received()
+
+
+@contextmanager
+def _blocking(numbers: Collection[signal.Signals]) -> Iterator[None]:
+    """Child processes inherit the block. This process still gets the signal, at the latest afterwards."""
+    if not numbers:
+        yield
+        return
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)

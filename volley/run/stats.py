@@ -25,7 +25,11 @@ class RunStats:
             updates=start.counts.updates,
         )
         self.episodes = start.counts.episodes
-        self.solved_at = start.solved_at if start.solved_target == config.stop.target else None
+        same_goal = start.solved_target == config.stop.target and start.solved_window in (
+            None,
+            config.score.window,
+        )
+        self.solved_at = start.solved_at if same_goal else None
         self._rules, self._clock = config.stop, clock
         self._window = ScoreWindow(config.score, start.window)
         self._meter = ThroughputMeter(config.replay.min_samples_per_insert, clock)
@@ -95,6 +99,7 @@ class RunStats:
             window=tuple(self._window.returns),
             solved_at=self.solved_at,
             solved_target=self._rules.target,
+            solved_window=self._window.returns.maxlen,
             history=history,
             restarts=restarts,
             dropped_transitions=self.counters.dropped,

@@ -61,6 +61,12 @@ class RunWriter:
             with self.tolerating_failure():
                 self._store.save_policy(policy.version, policy.data)
 
+    def keep_policy(self, policy: PublishedPolicy | None) -> None:
+        """Keeps the policy of a learner that was lost, since training goes on from an earlier state."""
+        self.save_policy(policy)
+        with self.tolerating_failure():
+            self._store.keep_policy()
+
     def save_snapshot_if_due(
         self, policy: PublishedPolicy | None, counts: Counts, *, just_solved: bool
     ) -> None:
@@ -108,8 +114,20 @@ class RunWriter:
         self._save_status(status)
         try:
             store.copy_to_storage()
+            failure = store.storage_failure
         except OSError as error:
-            raise RunError(f"Cannot copy the run to {store.storage_place}: {error}.") from None
+            failure = error
+        if failure is not None:
+            raise RunError(f"Cannot copy the run to {store.storage_place}: {failure}. {self.what_is_kept()}")
+
+    def what_is_kept(self) -> str:
+        """For the message of a run that could not save everything."""
+        path, newest = self._store.folder.path, self._store.newest_checkpoint
+        kept = f"The policy and the history are kept in {path}."
+        if newest is None:
+            return f"{kept} There is no checkpoint. To train on from the policy, use --init {path}."
+        episode = f"{newest.counts.episodes:,}"
+        return f"{kept} `volley resume {path}` goes on from {newest.location}, at episode {episode}."
 
     @contextmanager
     def tolerating_failure(self) -> Iterator[None]:

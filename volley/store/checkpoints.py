@@ -3,9 +3,10 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ from replay_server.shard import Slice
 from volley.config.overrides import file_overrides, resolve
 from volley.store.folder import RunFolder
 from volley.store.history import HistoryMark
+from volley.store.metadata import RunMetadata, read_metadata
 from volley.store.records import Counts
 from volley.store.storage import Storage
 
@@ -41,6 +43,7 @@ class Progress:
     history: HistoryMark = field(default_factory=HistoryMark)
     restarts: int = 0
     dropped_transitions: int = 0
+    solved_window: int | None = None
 
 
 @dataclass(frozen=True)
@@ -52,19 +55,41 @@ class Manifest:
     checksums: dict[str, str]
     """Each file's SHA-256, with replay's slices in the order of their age."""
     format_version: int = FORMAT_VERSION
+    attempt: str | None = None
+    """The id, in run.json, of the attempt that saved it."""
 
 
 class _DamagedError(Exception):
     pass
 
 
+class AllDamagedError(InputError):
+    """A place has checkpoints, but no whole one."""
+
+
 @dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint whose files match their checksums."""
+    """A committed checkpoint. `Checkpoints.newest` gives only those whose files match their checksums."""
 
     storage: Storage
     folder: str
     manifest: Manifest
+
+    @property
+    def number(self) -> int:
+        return _number(self.folder)
+
+    def is_on_line(self, metadata: RunMetadata) -> bool:
+        """Whether the run's training led through this checkpoint, and did not branch off before it."""
+        position = metadata.position_of(self.manifest.attempt)
+        return position is not None and all(
+            later.resumed_from >= self.number for later in metadata.attempts[position:]
+        )
+
+    def copy_to(self, storage: Storage) -> None:
+        storage.remove(f"{self.folder}/{MANIFEST}")
+        for name in (*self.manifest.checksums, MANIFEST):
+            storage.write(f"{self.folder}/{name}", self.storage.read(f"{self.folder}/{name}"))
 
     def learner_state(self) -> bytes:
         return self.storage.read(f"{self.folder}/{LEARNER}")
@@ -81,33 +106,55 @@ class Checkpoints:
     """Finds, saves and prunes the checkpoints in one place."""
 
     def __init__(self, storage: Storage, keep: int = 2) -> None:
-        self._storage, self._keep = storage, keep
+        self.storage, self._keep = storage, keep
+        self.shared: Collection[int] = ()
+        """The numbers of checkpoints that are never pruned."""
         self._damaged: set[str] = set()
 
-    def newest(self, *, with_replay: bool = True) -> Checkpoint | None:
-        """The newest whole checkpoint, or None if none was ever committed."""
+    def newest(
+        self, *, with_replay: bool = True, suits: Callable[[Checkpoint], bool] = lambda _: True
+    ) -> Checkpoint | None:
+        """The newest whole checkpoint that suits, or None if no such one was ever committed."""
         for folder in reversed(self._committed()):
             try:
-                return Checkpoint(self._storage, folder, self._verify(folder, with_replay))
+                if folder not in self._damaged and suits(checkpoint := self._open(folder)):
+                    self._verify(checkpoint, with_replay)
+                    return checkpoint
             except _DamagedError as damage:
                 self._damaged.add(folder)
                 log.warning("%s is damaged: %s. Falling back to the checkpoint before it.", folder, damage)
         if self._damaged:
-            raise InputError(
-                f"Every checkpoint in {self._storage.place} is damaged. To keep the policy, start a new run "
+            raise AllDamagedError(
+                f"Every checkpoint in {self.storage.place} is damaged. To keep the policy, start a new run "
                 "with --init and this run's policy.safetensors."
             )
         return None
 
+    def newest_unverified(self) -> Checkpoint | None:
+        """The newest checkpoint whose manifest is whole. Its other files are not read."""
+        for folder in reversed(self._committed()):
+            with suppress(_DamagedError):
+                return self._open(folder)
+        return None
+
     def save(
-        self, progress: Progress, layout: TransitionLayout, learner: bytes, replay: Iterable[Slice]
-    ) -> str:
-        """Returns the new folder, and prunes the old. After a failure, the kept ones are as they were."""
-        storage = self._storage
-        numbers = [int(name) for name in storage.names("checkpoints") if name.isdecimal()]
+        self,
+        progress: Progress,
+        layout: TransitionLayout,
+        learner: bytes,
+        replay: Iterable[Slice],
+        *,
+        attempt: str | None = None,
+        after: int = 0,
+    ) -> int:
+        """Returns the new checkpoint's number, which is above `after`, and prunes the old ones.
+
+        After a failure, the kept ones are as they were.
+        """
+        storage, number = self.storage, max([after, *map(_number, self._folders())]) + 1
         # What a killed run left half written may hold the very room that this one needs.
         self._prune()
-        folder = f"checkpoints/{max(numbers, default=0) + 1:06d}"
+        folder = f"checkpoints/{number:06d}"
         checksums = {}
 
         def write(name: str, data: bytes) -> None:
@@ -118,7 +165,7 @@ class Checkpoints:
             write(LEARNER, learner)
             for index, part in enumerate(replay):
                 write(f"replay-{index:06d}.arrow", _encode(part))
-            manifest = asdict(Manifest(progress, layout, checksums))
+            manifest = asdict(Manifest(progress, layout, checksums, attempt=attempt))
             storage.write(
                 f"{folder}/{MANIFEST}", json.dumps(manifest | {"sha256": _digest(manifest)}).encode()
             )
@@ -127,27 +174,33 @@ class Checkpoints:
                 storage.remove(folder)
             raise
         self._prune()
-        return folder
+        return number
+
+    def remove_up_to(self, number: int) -> None:
+        self._remove([folder for folder in self._folders() if _number(folder) <= number])
 
     def _prune(self) -> None:
         """Removes old checkpoints, damaged ones, and what a killed run left half written."""
         kept = [folder for folder in self._committed() if folder not in self._damaged][-self._keep :]
-        for folder in self._folders():
-            if folder not in kept:
-                self._storage.remove(f"{folder}/{MANIFEST}")
-                self._storage.remove(folder)
+        self._remove([folder for folder in self._folders() if folder not in kept])
         self._damaged.clear()
 
+    def _remove(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            if _number(folder) not in self.shared:
+                self.storage.remove(f"{folder}/{MANIFEST}")
+                self.storage.remove(folder)
+
     def _folders(self) -> list[str]:
-        names = [name for name in self._storage.names("checkpoints") if name.isdecimal()]
+        names = [name for name in self.storage.names("checkpoints") if name.isdecimal()]
         return [f"checkpoints/{name}" for name in sorted(names, key=int)]
 
     def _committed(self) -> list[str]:
-        return [folder for folder in self._folders() if self._storage.exists(f"{folder}/{MANIFEST}")]
+        return [folder for folder in self._folders() if self.storage.exists(f"{folder}/{MANIFEST}")]
 
-    def _verify(self, folder: str, with_replay: bool) -> Manifest:
+    def _open(self, folder: str) -> Checkpoint:
         try:
-            stored = json.loads(self._storage.read(f"{folder}/{MANIFEST}"))
+            stored = json.loads(self.storage.read(f"{folder}/{MANIFEST}"))
             whole = stored.pop("sha256") == _digest(stored)
         except (ValueError, KeyError, AttributeError, TypeError):
             whole = False
@@ -158,27 +211,58 @@ class Checkpoints:
                 f"{folder} has format version {stored['format_version']}, and this Volley reads up to "
                 f"{FORMAT_VERSION}. Upgrade Volley."
             )
-        manifest = TypeAdapter(Manifest).validate_python(stored)
+        return Checkpoint(self.storage, folder, _adapter().validate_python(stored))
+
+    def _verify(self, checkpoint: Checkpoint, with_replay: bool) -> None:
+        folder, manifest = checkpoint.folder, checkpoint.manifest
         for name in manifest.checksums if with_replay else [LEARNER]:
             try:
-                data = self._storage.read(f"{folder}/{name}")
+                data = self.storage.read(f"{folder}/{name}")
             except FileNotFoundError:
                 raise _DamagedError(f"{name} is missing") from None
             if hashlib.sha256(data).hexdigest() != manifest.checksums[name]:
                 raise _DamagedError(f"{name} does not match its checksum")
-        return manifest
 
 
-def load_learner_state(folder: Path) -> bytes | None:
-    """From a run's newest checkpoint, in its folder or else in its storage."""
-    checkpoint = Checkpoints(Storage(folder)).newest(with_replay=False)
-    config = RunFolder(folder).config
-    if (
-        checkpoint is None
-        and config.is_file()
-        and (place := resolve([file_overrides(config)]).checkpoint.storage)
-    ):
-        checkpoint = Checkpoints(Storage(place)).newest(with_replay=False)
+def newest_on_line(
+    places: Sequence[Checkpoints],
+    metadata: RunMetadata,
+    *,
+    with_replay: bool = True,
+    suits: Callable[[Checkpoint], bool] = lambda _: True,
+) -> Checkpoint | None:
+    """The newest whole checkpoint of a run's own line. `places` begins with its folder."""
+    found, damage = [], None
+    for place in reversed(places):
+        try:
+            found.append(
+                place.newest(
+                    with_replay=with_replay, suits=lambda one: one.is_on_line(metadata) and suits(one)
+                )
+            )
+        except AllDamagedError as error:
+            damage = error
+    if damage is not None and not any(found):
+        raise damage
+
+    def age(checkpoint: Checkpoint) -> tuple[int, int]:
+        # Before attempts were recorded, each place had its own numbers, and the storage's came first.
+        position = metadata.position_of(checkpoint.manifest.attempt) or 0
+        return position, checkpoint.number if position else 0
+
+    return max(filter(None, found), key=age, default=None)
+
+
+def load_learner_state(path: Path) -> bytes | None:
+    """From a run's newest checkpoint, in its folder or in its storage."""
+    folder, local = RunFolder(path), Checkpoints(Storage(path))
+    if not (folder.holds_run() and folder.config.is_file()):
+        checkpoint = local.newest(with_replay=False)
+    else:
+        metadata, place = read_metadata(folder), resolve([file_overrides(folder.config)]).checkpoint.storage
+        checkpoint = newest_on_line([local], metadata, with_replay=False)
+        if place is not None and (checkpoint is None or checkpoint.number < metadata.last_checkpoint):
+            checkpoint = newest_on_line([local, Checkpoints(Storage(place))], metadata, with_replay=False)
     return checkpoint.learner_state() if checkpoint else None
 
 
@@ -189,6 +273,15 @@ def load_critics(folder: Path) -> tuple[Critic, ...]:
             f"Critics are kept in checkpoints, and {folder} has none. Give a run folder that does."
         )
     return critics_in(state)
+
+
+@cache
+def _adapter() -> TypeAdapter[Manifest]:
+    return TypeAdapter(Manifest)
+
+
+def _number(folder: str) -> int:
+    return int(folder.removeprefix("checkpoints/"))
 
 
 def _digest(manifest: dict[str, object]) -> str:

@@ -1,7 +1,11 @@
 """Where things are in a run folder."""
 
 import json
+import re
 from pathlib import Path
+
+KEPT_POLICY = re.compile(r"(policy|best)-version-\d+\.safetensors")
+"""The name of a policy that was kept when something less trained, or scored otherwise, took its place."""
 
 
 def marks_run(data: bytes) -> bool:
@@ -16,6 +20,10 @@ class RunFolder:
     """The paths of one run. Making this object touches nothing on disk."""
 
     def __init__(self, path: Path) -> None:
+        self.point_to(path)
+
+    def point_to(self, path: Path) -> None:
+        """A live run's store calls this when its folder has moved, so keep this object and not its paths."""
         self.path = path
         self.identity = path / "run.json"
         self.config = path / "config.yaml"
@@ -37,6 +45,9 @@ class RunFolder:
 
     def holds_run(self) -> bool:
         return self.identity.is_file() and marks_run(self.identity.read_bytes())
+
+    def kept_policies(self) -> list[Path]:
+        return sorted(path for path in self.path.glob("*.safetensors") if KEPT_POLICY.fullmatch(path.name))
 
     def snapshot(self, number: int) -> Path:
         return self.snapshots / f"policy-{number:06d}.safetensors"

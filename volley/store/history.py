@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from operator import attrgetter
 from pathlib import Path
 from typing import get_type_hints
@@ -49,6 +49,9 @@ class HistoryMark:
     evaluations: int = 0
     metrics: int = 0
 
+    def covers(self, other: "HistoryMark") -> bool:
+        return all(rows >= getattr(other, name) for name, rows in asdict(self).items())
+
 
 class History:
     """Appends to a run's three data sets. Rows beyond `keep` are removed first: all of them, if None."""
@@ -69,6 +72,12 @@ class History:
     def add_metrics(self, metrics: MetricsRecord) -> None:
         self._metrics.add([metrics])
 
+    def move_to(self, folder: RunFolder) -> None:
+        """Goes on in another folder, whose newest parts the next write replaces."""
+        self._episodes.move_to(folder.episodes)
+        self._evaluations.move_to(folder.evaluations)
+        self._metrics.move_to(folder.metrics)
+
     def write(self) -> None:
         """Lets readers see the rows that were added, without waiting for the disk."""
         for data_set in self._data_sets:
@@ -81,6 +90,20 @@ class History:
         return HistoryMark(
             episodes=self._episodes.rows, evaluations=self._evaluations.rows, metrics=self._metrics.rows
         )
+
+
+def stored_rows(folder: RunFolder) -> HistoryMark:
+    """How far each data set on disk reaches."""
+
+    def rows(directory: Path) -> int:
+        for first, path in reversed(parts(directory).items()):
+            if (table := read_part(path)) is not None:
+                return first + len(table)
+        return 0
+
+    return HistoryMark(
+        episodes=rows(folder.episodes), evaluations=rows(folder.evaluations), metrics=rows(folder.metrics)
+    )
 
 
 def schema_of(record: type) -> pa.Schema:
@@ -148,6 +171,10 @@ class _DataSet:
     def add(self, records: Sequence[object]) -> None:
         self._waiting += records
 
+    def move_to(self, directory: Path) -> None:
+        self._directory = directory
+        self._written = self._durable = False
+
     def write(self, *, durable: bool) -> None:
         if self._waiting:
             added = _to_table(self._waiting, self._schema)
@@ -166,6 +193,7 @@ class _DataSet:
             self._opened_at = time.monotonic()
 
     def _replace_open_part(self, *, durable: bool) -> None:
+        self._directory.mkdir(exist_ok=True)
         sink = pa.BufferOutputStream()
         pq.write_table(self._open, sink, use_dictionary=False)
         path, data = self._directory / f"part-{self._first:012d}.parquet", sink.getvalue().to_pybytes()

@@ -10,10 +10,22 @@ from importlib import metadata
 from pydantic import TypeAdapter
 
 from protos.errors import InputError
+from volley.store.folder import RunFolder
 
 FORMAT_VERSION = 1
 
 _PACKAGES = ("volley-rl", "torch", "ray", "numpy", "numba", "gymnasium", "grpcio", "pyarrow", "safetensors")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One stretch of a run's training, from its start or a resume until the process ended."""
+
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    resumed_from: int = 0
+    """The number of the checkpoint that it began with, or 0."""
+    from_storage: bool = False
+    """Its folder was fetched from the storage, so it goes on with the line of the folder before it."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,30 @@ class RunMetadata:
     """Where the hub served weights."""
     best_evaluation: float | None = None
     best_version: int = 0
+    attempts: tuple[Attempt, ...] = ()
+    """The line of training that led here, oldest first. Two copies of a run part where theirs differ."""
+    last_checkpoint: int = 0
+    """The number of the newest checkpoint that was saved, or 0."""
+    shared_checkpoints: tuple[int, ...] = ()
+    """Checkpoints in storage that are never pruned, because another copy of the folder may need them."""
+    folder: str | None = None
+    inode: int | None = None
+    """With `folder`, where this file was written. Moving a folder keeps its inode, and copying does not."""
+    downloaded: bool = False
+    """The folder was fetched from storage, and has not trained since."""
+    score_settings: dict[str, str] = field(default_factory=dict)
+    """The settings that give scores their meaning, each as JSON."""
+    scores_since: int = 0
+    """The first attempt, counted from 1, that had those settings, or 0 if they never changed."""
+
+    def continues(self, other: "RunMetadata") -> bool:
+        """Whether this is the same line of the same run as `other`, and at least as far along."""
+        return self.run_id == other.run_id and self.attempts[: len(other.attempts)] == other.attempts
+
+    def position_of(self, attempt: str | None) -> int | None:
+        """An attempt's place in this line, from 1. What was saved before attempts were recorded has 0."""
+        ids = [None, *(each.id for each in self.attempts)]
+        return ids.index(attempt) if attempt in ids else None
 
     def to_json(self) -> bytes:
         return json.dumps(asdict(self), indent=2).encode()
@@ -42,6 +78,10 @@ def installed_packages() -> dict[str, str]:
         except metadata.PackageNotFoundError:
             packages[name] = "unknown"
     return packages
+
+
+def read_metadata(folder: RunFolder) -> RunMetadata:
+    return parse_metadata(folder.identity.read_bytes(), folder.path)
 
 
 def parse_metadata(data: bytes, source: object) -> RunMetadata:

@@ -1,16 +1,22 @@
 """Keeps a copy of a run folder beside its checkpoints, so a new cluster can resume from storage alone."""
 
+import logging
 import threading
 from pathlib import Path
 
+from protos.errors import InputError
 from volley.files import write_atomically
-from volley.store.folder import RunFolder
+from volley.store.folder import KEPT_POLICY, RunFolder
+from volley.store.policies import keep_policy, stored_policy
 from volley.store.storage import Storage
 
 _FILES = ("config.yaml", "policy.safetensors", "best.safetensors", "summary.json", "progress.png")
-_FOLDERS = ("episodes", "evaluations", "metrics", "snapshots")
+_HISTORY = ("episodes", "evaluations", "metrics")
+_FOLDERS = (*_HISTORY, "snapshots")
 _METADATA = "run.json"
 _OWN_NAMES = ("checkpoints", *_FOLDERS, *_FILES, _METADATA)
+
+log = logging.getLogger("volley")
 
 
 class Mirror:
@@ -25,37 +31,50 @@ class Mirror:
         return self.storage.read(_METADATA) if self.storage.exists(_METADATA) else None
 
     def push_metadata(self) -> None:
+        folder = self._folder
         with self._metadata_lock:
-            for file in (self._folder.config, self._folder.best, self._folder.identity):
+            if not self.storage.exists(_METADATA):
+                self._sent.clear()
+            if _METADATA not in self._sent:
+                # This tells every other line of the run that the storage is taken, before anything changes.
+                self._send(folder.identity)
+            for file in (*folder.kept_policies(), folder.config, folder.best, folder.identity):
                 self._send(file)
 
     def push(self) -> None:
         """Sends what has changed, and removes the history that a resume has cut off."""
+        self.push_metadata()
         root = self._folder.path
         for name in _FOLDERS:
             files = sorted((root / name).glob("[!.]*"))
-            for stale in set(self.storage.names(name)) - {file.name for file in files}:
-                self.storage.remove(f"{name}/{stale}")
+            if name in _HISTORY and files:
+                # Parts before the folder's first are what it lost when it was deleted.
+                for stale in set(self.storage.names(name)) - {file.name for file in files}:
+                    if stale > files[0].name:
+                        self.storage.remove(f"{name}/{stale}")
             for file in files:
                 self._send(file)
         for name in _FILES:
             self._send(root / name)
-        self.push_metadata()
 
     def pull(self) -> None:
-        """Makes the folder match storage. run.json comes last, so a pull that was cut short is repeated."""
-        root = self._folder.path
-        for folder in _FOLDERS:
-            names = self.storage.names(folder)
-            for file in (root / folder).glob("[!.]*"):
+        """Makes the folder match storage, except for run.json. Policies that storage lacks are kept."""
+        folder = self._folder
+        for file in (folder.policy, folder.best, *map(folder.snapshot, folder.snapshot_numbers())):
+            self._keep_if_not_stored(file)
+        for name in _FOLDERS:
+            names = self.storage.names(name)
+            for file in (folder.path / name).glob("[!.]*"):
                 if file.name not in names:
                     file.unlink()
-            for name in names:
-                self.fetch(f"{folder}/{name}")
-        for stale in (self._folder.status, self._folder.summary):
+        for stale in (folder.status, folder.summary):
             stale.unlink(missing_ok=True)
-        for name in (*_FILES, _METADATA):
-            if self.storage.exists(name):
+        for name in self._stored_files():
+            self.fetch(name)
+
+    def fetch_missing(self) -> None:
+        for name in self._stored_files():
+            if not (self._folder.path / name).exists():
                 self.fetch(name)
 
     def fetch(self, name: str) -> None:
@@ -65,12 +84,30 @@ class Mirror:
         self._sent[name] = _stamp(file)
 
     def clear(self) -> None:
-        for name in _OWN_NAMES:
+        for name in (*self._kept_policies(), *_OWN_NAMES):
             self.storage.remove(name)
 
-    def in_the_way(self) -> str | None:
-        """A name in storage that a run would write to."""
-        return next((name for name in _OWN_NAMES if self.storage.exists(name)), None)
+    def check_empty(self) -> None:
+        """Refuses a storage that has something under a name that a run would write to."""
+        for name in filter(self.storage.exists, _OWN_NAMES):
+            raise InputError(
+                f"{self.storage.place} holds no run, but a run would replace its {name}. "
+                "Choose another place."
+            )
+
+    def _kept_policies(self) -> list[str]:
+        return [name for name in self.storage.names("") if KEPT_POLICY.fullmatch(name)]
+
+    def _stored_files(self) -> list[str]:
+        nested = [f"{folder}/{name}" for folder in _FOLDERS for name in self.storage.names(folder)]
+        return [*nested, *self._kept_policies(), *filter(self.storage.exists, _FILES)]
+
+    def _keep_if_not_stored(self, file: Path) -> None:
+        name = file.relative_to(self._folder.path).as_posix()
+        if (policy := stored_policy(file)) is None or not policy.updates:
+            return
+        if not self.storage.exists(name) or self.storage.read(name) != file.read_bytes():
+            log.info("The folder's own %s is kept as %s.", name, keep_policy(self._folder, file))
 
     def _send(self, file: Path) -> None:
         name = file.relative_to(self._folder.path).as_posix()

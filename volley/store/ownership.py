@@ -58,6 +58,7 @@ def own_files(folder: RunFolder) -> list[Path]:
         if re.fullmatch(pattern, path.name)
     ]
     files = (folder.policy, folder.best, folder.summary, folder.status, folder.picture, folder.admin_token)
+    paths += folder.kept_policies()
     return paths + [file for file in (*files, folder.config, folder.identity) if file.exists()]
 
 
@@ -90,10 +91,7 @@ def check_unused(config: Config, *, overwrite: bool) -> None:
         place = mirror.storage.place
         with storage_errors(place):
             if not marks_run(mirror.stored_metadata() or b""):
-                if name := mirror.in_the_way():
-                    raise InputError(
-                        f"{place} holds no run, but a run would replace its {name}. Choose another place."
-                    )
+                mirror.check_empty()
             elif not overwrite:
                 raise InputError(
                     f"{place} already holds a run. Continue it with --resume-if-exists, replace it with "
@@ -122,6 +120,14 @@ def clear(folder: RunFolder) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
+
+
+def is_running(folder: RunFolder) -> bool:
+    try:
+        with FileLock(folder.lock, blocking=False):
+            return False
+    except OSError as error:
+        return isinstance(error, Timeout)
 
 
 @contextmanager

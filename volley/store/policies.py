@@ -6,7 +6,7 @@ from pathlib import Path
 from protos import policy_format
 from protos.errors import InputError
 from protos.policy import Policy
-from volley.files import user_path
+from volley.files import user_path, write_atomically
 from volley.store.folder import RunFolder
 
 
@@ -14,6 +14,24 @@ def load_policy(path: str | PathLike[str], snapshot: int | str | None = None) ->
     """Reads a policy file, or a run folder's policy: the newest, the `"best"`, or a numbered snapshot."""
     file = find_policy(Path(path), snapshot)
     return policy_format.decode(read_policy_bytes(file), str(file))
+
+
+def stored_policy(file: Path) -> Policy | None:
+    """None if the file is missing or damaged."""
+    try:
+        return policy_format.decode(file.read_bytes())
+    except (FileNotFoundError, InputError):
+        return None
+
+
+def keep_policy(folder: RunFolder, file: Path) -> Path | None:
+    """Copies a policy that is about to be replaced to a name that has its version, and returns that."""
+    if (policy := stored_policy(file)) is None:
+        return None
+    kind = "best" if file == folder.best else "policy"
+    kept = folder.path / f"{kind}-version-{policy.version:07d}.safetensors"
+    write_atomically(kept, file.read_bytes(), durable=True)
+    return kept
 
 
 def find_policy(path: Path, snapshot: int | str | None = None) -> Path:

@@ -127,4 +127,7 @@ class Status(Summary):
     highest_agent_mean: float | None = None
     """Over the window, where scenes have several agents."""
     last_evaluation: float | None = None
+    checkpoint_age_seconds: float | None = None
+    """The time spent training since the newest checkpoint, or None if there is none yet."""
+    checkpoint_overdue: bool = False
     processes: tuple[Process, ...] = field(default=())

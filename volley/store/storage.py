@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
@@ -16,8 +16,10 @@ from volley.files import user_path, write_atomically
 class Storage:
     """Each write is whole or absent. Failures are OSError."""
 
-    def __init__(self, place: str | Path) -> None:
+    def __init__(self, place: str | Path, check_owner: Callable[[], None] = lambda: None) -> None:
         self.place = str(place)
+        self.check_owner = check_owner
+        """Called before each write and removal, which it forbids by raising OSError."""
         try:
             if is_uri(self.place):
                 self._files, self._root = fs.FileSystem.from_uri(self.place)
@@ -32,6 +34,9 @@ class Storage:
     def is_folder(self, folder: Path) -> bool:
         return self._local and Path(self._root).resolve() == folder.resolve()
 
+    def is_same(self, place: str | None) -> bool:
+        return place is not None and Storage(place)._path("") == self._path("")
+
     def exists(self, name: str) -> bool:
         return self._files.get_file_info(self._path(name)).type != fs.FileType.NotFound
 
@@ -40,6 +45,7 @@ class Storage:
             return stream.read()
 
     def write(self, name: str, data: bytes) -> None:
+        self.check_owner()
         path = self._path(name)
         if self._local:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -64,6 +70,7 @@ class Storage:
 
     def remove(self, name: str) -> None:
         """A file or a folder, which may be missing."""
+        self.check_owner()
         path = self._path(name)
         with suppress(FileNotFoundError):
             if self._files.get_file_info(path).type == fs.FileType.Directory:

@@ -9,6 +9,7 @@ import pytest
 
 from tests.volley.store.sample_runs import episodes, evaluation
 from volley.config.report_settings import ReportSettings
+from volley.control.status_text import format_status
 from volley.reports.console.lines import StatusLines, progress_reporter
 from volley.reports.console.live import LiveDisplay
 from volley.reports.formatting import closing_summary
@@ -133,3 +134,12 @@ def test_the_closing_summary_says_whether_and_when_it_was_solved():
     assert text.startswith("Solved after 123 episodes in 12.5 s (4,000 transitions, 50 updates)")
     assert "Stopped after 500 episodes" in text
     assert "solved" not in closing_summary(replace(unsolved, target=None), Path("mine")).lower()
+
+
+@pytest.mark.parametrize("display", [lambda: StatusLines(1), LiveDisplay])
+@pytest.mark.parametrize("overdue", [False, True])
+def test_a_checkpoints_age_is_displayed_only_when_it_is_overdue(capsys, display, overdue):
+    status = replace(STATUS, checkpoint_age_seconds=250.0, checkpoint_overdue=overdue)
+    display().on_end(status)
+    assert ("overdue: 250.0 s" in capsys.readouterr().err) == overdue
+    assert "250.0 s" in format_status(status)

@@ -111,3 +111,14 @@ def test_a_notebook_gets_outputs_that_update_in_place(tmp_path, monkeypatch, dra
 def test_the_default_reporters(tmp_path):
     kinds = [type(reporter).__name__ for reporter in reporters_for(RunFolder(tmp_path), ReportSettings())]
     assert kinds == ["StatusLines", "TensorBoard", "ProgressImage"]
+
+
+def test_pictures_and_events_follow_a_folder_that_has_moved(tmp_path):
+    folder, old, new = RunFolder(tmp_path / "old"), tmp_path / "old", tmp_path / "new"
+    for path in (old, new):
+        path.mkdir()
+    for reporter in reporters_for(folder, ReportSettings(progress="quiet"), lambda: folder.point_to(new)):
+        folder.point_to(old)
+        reporter.on_end(Status())
+    assert list(old.iterdir()) == []
+    assert {path.name for path in new.iterdir()} == {"progress.png", "tensorboard"}

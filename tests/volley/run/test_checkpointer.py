@@ -27,3 +27,9 @@ def test_without_an_interval_none_is_ever_due():
     schedule = CheckpointSchedule(None, clock := Clock())
     clock.now += 1e9
     assert not schedule.is_due(**READY)
+
+
+def test_a_checkpoint_is_overdue_once_a_whole_interval_was_missed():
+    assert [CheckpointSchedule(60).is_overdue(age) for age in (119, 121)] == [False, True]
+    assert [CheckpointSchedule(1).is_overdue(age) for age in (30, 32)] == [False, True]
+    assert not CheckpointSchedule(None).is_overdue(1e9)

@@ -3,6 +3,7 @@ from volley.roles.counters import FinishedEpisode
 from volley.run.stats import RunStats
 from volley.store.checkpoints import Progress
 from volley.store.history import HistoryMark
+from volley.store.records import Counts
 
 
 def finished(*scores):
@@ -69,3 +70,9 @@ def test_a_resume_keeps_the_counts_and_the_window_and_is_solved_only_for_the_sam
     assert (raised.outcome(), raised.counts(), raised.counters.dropped) == (None, first.counts(), 2)
     raised.score(finished(10))
     assert raised.solved_at.episodes == 3
+
+
+def test_a_run_that_was_solved_over_another_window_is_not_solved():
+    solved = Progress(solved_at=Counts(5), solved_target=1.0, solved_window=2)
+    for window, solved_at in ((2, Counts(5)), (3, None)):
+        assert RunStats(config(target=1.0, score={"window": window}), solved).solved_at == solved_at

@@ -1,8 +1,10 @@
 """Records and run folders with known contents, made without training."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
+from protos import policy_format
+from tests.volley.weights.serving import policy_bytes
 from volley.config.overrides import resolve, value_overrides
 from volley.config.writing import to_yaml
 from volley.store.folder import RunFolder
@@ -30,6 +32,15 @@ def metrics(number, loss=0.25):
     return MetricsRecord(
         number, 20 * number, 5, number / 2, 40.0, 8.0, None, 99, loss, loss, 1.0, 2, {"hits": 3.0}
     )
+
+
+def policy(version, updates):
+    return policy_format.encode(replace(policy_format.decode(policy_bytes(version)), updates=updates))
+
+
+def files(path):
+    """The contents of all that is not hidden."""
+    return {file: file.read_bytes() for file in path.rglob("[!.]*") if file.is_file()}
 
 
 def write_run(path, scores=(1, 2, 3, 4), summary=None, **settings):

@@ -1,17 +1,19 @@
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import fields, replace
 
 import pytest
 
 from protos.errors import InputError
 from tests.volley.run.samples import config, overrides
-from tests.volley.store.sample_runs import episodes, evaluation
+from tests.volley.store.sample_runs import episodes, evaluation, files
 from volley.planning import make_plan
 from volley.store.checkpoints import Progress
+from volley.store.claim import NotOwnerError
 from volley.store.records import Counts, Status, Summary
 from volley.store.run import load_run
-from volley.store.run_store import VERSIONS_PER_BLOCK, NotOwnerError, RunStore
+from volley.store.run_store import VERSIONS_PER_BLOCK, RunStore
 
 PLAN = make_plan("tennis", [])
 
@@ -37,10 +39,6 @@ def train(path, **settings):
         store.flush_history()
         store.save_summary(Status(state="finished"))
         return store
-
-
-def files(path):
-    return {file: file.read_bytes() for file in path.rglob("[!.]*") if file.is_file()}
 
 
 @pytest.fixture
@@ -144,22 +142,22 @@ def test_no_version_is_handed_out_twice_even_from_storage_alone(tmp_path):
             assert run.store.reserve_versions()[0] > second[-1]
 
 
-def test_failing_storage_uses_up_no_versions(tmp_path):
+def test_versions_are_reserved_in_the_folder_while_the_storage_fails(tmp_path):
     blocked = tmp_path / "storage"
     with create(tmp_path / "run", storage=str(blocked)) as store:
         blocked.touch()
-        for _ in range(3):
-            with pytest.raises(FileExistsError):
-                store.reserve_versions()
-        blocked.unlink()
         assert store.reserve_versions() == range(1, VERSIONS_PER_BLOCK + 1)
+        blocked.unlink()
+        store.copy_to_storage()
+    for place in (store.folder.path, blocked):
+        assert json.loads((place / "run.json").read_text())["reserved_version"] == VERSIONS_PER_BLOCK
 
 
 def test_a_change_that_was_not_written_does_not_count(store):
-    shutil.rmtree(store.folder.path)
-    with pytest.raises(FileNotFoundError):
-        store.save_port(1)
-    assert store.metadata.port is None
+    store.folder.best.mkdir()
+    with pytest.raises(IsADirectoryError):
+        store.save_if_best(evaluation(1), b"best")
+    assert store.metadata.best_evaluation is None
 
 
 def test_the_summary_has_its_own_keys_with_the_statuss_values(store):
@@ -185,11 +183,48 @@ def test_the_summary_has_its_own_keys_with_the_statuss_values(store):
         lambda store: store.save_checkpoint(Progress(), PLAN.layout, b"stray", ()),
     ],
 )
-def test_nothing_is_written_into_another_run_that_has_taken_the_folders_place(tmp_path, store, write):
+@pytest.mark.parametrize("successor", ["another run", "a copy", "nothing"])
+def test_nothing_is_written_where_the_folder_was(tmp_path, store, write, successor):
     store.add_episodes(episodes(1, 1))
-    store.folder.path.rename(tmp_path / "moved")
-    train(store.folder.path)
-    before = files(tmp_path)
-    with pytest.raises(NotOwnerError):
+    path, moved = store.folder.path, store.folder.path.rename(tmp_path / "moved")
+    if successor == "another run":
+        train(path)
+    elif successor == "a copy":
+        shutil.copytree(moved, path)
+    before = files(path)
+    # The checkpoint's thread gives up, and leaves it to the coordinator's to follow the folder.
+    with suppress(NotOwnerError):
         write(store)
-    assert files(tmp_path) == before
+    assert (files(path), path.exists()) == (before, successor != "nothing")
+    assert store.owned_folder().path == moved
+
+
+def test_a_checkpoint_under_way_stops_when_another_run_takes_the_path(tmp_path, store):
+    def replay():
+        shutil.rmtree(path)
+        train(path)
+        before.update(files(path))
+        yield from ()
+
+    path, before = store.folder.path, {}
+    with pytest.raises(NotOwnerError):
+        store.save_checkpoint(Progress(), PLAN.layout, b"stray", replay())
+    assert files(path) == before
+
+
+def test_a_run_whose_folder_is_deleted_goes_on_in_a_new_one_and_says_where(tmp_path, store, caplog):
+    store.begin(config())
+    store.save_policy(1, b"trained")
+    store.save_if_best(evaluation(1), b"best")
+    store.add_episodes(episodes(1, 3))
+    store.flush_history()
+    shutil.rmtree(path := store.folder.path)
+    train(path)
+    before = files(path)
+    store.save_checkpoint(Progress(Counts(3), history=store.flush_history()), PLAN.layout, b"rescued", ())
+    assert files(path) == before
+    assert f"goes on in {tmp_path / 'run-rescued'}" in caplog.text
+    with reopen(shutil.copytree(tmp_path / "run-rescued", tmp_path / "later")) as run:
+        assert run.store.checkpoint.learner_state() == b"rescued"
+        assert (run.store.folder.policy.read_bytes(), run.store.read_best()) == (b"trained", b"best")
+    assert load_run(tmp_path / "later").episodes["episode"].to_pylist() == [1, 2, 3]

@@ -96,6 +96,9 @@ def render(status: Status, sparkline: str = "") -> RenderableType:
         "Replay": f"{status.replay_size:,}{ratio}",
         "Losses": f"critic {number(status.critic_loss)}   actor {number(status.actor_loss)}",
         "Bottleneck": formatting.bottleneck(status),
+        "Checkpoint": Text(formatting.checkpoint_age(status), "bold red")
+        if status.checkpoint_overdue
+        else "",
     }
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)

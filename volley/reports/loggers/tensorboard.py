@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
-from volley.reports.reporter import Reporter
+from volley.reports.reporter import FolderCheck, Reporter
 from volley.store.folder import RunFolder
 from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status
 
@@ -18,9 +18,10 @@ log = logging.getLogger("volley")
 class TensorBoard(Reporter):
     """Logs scalars against transitions. The episodes between two statuses are averaged into one point."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, check: FolderCheck = lambda: None) -> None:
+        self._check = check
         # TensorBoard reads a folder's files in the order of their names.
-        self._file = folder.tensorboard / f"events.out.tfevents.{time.time():.6f}.volley.{os.getpid()}"
+        self._folder, self._name = folder, f"events.out.tfevents.{time.time():.6f}.volley.{os.getpid()}"
         self._events: list[dict[str, Any]] = []
         self._started = self._failed = False
         self._newest: EpisodeRecord | None = None
@@ -106,14 +107,14 @@ class TensorBoard(Reporter):
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
 
+        self._check()
+        path = self._folder.tensorboard / self._name
         try:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            with self._file.open("ab") as file:
+            path.parent.mkdir(exist_ok=True)
+            with path.open("ab") as file:
                 for fields in events:
                     RecordWriter(file).write(Event(**fields).SerializeToString())
         except OSError as error:
             # The last record may be incomplete, and TensorBoard could read nothing after it.
             self._failed = True
-            log.warning(
-                "Cannot write %s: %s. The run goes on without TensorBoard.", self._file, error.strerror
-            )
+            log.warning("Cannot write %s: %s. The run goes on without TensorBoard.", path, error.strerror)

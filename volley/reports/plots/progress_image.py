@@ -10,7 +10,7 @@ from importlib import import_module
 from volley.config.report_settings import ReportSettings
 from volley.files import write_atomically
 from volley.reports.plots.downsampling import DownsampledHistory
-from volley.reports.reporter import Reporter
+from volley.reports.reporter import FolderCheck, Reporter
 from volley.store.folder import RunFolder
 from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status
 
@@ -25,11 +25,7 @@ class ImageReporter(Reporter, ABC):
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self._histories = (
-            DownsampledHistory(folder.episodes, EpisodeRecord, limit=4000),
-            DownsampledHistory(folder.evaluations, EvaluationRecord, limit=500),
-            DownsampledHistory(folder.metrics, MetricsRecord, limit=500),
-        )
+        self._open_histories()
         self._executor = ThreadPoolExecutor(1, thread_name_prefix="volley-progress-image")
         self._pending: Future[bytes] | None = None
         self._drawn_at: float | None = None
@@ -64,6 +60,15 @@ class ImageReporter(Reporter, ABC):
         self._executor.shutdown()
         self._show_or_warn(lambda: self._draw(status))
 
+    def _open_histories(self) -> None:
+        folder = self._folder
+        self._histories_path = folder.path
+        self._histories = (
+            DownsampledHistory(folder.episodes, EpisodeRecord, limit=4000),
+            DownsampledHistory(folder.evaluations, EvaluationRecord, limit=500),
+            DownsampledHistory(folder.metrics, MetricsRecord, limit=500),
+        )
+
     def _show_or_warn(self, draw: Callable[[], bytes]) -> None:
         try:
             self.show(draw())
@@ -77,6 +82,8 @@ class ImageReporter(Reporter, ABC):
         # Matplotlib takes most of a second to import, which the start of a run should not wait for.
         from volley.reports.plots.run_overview import draw_overview
 
+        if self._folder.path != self._histories_path:
+            self._open_histories()
         tables = [history.read() for history in self._histories]
         with _matplotlib_lock:
             return draw_overview(self._folder.path.absolute().name, status, *tables).png()
@@ -85,12 +92,16 @@ class ImageReporter(Reporter, ABC):
 class ProgressImage(ImageReporter):
     """Keeps `progress.png` up to date."""
 
-    def __init__(self, folder: RunFolder, settings: ReportSettings) -> None:
+    def __init__(
+        self, folder: RunFolder, settings: ReportSettings, check: FolderCheck = lambda: None
+    ) -> None:
         super().__init__(folder)
+        self._check = check
         self._interval_seconds = settings.picture_seconds
 
     def interval_seconds(self, status: Status) -> float | None:
         return self._interval_seconds
 
     def show(self, png: bytes) -> None:
+        self._check()
         write_atomically(self._folder.picture, png)

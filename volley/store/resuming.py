@@ -1,0 +1,102 @@
+"""Decides what a stored run goes on from, and refuses one that would have to start over."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from protos.errors import InputError
+from volley.config.schema import Config
+from volley.store.checkpoints import Checkpoint, Checkpoints, Progress, newest_on_line
+from volley.store.folder import RunFolder
+from volley.store.history import stored_rows
+from volley.store.metadata import RunMetadata
+from volley.store.policies import stored_policy
+from volley.store.records import Counts
+from volley.store.run import load_run
+
+SCORE_SETTINGS = {
+    "env": {"kwargs", "max_episode_steps", "end_together"},
+    "unity": {"behaviour", "parameters", "arguments"},
+    "score": {"reduction"},
+}
+"""The settings that decide what a score means, by section."""
+
+log = logging.getLogger("volley")
+
+
+@dataclass(frozen=True)
+class ResumePoint:
+    """What training begins with. A new run has nothing here."""
+
+    progress: Progress = field(default_factory=Progress)
+    checkpoint: Checkpoint | None = None
+    policy: Path | None = None
+    """The policy of a run that ended before its first checkpoint."""
+    rescored_by: tuple[str, ...] = ()
+    """The settings that have changed, so that scores mean something else from now on."""
+
+
+def score_settings(config: Config) -> dict[str, str]:
+    return {
+        f"{section}.{name}": json.dumps(value, sort_keys=True)
+        for section, values in config.model_dump(mode="json", include=SCORE_SETTINGS).items()
+        for name, value in values.items()
+    }
+
+
+def find_resume_point(
+    folder: RunFolder, metadata: RunMetadata, places: Sequence[Checkpoints], earlier: Config, config: Config
+) -> ResumePoint:
+    """`places` may hold the run's checkpoints, and begins with its folder."""
+    before, now = score_settings(earlier) | metadata.score_settings, score_settings(config)
+    rescored_by = tuple(name for name in now if before[name] != now[name])
+    rows = stored_rows(folder)
+
+    def fits_history(checkpoint: Checkpoint) -> bool:
+        # A storage may hold what the original saved after this folder was copied from it.
+        return checkpoint.storage is places[0].storage or rows.covers(checkpoint.manifest.progress.history)
+
+    checkpoint = newest_on_line(places, metadata, suits=fits_history)
+    if checkpoint is None:
+        if _had_checkpoint(folder, metadata, earlier):
+            looked_in = " or ".join(place.storage.place for place in places)
+            raise InputError(
+                f"The run in {folder.path} has trained, but its checkpoints are not in {looked_in}. Put them "
+                f"back, or train on from its policy in a new run, with --init {folder.path}."
+            )
+        return replace(_from_policy(folder), rescored_by=rescored_by)
+    if checkpoint.number < metadata.last_checkpoint:
+        log.warning("The run's newest checkpoint, number %d, cannot be used.", metadata.last_checkpoint)
+    progress = checkpoint.manifest.progress
+    if rescored_by or (metadata.position_of(checkpoint.manifest.attempt) or 0) < metadata.scores_since:
+        progress = replace(
+            progress, counts=replace(progress.counts, mean_score=None), window=(), solved_at=None
+        )
+    return ResumePoint(progress, checkpoint, rescored_by=rescored_by)
+
+
+def _had_checkpoint(folder: RunFolder, metadata: RunMetadata, earlier: Config) -> bool:
+    if metadata.attempts:
+        return metadata.last_checkpoint > 0
+    # Runs that record no attempts record no checkpoints either, but they took one at each interval and end.
+    summary, interval = load_run(folder.path).summary, earlier.checkpoint.interval_seconds
+    ended = summary.state not in ("running", "failed")
+    return summary.updates > 0 and (ended or (interval is not None and summary.seconds > 2 * interval))
+
+
+def _from_policy(folder: RunFolder) -> ResumePoint:
+    """The counts go on from the history, all of which is kept. An untrained run starts from its beginning."""
+    policy = stored_policy(folder.policy)
+    if policy is None or not policy.updates:
+        return ResumePoint()
+    run, rows = load_run(folder.path), stored_rows(folder)
+    last = [row for table in (run.episodes, run.metrics) for row in table[-1:].to_pylist()]
+    counts = Counts(
+        episodes=rows.episodes,
+        transitions=max((row["transitions"] for row in last), default=0),
+        updates=max([policy.updates, *(row.get("updates", 0) for row in last)]),
+        seconds=max((row["seconds"] for row in last), default=0.0),
+    )
+    return ResumePoint(Progress(counts=counts, history=rows), policy=folder.policy)
