@@ -2,13 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: train test check setup players protos docs
+# These start neither Ray nor a Unity player.
+QUICK_TESTS := tests/actors tests/learner tests/protos tests/replay_server tests/volley \
+	--ignore tests/actors/envs/unity --ignore tests/volley/unityagents --ignore tests/volley/cluster \
+	--ignore tests/volley/test_playing.py
+
+.PHONY: train test test-lowest check setup players protos docs
 
 train: .venv/installed
 	$(BIN)/volley train reacher
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/pytest $(QUICK_TESTS)
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -38,3 +46,11 @@ docs: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/installed
+
+# Each `name>=version` in setup.cfg becomes `name==version`. Indirect dependencies are the newest that fit.
+.venv-lowest/installed: setup.cfg
+	$(PYTHON) -m venv .venv-lowest
+	sed -nE 's/^ +([A-Za-z0-9_.-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' setup.cfg > .venv-lowest/bounds.txt
+	.venv-lowest/bin/python -m pip install --quiet --no-compile --prefer-binary \
+		--constraint .venv-lowest/bounds.txt --editable '.[dev]'
+	touch $@
