@@ -1,6 +1,7 @@
 """Connects to Ray: the one that this process has, a cluster, or one started for the run."""
 
 import logging
+import os
 import signal
 import socket
 import sys
@@ -51,16 +52,23 @@ def is_local(settings: ClusterSettings) -> bool:
 
 def _join(address: str, options: dict[str, Any]) -> None:
     remedy = "Give the head's HOST:PORT or `auto`, from a node of the cluster, or use `ray job submit`."
-    if "://" in address:
-        raise InputError(f"The coordinator cannot run through {address}. {remedy}")
+    found = address
     try:
-        if address != "auto":
-            # Ray would try a dead address for minutes.
-            host, _, port = address.rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        if address == "auto":
+            found = ray_compat.find_address()
+        if "://" in found:
+            raise InputError(f"The coordinator cannot run through {found}. {remedy}")
+        # Ray would try a dead address for minutes.
+        host, _, port = found.rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
         ray.init(address, **options)
+    except InputError:
+        raise
     except (OSError, ValueError, OverflowError, RuntimeError, RayError) as error:
-        raise InputError(f"Cannot join the Ray cluster at {address}: {error}. {remedy}") from None
+        if found != address:
+            source = "RAY_ADDRESS" if found == os.environ.get("RAY_ADDRESS") else "the last `ray start` here"
+            remedy = f"That address comes from {source}. Start the cluster again, or leave out --address."
+        raise InputError(f"Cannot join the Ray cluster at {found}: {error}. {remedy}") from None
 
 
 @contextmanager

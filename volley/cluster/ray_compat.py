@@ -1,16 +1,19 @@
 """Every use of a private name of Ray's. Look here first when a new release of Ray breaks something."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from unittest.mock import patch
 
+import psutil
 import ray
+from ray._common.constants import HEAD_NODE_RESOURCE_NAME
+from ray._common.usage.usage_constants import KUBERAY_ENV
 from ray._common.utils import get_system_memory
-from ray._private import node, ray_constants, state, utils, worker
+from ray._private import accelerators, node, ray_constants, services, utils, worker
 
 ResultT = TypeVar("ResultT")
 
@@ -63,8 +66,39 @@ def in_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
+def find_address() -> str:
+    """The address that `auto` stands for: RAY_ADDRESS, a live local cluster's, or the last one started."""
+    services.find_gcs_addresses.cache_clear()  # type: ignore[attr-defined]
+    return services.get_ray_address_from_environment("auto", None)
+
+
+def is_head(resources: Mapping[str, float]) -> bool:
+    """Whether these are the resources of the head node."""
+    return HEAD_NODE_RESOURCE_NAME in resources
+
+
 def has_autoscaler() -> bool:
-    return bool(state.state.get_max_resources_from_cluster_config())
+    """Whether anything adds nodes to the cluster. This has to run on the head node.
+
+    Ray does not publish that. Every head runs a monitor, of either version of the autoscaler, which only
+    watches unless it is given a config. KubeRay turns the monitor off exactly when it runs an autoscaler,
+    which it does in a container of its own.
+    """
+    session = ray.get_runtime_context().get_session_name()
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or ()
+        is_monitor = any("autoscaler" in word and Path(word).name == "monitor.py" for word in words)
+        if is_monitor and any(session in word for word in words):
+            return any(word.startswith("--autoscaling-config") for word in words)
+    return KUBERAY_ENV in os.environ
+
+
+def gpu_maker() -> Literal["nvidia", "apple", "other"]:
+    """Whose devices Ray counts as this node's GPUs. It takes any that were only declared for NVIDIA's."""
+    manager: object = accelerators.get_accelerator_manager_for_resource("GPU")
+    if manager is accelerators.NvidiaGPUAcceleratorManager:
+        return "nvidia"
+    return "apple" if manager is accelerators.AppleGPUAcceleratorManager else "other"
 
 
 def cpu_count() -> int:

@@ -75,9 +75,12 @@ class ClusterResources:
     def learner_gpus(self, device: str) -> int:
         """The GPUs to ask Ray for, given the setting learner.device."""
         has_gpu = self.total.gpus >= 1
-        if device == "cuda" and not (has_gpu or self.waits_for_nodes):
+        if device == "cuda" and not has_gpu and (self.embedded or not self.waits_for_nodes):
             where = "this machine" if self.embedded else "the cluster"
-            raise InputError(f"--device cuda was given, but Ray finds no GPU on {where}. Use --device auto.")
+            raise InputError(
+                f"--device cuda was given, but Ray finds no GPU on {where} that torch can use as cuda. That "
+                "takes one of NVIDIA's, or one of AMD's and a ROCm build of torch. Use --device auto."
+            )
         return int(device == "cuda" or (device == "auto" and has_gpu))
 
     def default_workers(self) -> int:

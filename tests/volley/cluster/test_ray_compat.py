@@ -2,9 +2,10 @@ import inspect
 import re
 from types import SimpleNamespace
 
+import psutil
 import pytest
 import ray
-from ray._private import node, ray_constants, services, state, utils, worker
+from ray._private import node, ray_constants, services, utils, worker
 from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 
 from tests.support import ROOT
@@ -41,8 +42,39 @@ def test_ray_still_takes_a_temporary_folder_and_calls_into_actors():
     assert callable(ray.remote(type("Idle", (SimpleNamespace,), {})).__ray_call__)
 
 
-def test_ray_can_still_be_asked_for_an_autoscalers_limits():
-    assert callable(state.state.get_max_resources_from_cluster_config)
+def monitor_command(monkeypatch, session, config, version):
+    """The command line with which Ray itself would start its monitor."""
+    monkeypatch.setattr(services, "start_ray_process", lambda command, *_, **__: command)
+    logs = f"/ray/{session}/logs"
+    return services.start_monitor("127.0.0.1:1", logs, autoscaling_config=config, autoscaler_v2=version == 2)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("monitors", "kuberay", "expected"),
+    [
+        ({"session_ours": "cluster.yaml"}, False, True),
+        ({"session_theirs": "cluster.yaml", "session_ours": None}, False, False),
+        ({}, False, False),
+        ({"session_ours": None}, True, False),
+        ({}, True, True),
+    ],
+)
+def test_an_autoscaler_is_told_from_a_mere_monitor(monkeypatch, version, monitors, kuberay, expected):
+    commands = [None, *(monitor_command(monkeypatch, *each, version) for each in monitors.items())]
+    processes = [SimpleNamespace(info={"cmdline": command}) for command in commands]
+    monkeypatch.setattr(psutil, "process_iter", lambda _: processes)
+    context = SimpleNamespace(get_session_name=lambda: "session_ours")
+    monkeypatch.setattr(ray, "get_runtime_context", lambda: context)
+    if kuberay:
+        monkeypatch.setenv("RAY_USAGE_STATS_KUBERAY_IN_USE", "1")
+    assert ray_compat.has_autoscaler() == expected
+
+
+def test_the_head_and_the_maker_of_the_gpus_can_be_told():
+    assert ray_compat.is_head({"node:__internal_head__": 1})
+    assert not ray_compat.is_head({"CPU": 1})
+    assert ray_compat.gpu_maker() in ("nvidia", "apple", "other")
 
 
 def test_the_machine_can_be_measured():

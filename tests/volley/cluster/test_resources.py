@@ -62,6 +62,12 @@ def test_a_cluster_that_may_grow_refuses_nothing(growing):
     assert resources.learner_gpus("cuda") == 1
 
 
+def test_embedded_ray_never_waits_for_a_gpu():
+    alone = ClusterResources(ClusterSettings(wait_for_nodes=True), (FOUR_CPUS,), FOUR_CPUS, embedded=True)
+    with pytest.raises(InputError, match="no GPU on this machine"):
+        alone.learner_gpus("cuda")
+
+
 def test_the_learner_gets_a_gpu_only_if_there_is_one_and_it_is_wanted():
     assert [cluster(WITH_GPU).learner_gpus(device) for device in ("auto", "cuda", "cpu")] == [1, 1, 0]
     assert cluster(FOUR_CPUS).learner_gpus("auto") == 0
