@@ -74,7 +74,10 @@ class WorkerActor(_EnvHost):
 
     def poll(self, command: WorkerCommand) -> Answer[WorkerReport]:
         self._command = command
-        return Answer(self._loop.vitals(), self._worker.report() if self._worker else None)
+        worker = self._worker
+        vitals = self._loop.vitals(worker.transitions if worker else 0, first_time=worker is None)
+        # The report is made second, so that after a failure it holds every episode that ended before it.
+        return Answer(vitals, self._worker.report() if self._worker else None)
 
     def use_replay(self, replay: TransitionSink) -> None:
         self._replay = replay
@@ -106,6 +109,7 @@ class EvaluatorActor(_EnvHost):
         self._episodes, self._recorder = episodes, recorder
         self._policies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[EvaluationResult] = queue.SimpleQueue()
+        self._has_reset = False
         super().__init__(open_env, self._work().__next__)
 
     def evaluate(self, policy: bytes) -> None:
@@ -115,7 +119,7 @@ class EvaluatorActor(_EnvHost):
     def poll(self, request: StatusRequest) -> Answer[EvaluatorReport]:
         result = None if self._results.empty() else self._results.get()
         players = self._env.player_pids() if self._env else ()
-        return Answer(self._loop.vitals(), EvaluatorReport(players, result))
+        return Answer(self._loop.vitals(first_time=not self._has_reset), EvaluatorReport(players, result))
 
     def _work(self) -> Iterator[None]:
         while True:
@@ -129,6 +133,8 @@ class EvaluatorActor(_EnvHost):
         rollout = Rollout(
             self._env, Explorer(ExplorationSettings(noise="off"), policy.action_size, 0), policy
         )
+        self._has_reset = True
+        yield
         episodes: list[Episode] = []
         with self._recorder(policy.version) if self._recorder else nullcontext() as camera:
             for finished in play(rollout, self._episodes, camera):

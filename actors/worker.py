@@ -81,7 +81,7 @@ class Worker:
         self._episodes: deque[Episode] = deque()
         self._statistics: dict[str, Statistic] = {}
         self._statistics_lock = threading.Lock()
-        self._transitions = self._dropped = self._dropped_in_a_row = 0
+        self.transitions = self._dropped = self._dropped_in_a_row = 0
         self._waited_seconds = 0.0
 
     def step(self) -> None:
@@ -91,22 +91,24 @@ class Worker:
         self._waited_seconds += time.monotonic() - began
         if not has_room:
             return
-        if self._transitions >= self.command.allowance or len(self._episodes) > MOST_UNREPORTED_EPISODES:
+        if self.transitions >= self.command.allowance or len(self._episodes) > MOST_UNREPORTED_EPISODES:
             time.sleep(WAIT_SECONDS / 10)
         elif self._take_policy():
             # Overflow is dealt with where the rows are checked.
             with np.errstate(all="ignore"):
-                self._gather()
-                rows = self._drop_not_finite(self._assembler.assemble())
-            if len(rows):
-                replay.insert(rows)
+                try:
+                    self._gather()
+                finally:
+                    # An environment that crashes within every chunk must still give the learner something.
+                    if len(rows := self._drop_not_finite(self._assembler.assemble())):
+                        replay.insert(rows)
 
     def report(self) -> WorkerReport:
         episodes = tuple(self._episodes.popleft() for _ in range(len(self._episodes)))
         with self._statistics_lock:
             statistics, self._statistics = self._statistics, {}
         return WorkerReport(
-            self._transitions,
+            self.transitions,
             self._dropped,
             self._waited_seconds,
             self._rollout.version,
@@ -129,13 +131,13 @@ class Worker:
     def _gather(self) -> None:
         task, rollout, command = self._task, self._rollout, self.command
         rollout.explorer.set_progress(command.transitions, command.episodes)
-        enough = min(self._transitions + task.chunk_rows * task.layout.agents, command.allowance)
+        enough = min(self.transitions + task.chunk_rows * task.layout.agents, command.allowance)
         deadline = time.monotonic() + max(task.chunk_seconds, command.pause_seconds)
-        while self._transitions < enough and time.monotonic() < deadline:
+        while self.transitions < enough and time.monotonic() < deadline:
             actions = rollout.choose()
             self._assembler.note(rollout.step, actions, rollout.version)
             finished = rollout.advance(actions)
-            self._transitions += len(actions)
+            self.transitions += len(actions)
             self._episodes.extend(finished)
         with self._statistics_lock:
             merge_statistics(self._statistics, rollout.env.take_statistics())

@@ -18,7 +18,10 @@ from learner.state import LearnerState, encode_state
 from protos import policy_format
 from protos.errors import InputError, RunError
 from protos.policy import Networks, Policy
-from protos.roles import BatchSource, PolicySink
+from protos.roles import BatchSource, PolicySink, Sample
+
+SLOW_FETCH_SECONDS = 2.0
+"""After a fetch that took longer, the learner keeps a copy of its state for anyone who asks in the next."""
 
 
 class Learner:
@@ -39,33 +42,41 @@ class Learner:
         self._copy_networks = _network_copier(self._rule.policy, task)
         graph = self._settings.cuda_graph and self._rule.device.type == "cuda"
         self._pipeline = Pipeline(self._rule, graph=graph)
+        self._first_step = int(self._rule.critic.adam.steps)
+        self._kept_state: bytes | None = self._encode_state()
         self.publish()
+
+    @property
+    def updates_made(self) -> int:
+        """This learner's own updates. On the CPU they include those of the fetch that is under way."""
+        finished = self._updates - self._task.updates
+        if self._rule.device.type != "cpu":
+            return finished  # Reading a value from a GPU would wait for all the work in its queue.
+        return max(finished, int(self._rule.critic.adam.steps) - self._first_step)
+
+    @property
+    def in_first_updates(self) -> bool:
+        """Whether it is learning, and has yet to get through one whole policy delay."""
+        return self._lock.locked() and self.updates_made <= self._rule.hyper.policy_delay
 
     def step(self) -> None:
         """Learns from one fetch, if one comes soon."""
         replay = self.replay
         sample = replay.fetch(self._updates)
-        with self._lock:
-            if sample is None:
-                outcome = self._pipeline.drain()
-            else:
-                outcome = self._pipeline.submit(sample, train_actor=not self._critic_only_updates)
-                self._updates += self._rule.hyper.batches
-                if self._critic_only_updates:
-                    self._critic_only_updates = max(0, self._critic_only_updates - self._rule.hyper.batches)
-                    if self._held_networks:
-                        hold_networks(self._rule, self._held_networks)
-            if outcome is not None:
-                if not math.isfinite(outcome.critic_loss):
-                    raise self._divergence()
-                self._outcome = outcome
-                replay.reprioritise(outcome.ticket, outcome.errors)
+        began = time.monotonic()
+        self._learn(sample, replay)
         if time.monotonic() >= self._next_publish:
             self.publish()
+        if sample is not None:
+            with self._lock:
+                slow = time.monotonic() - began > SLOW_FETCH_SECONDS
+                self._kept_state = self._encode_state() if slow else None
 
     def publish(self) -> None:
         """Sends the policy under a new version, unless this hub already has it."""
         task, spec, hub = self._task, self._task.spec, self.hub
+        if self._published == (hub, self._updates):
+            return  # This is checked without the lock too, which a slow fetch may hold for minutes.
         with self._lock:
             if self._published == (hub, self._updates) or self._version >= self.last_version:
                 return
@@ -90,19 +101,45 @@ class Learner:
         return LearnerReport(self._updates, self._version, self.replay.flow, self._rule.device.type, *losses)
 
     def state(self) -> bytes:
+        """The state after a whole fetch. A slow learner gives the one from before the fetch under way."""
+        while not self._lock.acquire(timeout=0.1):
+            if (kept := self._kept_state) is not None:
+                return kept
+        try:
+            return self._encode_state()
+        finally:
+            self._lock.release()
+
+    def _learn(self, sample: Sample | None, replay: BatchSource) -> None:
         with self._lock:
-            self._check_finite()
-            rule, hyper = self._rule, self._rule.hyper
-            state = LearnerState(
-                agents=rule.layout.agents,
-                mode=hyper.agents,
-                actor=hyper.actor,
-                critic_layer_norm=hyper.critic_layer_norm,
-                updates=self._updates,
-                critic_only_updates=self._critic_only_updates,
-                tensors={name: tensor.cpu().numpy() for name, tensor in rule.state_dict().items()},
-            )
-            return encode_state(state)
+            if sample is None:
+                outcome = self._pipeline.drain()
+            else:
+                outcome = self._pipeline.submit(sample, train_actor=not self._critic_only_updates)
+                self._updates += self._rule.hyper.batches
+                if self._critic_only_updates:
+                    self._critic_only_updates = max(0, self._critic_only_updates - self._rule.hyper.batches)
+                    if self._held_networks:
+                        hold_networks(self._rule, self._held_networks)
+            if outcome is not None:
+                if not math.isfinite(outcome.critic_loss):
+                    raise self._divergence()
+                self._outcome = outcome
+                replay.reprioritise(outcome.ticket, outcome.errors)
+
+    def _encode_state(self) -> bytes:
+        self._check_finite()
+        rule, hyper = self._rule, self._rule.hyper
+        state = LearnerState(
+            agents=rule.layout.agents,
+            mode=hyper.agents,
+            actor=hyper.actor,
+            critic_layer_norm=hyper.critic_layer_norm,
+            updates=self._updates,
+            critic_only_updates=self._critic_only_updates,
+            tensors={name: tensor.cpu().numpy() for name, tensor in rule.state_dict().items()},
+        )
+        return encode_state(state)
 
     def _check_finite(self) -> None:
         policy, critic = self._rule.policy, self._rule.critic.online

@@ -1,5 +1,6 @@
 """The learner as a Ray actor. Torch loads only in the actor's own process."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,10 @@ class LearnerRequest:
 
 
 class LearnerActor:
-    """Runs the learner on a thread, and answers the coordinator meanwhile."""
+    """Runs the learner on a thread, and answers the coordinator meanwhile.
+
+    It is asynchronous, so that polls are answered while `state` or `stop` waits for the end of a fetch.
+    """
 
     def __init__(self, task: LearnerTask, replay: BatchSource, hub: PolicySink) -> None:
         self._task, self._replay, self._hub = task, replay, hub
@@ -28,27 +32,28 @@ class LearnerActor:
         self._loop = Loop(self._set_up, self._step)
         self._loop.start()
 
-    def poll(self, request: LearnerRequest) -> Answer[LearnerReport]:
-        if self._learner is None:
+    async def poll(self, request: LearnerRequest) -> Answer[LearnerReport]:
+        if (learner := self._learner) is None:
             return Answer(self._loop.vitals(), None)
-        self._learner.last_version = request.last_version
-        return Answer(self._loop.vitals(), self._learner.report())
+        learner.last_version = request.last_version
+        vitals = self._loop.vitals(learner.updates_made, first_time=learner.in_first_updates)
+        return Answer(vitals, learner.report())
 
-    def use_replay(self, replay: BatchSource) -> None:
+    async def use_replay(self, replay: BatchSource) -> None:
         self._replay = replay
 
-    def use_hub(self, hub: PolicySink) -> None:
+    async def use_hub(self, hub: PolicySink) -> None:
         self._hub = hub
 
-    def state(self) -> bytes | None:
-        return self._learner.state() if self._learner else None
+    async def state(self) -> bytes | None:
+        return await asyncio.to_thread(self._learner.state) if self._learner else None
 
-    def stop(self) -> LearnerReport | None:
-        """Publishes the last policy. `state` still works afterwards."""
+    async def stop(self) -> LearnerReport | None:
+        """Publishes the last policy, without a fetch that does not end soon. `state` still works."""
         if self._learner is None:
             return None
-        self._loop.stop(timeout_seconds=5)
-        self._learner.publish()
+        await asyncio.to_thread(self._loop.stop, timeout_seconds=5)
+        await asyncio.to_thread(self._learner.publish)
         return self._learner.report()
 
     def _set_up(self) -> None:

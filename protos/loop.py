@@ -20,8 +20,14 @@ class Vitals:
 
     started: bool = True
     """It has finished setting up."""
-    stalled_seconds: float = 0.0
-    """The time since the last step. Steps return while they wait for other roles, so waiting is no stall."""
+    beats: int | None = None
+    """Changes as long as the loop moves. Steps return while they wait for other roles, so waiting is no
+    stall. None for a role that only answers calls."""
+    first_time: bool = False
+    """It is at its first reset or its first updates, and nobody knows yet how long those take."""
+    slowest_step_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    """The processor time that its process has used."""
     failure: VolleyError | None = None
     notices: tuple[str, ...] = ()
 
@@ -52,7 +58,7 @@ class Loop(logging.Handler):
         super().__init__(logging.WARNING)
         self._set_up, self._step = set_up, step
         self._started = False
-        self._beat = time.monotonic()
+        self._steps, self._slowest_step_seconds = 0, 0.0
         self._failure: VolleyError | None = None
         self._notices: deque[str] = deque(maxlen=20)
         self._stopping = threading.Event()
@@ -67,9 +73,18 @@ class Loop(logging.Handler):
         self._thread.join(timeout_seconds)
         logging.getLogger("volley").removeHandler(self)
 
-    def vitals(self) -> Vitals:
+    def vitals(self, work_done: int = 0, *, first_time: bool = False) -> Vitals:
+        """`work_done` counts something smaller than a step, so that a long step shows that it is moving."""
         notices = tuple(self._notices.popleft() for _ in range(len(self._notices)))
-        return Vitals(self._started, time.monotonic() - self._beat, self._failure, notices)
+        return Vitals(
+            started=self._started,
+            beats=self._started + self._steps + work_done,
+            first_time=first_time,
+            slowest_step_seconds=self._slowest_step_seconds,
+            cpu_seconds=time.process_time(),
+            failure=self._failure,
+            notices=notices,
+        )
 
     def emit(self, record: logging.LogRecord) -> None:
         self._notices.append(record.getMessage())
@@ -77,10 +92,12 @@ class Loop(logging.Handler):
     def _run(self) -> None:
         try:
             self._set_up()
-            self._beat, self._started = time.monotonic(), True
+            self._started = True
             while not self._stopping.is_set():
+                began = time.monotonic()
                 self._step()
-                self._beat = time.monotonic()
+                self._slowest_step_seconds = max(self._slowest_step_seconds, time.monotonic() - began)
+                self._steps += 1
         except VolleyError as error:
             self._failure = error
         except BaseException:  # A user's environment may even call sys.exit.

@@ -40,6 +40,13 @@ def test_warm_up_is_random_and_later_rows_name_the_policy_that_acted():
         np.testing.assert_allclose(policies[version].act(acted["observation"]), acted["action"], atol=1e-5)
 
 
+def test_a_crash_in_mid_chunk_loses_none_of_the_finished_transitions_and_episodes():
+    run = LocalRun(ECHO, SMALL | {"env.kwargs.crash_at": 26})
+    with pytest.raises(EnvError, match="the simulator broke"):
+        run.worker.step()
+    assert (len(stored(run)), len(run.worker.report().episodes)) == (25, 2)
+
+
 def test_a_worker_stops_at_its_allowance_and_at_the_floor():
     run = LocalRun(ECHO, SMALL)
     for allowance, expected in ((37, 37), (10**6, 437)):

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from tests.faults.evidence import (
 )
 from tests.live import Live, pids
 from tests.players import stand_in
-from tests.support import alive, volley, wait_for
+from tests.support import ROOT, alive, volley, wait_for
 
 COUNTERS = ("episodes", "transitions", "updates", "seconds", "weights_version", "restarts")
 
@@ -118,11 +119,14 @@ def test_no_player_outlives_a_killed_or_frozen_role(tmp_path):
         assert "A worker died" not in run.output
 
 
-def test_repeated_failure_ends_the_run_with_its_cause_after_saving(tmp_path):
-    folder = tmp_path / "run"
-    flags = ("--workers", 1, "--set", "cluster.max_restarts=1", *waiting(0, crash_at=1500))
-    with Live(folder, "train", ECHO, "--run-dir", folder, *UNHURRIED, *flags) as run:
+def test_only_a_crash_loop_ends_the_run_with_its_cause_after_saving(tmp_path):
+    folder, env = tmp_path / "run", f"{Path(__file__).with_name('awkward.py')}:wearing_out"
+    flags = ("--workers", 1, "--set", "cluster.max_restarts=1", "--set", "env.kwargs.good_lives=3")
+    flags += ("--set", f"env.kwargs.tally={tmp_path / 'tally'}")
+    train = ("train", env, "--run-dir", folder, *UNHURRIED, *flags)
+    with Live(folder, *train, env=os.environ | {"PYTHONPATH": str(ROOT)}) as run:
         assert run.end() == 1
+        assert run.output.count("Replacing worker 0") == 3
         summary = run.summary()
         assert summary["state"] == "failed"
         for text in (summary["reason"], run.output):

@@ -93,11 +93,13 @@ class ClusterSettings(Settings):
     wait_for_nodes: bool | None = None
     """Wait for resources that the cluster lacks, instead of refusing. Unset, wait if it has an autoscaler."""
     hang_seconds: PositiveFloat = 30.0
-    """Replace a process that gives no answer, or makes no progress, for this long."""
+    """Replace a process that gives no answer, or makes no progress, for this long. One that is computing,
+    or that has been slow before, gets longer."""
     start_seconds: PositiveFloat = 600.0
-    """Replace a process that takes longer than this to start, once it has a node."""
+    """Replace a process whose start, first reset or first update takes longer than this."""
     max_restarts: NonNegativeInt = 5
-    """End the run when one process needs more restarts than this in ten minutes."""
+    """End the run when one process needs more restarts than this in ten minutes of work, and makes no
+    progress between them."""
 
 
 class Config(Settings):

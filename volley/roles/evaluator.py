@@ -1,6 +1,7 @@
 """The coordinator's side of the evaluator."""
 
 from actors.ray_actors import EvaluationResult
+from protos.errors import RunError, VolleyError
 from protos.loop import StatusRequest
 from volley.roles.factory import EvaluatorHandle, RoleFactory
 from volley.roles.poller import Poll, Poller
@@ -17,19 +18,35 @@ class RemoteEvaluator:
         self._factory, self._poller = factory, poller
         self._handle: EvaluatorHandle | None = None
 
+    @property
+    def starting_seconds(self) -> float:
+        """How long its process has been held up in starting, or 0."""
+        handle = self._handle
+        return handle.state.stalled_seconds if handle and handle.state.is_starting else 0.0
+
     def evaluate(self, policy: bytes) -> None:
         """Abandons any evaluation under way."""
         self._handle = self._handle or self._factory.evaluator()
         self._handle.actor.evaluate.remote(policy)
 
     def poll(self, awaited: bytes | None) -> EvaluationResult | None:
-        """`awaited` is the policy whose result is still wanted. A replacement starts over with it."""
+        """`awaited` is the policy whose result is still wanted. A replacement starts over with it.
+
+        Raises a VolleyError, and ends the process, if the evaluator cannot start or keeps failing.
+        """
         if (handle := self._handle) is None:
             return None
         handle.state.period_seconds = IDLE_PERIOD_SECONDS if awaited is None else BUSY_PERIOD_SECONDS
-        self._poller.poll([Poll(handle, StatusRequest())])
+        if self._poller.supervisor.workers_cannot_start:
+            self.close()
+            raise RunError("It gave way to a worker that could not open the environment beside it.")
+        try:
+            self._poller.poll([Poll(handle, StatusRequest())])
+        except VolleyError:
+            self.close()
+            raise
         if handle.lost:
-            self._handle = self._factory.evaluator()
+            self._handle = None
             if awaited is not None:
                 self.evaluate(awaited)
         if handle.report is None:

@@ -56,7 +56,7 @@ class RoleFactory:
     def hub(self, addresses: Sequence[str], *, replacement: bool) -> HubHandle:
         """The hub serves at the first of the addresses that is free."""
         actor = self._cluster.start_actor(HubActor, self._cluster.at_home(), self._run_id, self._access)
-        hub = HubHandle(actor, RoleState("hub", period_seconds=0.5))
+        hub = HubHandle(actor, RoleState("hub", period_seconds=0.5), lambda report: report.newest)
         actor.start.remote(addresses, PORT_WAIT_SECONDS if replacement else 0.0)
         return hub
 
@@ -64,7 +64,10 @@ class RoleFactory:
         placement = self._cluster.anywhere(memory_bytes=self._plan.shard_bytes)
         arguments = (self._config.replay, self._plan.layout, self._seeds.draw("shard", index))
         actor = self._cluster.start_actor(ShardActor, placement, *arguments)
-        return ShardHandle(actor, RoleState("shard", index, period_seconds=1.0))
+        replay = self._config.replay
+        share = min(replay.warmup // replay.shards, replay.shard_capacity)
+        state = RoleState("shard", index, period_seconds=1.0)
+        return ShardHandle(actor, state, lambda report: report.size >= max(share, 1))
 
     def learner(
         self,
@@ -88,7 +91,8 @@ class RoleFactory:
         placement = self._cluster.for_learner(plan.learner_gpus, replacement=replacement)
         clients = (self.replay_reader(shards), HubWriter(hub.actor))
         actor = self._cluster.start_actor(LearnerActor, placement, task, *clients)
-        return LearnerHandle(actor, RoleState("learner", period_seconds=0.2))
+        state = RoleState("learner", period_seconds=0.2)
+        return LearnerHandle(actor, state, lambda report: report.updates > updates)
 
     def replay_reader(self, shards: Sequence[ShardHandle]) -> ReplayReader:
         actors = [shard.actor for shard in shards]
@@ -107,7 +111,8 @@ class RoleFactory:
             else:
                 placement = cluster.anywhere(cpus=self._config.cluster.cpus_per_worker)
             actor = cluster.start_actor(WorkerActor, placement, replace(self._env_factory, launch=launch))
-        return WorkerHandle(actor, RoleState("worker", index, patience_seconds=self._patience_seconds))
+        state = RoleState("worker", index, patience_seconds=self._patience_seconds)
+        return WorkerHandle(actor, state, lambda report: report.episodes)
 
     def worker_task(self, index: int, *, random_start: bool) -> WorkerTask:
         config = self._config
@@ -134,7 +139,8 @@ class RoleFactory:
             recorder = VideoRecorder(self._folder.videos.resolve(), settings.video, plan.spec.step_seconds)
         placement = cluster.at_home() if recorder or settings.watch else cluster.anywhere()
         actor = cluster.start_actor(EvaluatorActor, placement, env_factory, settings.episodes, recorder)
-        return EvaluatorHandle(actor, RoleState("evaluator", patience_seconds=self._patience_seconds))
+        state = RoleState("evaluator", patience_seconds=self._patience_seconds)
+        return EvaluatorHandle(actor, state, lambda report: report.result)
 
     def _log_file(self, name: str) -> Path:
         return self._folder.logs.resolve() / f"{name}.log"

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -27,8 +27,10 @@ log = logging.getLogger("volley")
 class RoleHandle(Generic[RequestT, ReportT]):
     """One process of a role. The `poll` method of its Ray actor takes a request and returns an `Answer`."""
 
-    def __init__(self, actor: Any, state: RoleState) -> None:
+    def __init__(self, actor: Any, state: RoleState, shows_progress: Callable[[ReportT], object]) -> None:
         self.actor, self.state = actor, state
+        self.shows_progress = shows_progress
+        """Whether a report shows that this process has done useful work."""
         self.report: ReportT | None = None
         """What arrived in the latest round of polling, if anything did."""
         self.lost = False
@@ -50,12 +52,12 @@ class Poller:
     """Keeps at most one request open to each role, and ends the processes of lost and stopped roles."""
 
     def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
+        self.supervisor = supervisor
         self._stopping: dict[ray.ObjectRef[None], tuple[Any, float]] = {}
         """The Ray actor and its deadline, for each call to `stop` that is under way."""
 
     def poll(self, polls: Sequence[Poll[Any, Any]]) -> None:
-        """Does one round, and sets `report` and `lost` of each handle. Raises if the run cannot go on."""
+        """Does one round, and sets `report` and `lost` of each handle. Raises to give up on a role."""
         now, handles = time.monotonic(), [poll.handle for poll in polls]
         for poll in polls:
             if poll.handle.pending is None and poll.handle.state.is_due(now):
@@ -67,13 +69,13 @@ class Poller:
             handle.report = None
             try:
                 if handle.pending in ready:
-                    self._receive(handle)
+                    self._receive(handle, now)
                 elif handle.pending is not None:
-                    self._supervisor.check_silence(handle.state, now)
+                    self.supervisor.check_silence(handle.state, now)
             except RoleLostError as loss:
                 ray.kill(handle.actor)
                 handle.lost = True
-                self._supervisor.count_loss(handle.state, str(loss), now)
+                self.supervisor.count_loss(handle.state, str(loss))
         self._reap(0)
 
     def stop(self, handle: RoleHandle[Any, Any]) -> None:
@@ -87,7 +89,7 @@ class Poller:
         """Waits for the roles that are stopping."""
         self._reap(STOP_SECONDS)
 
-    def _receive(self, handle: RoleHandle[Any, Any]) -> None:
+    def _receive(self, handle: RoleHandle[Any, Any], now: float) -> None:
         call, handle.pending, state = handle.pending, None, handle.state
         assert call is not None
         try:
@@ -100,8 +102,11 @@ class Poller:
         if isinstance(answer, Location):
             state.process = Process(state.role, answer.node, answer.pid)
         else:
-            self._supervisor.check_vitals(state, answer.vitals)
+            # The report that comes with a failure counts too: it has what the role did before it failed.
             handle.report = answer.report
+            if answer.report is not None and handle.shows_progress(answer.report):
+                state.made_progress = True
+            self.supervisor.check_vitals(state, answer.vitals, now)
 
     def _reap(self, wait_seconds: float) -> None:
         if not self._stopping:

@@ -63,6 +63,8 @@ class ThroughputMeter:
     def _bottleneck(self, old: _Reading, new: _Reading, workers: int) -> Bottleneck:
         if not (old.flow.warm and new.flow.warm):
             return "starting"
+        if new.flow == old.flow:
+            return "learner"  # It has spent all this time on one fetch.
         seconds = new.at - old.at
         workers_wait = (new.waited_seconds - old.waited_seconds) / seconds / workers > WAITING
         learner_waits_for_shards = (new.flow.fetch_seconds - old.flow.fetch_seconds) / seconds > 2 * WAITING

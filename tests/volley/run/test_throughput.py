@@ -35,6 +35,15 @@ def test_the_bottleneck_is_named(warm_before, each_worker_waits, learner_waits, 
     assert (throughput.bottleneck, throughput.samples_per_insert) == (bottleneck, sampled / 100)
 
 
+def test_a_learner_that_is_still_on_the_same_fetch_is_the_bottleneck():
+    meter, counters = ThroughputMeter(8, clock := Clock()), Counters()
+    counters.add_learner_report(learner_report(Flow(warm=True, inserted=10, sampled=1600)))
+    meter.measure(counters)
+    clock.now += 1
+    counters.add_worker_report(0, worker_report(waited_seconds=1), 0)
+    assert meter.measure(counters).bottleneck == "learner"
+
+
 def test_rates_are_those_of_the_last_few_seconds():
     meter, counters = ThroughputMeter(None, clock := Clock()), Counters()
     for rate in [1000] * 10 + [10] * 5:
