@@ -16,6 +16,7 @@ from protos.errors import RunError
 from protos.loop import StatusRequest
 from volley.planning import RunPlan
 from volley.roles import scaling
+from volley.roles.clock import awake_seconds
 from volley.roles.counters import Counters, FinishedEpisode
 from volley.roles.factory import HubHandle, LearnerHandle, RoleFactory, WorkerHandle
 from volley.roles.poller import Poll, Poller, RoleHandle
@@ -108,10 +109,10 @@ class RoleGroup:
     def stop_training(self, timeout_seconds: float) -> None:
         """Stops the workers and the learner, and takes the learner's last policy if it arrives in time."""
         self._stop_workers()
-        deadline = time.monotonic() + timeout_seconds
+        deadline = awake_seconds() + timeout_seconds
         with suppress(RayError):
             report: LearnerReport | None = None
-            while report is None and (left := deadline - time.monotonic()) > 0:
+            while report is None and (left := deadline - awake_seconds()) > 0:
                 report = ray.get(self.learner.actor.stop.remote(), timeout=left)
                 time.sleep(0 if report else 0.1)
             if report is not None:

@@ -1,7 +1,6 @@
 """Polls the roles' Ray actors without blocking, and passes what it hears to the supervisor."""
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -12,6 +11,7 @@ from ray.exceptions import ActorUnavailableError, OutOfMemoryError, RayActorErro
 from protos.loop import Answer
 from volley.cluster import ray_compat
 from volley.cluster.location import Location, locate
+from volley.roles.clock import awake_seconds
 from volley.roles.supervisor import RoleLostError, RoleState, Supervisor
 from volley.store.records import Process
 
@@ -37,7 +37,7 @@ class RoleHandle(Generic[RequestT, ReportT]):
         """Its process has been ended, and its owner should replace it."""
         self.pending: ray.ObjectRef[Any] | None = ray_compat.call_in_actor(actor, locate)
         """The call that it has yet to answer. The first one asks where it runs."""
-        state.note_request(time.monotonic())
+        state.note_request(awake_seconds())
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Poller:
 
     def poll(self, polls: Sequence[Poll[Any, Any]]) -> None:
         """Does one round, and sets `report` and `lost` of each handle. Raises to give up on a role."""
-        now, handles = time.monotonic(), [poll.handle for poll in polls]
+        now, handles = awake_seconds(), [poll.handle for poll in polls]
         for poll in polls:
             if poll.handle.pending is None and poll.handle.state.is_due(now):
                 poll.handle.pending = poll.handle.actor.poll.remote(poll.request)
@@ -83,7 +83,7 @@ class Poller:
         if handle.state.process is None:
             ray.kill(handle.actor)
         else:
-            self._stopping[handle.actor.stop.remote()] = handle.actor, time.monotonic() + STOP_SECONDS
+            self._stopping[handle.actor.stop.remote()] = handle.actor, awake_seconds() + STOP_SECONDS
 
     def close(self) -> None:
         """Waits for the roles that are stopping."""
@@ -113,7 +113,7 @@ class Poller:
             return
         done, _ = ray.wait(list(self._stopping), num_returns=len(self._stopping), timeout=wait_seconds)
         for call, (actor, deadline) in list(self._stopping.items()):
-            if call in done or time.monotonic() >= deadline:
+            if call in done or awake_seconds() >= deadline:
                 ray.kill(actor)
                 del self._stopping[call]
 

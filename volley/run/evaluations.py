@@ -11,6 +11,7 @@ from typing import Protocol
 from actors.ray_actors import EvaluationResult
 from protos.errors import VolleyError
 from volley.config.schema import Config
+from volley.roles.clock import awake_seconds
 from volley.scoring import REDUCTIONS
 from volley.store.records import Counts, EvaluationRecord
 from volley.weights.ray_actor import PublishedPolicy
@@ -53,7 +54,7 @@ class Evaluations:
     """
 
     def __init__(
-        self, config: Config, evaluator: Evaluator, clock: Callable[[], float] = time.monotonic
+        self, config: Config, evaluator: Evaluator, clock: Callable[[], float] = awake_seconds
     ) -> None:
         self._settings, self._reduce = config.evaluation, REDUCTIONS[config.score.reduction]
         self._evaluator, self._clock = evaluator, clock
