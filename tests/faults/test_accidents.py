@@ -90,8 +90,8 @@ def test_a_run_loses_nothing_to_its_folder_its_storage_or_its_terminal(tmp_path)
     with Live(moved, "resume", moved, "--set", f"checkpoint.storage={storage}", **nohup) as run:
         run.until(lambda status: status["updates"] > saved.updates and committed(storage))
         os.killpg(run.process.pid, signal.SIGHUP)
-        shutil.rmtree(moved, ignore_errors=True)
         run.folder = tmp_path / "moved-rescued"
+        wait_for(lambda: shutil.rmtree(moved, ignore_errors=True) or run.folder.exists())
         run.until(lambda status: (run.folder / "admin-token").exists())
         block(storage)
         assert volley("stop", run.folder).returncode == 0

@@ -234,7 +234,7 @@ class Coordinator:
             raise RunError(f"{self._status.reason} {writer.what_is_kept()}")
 
     def _save_last_checkpoint(self) -> str | None:
-        """Returns why it could not be saved, unless the run has not trained since it began or resumed."""
+        """Returns why it could not be saved, unless that has cost the run nothing."""
         store, checkpointer, tried_in = self._store, self._checkpointer, None
         try:
             while (path := store.owned_folder().path) != tried_in:
@@ -242,7 +242,10 @@ class Coordinator:
                 checkpointer.save_last(self._checkpoint_job())
         except OSError as error:
             checkpointer.failure = str(error)
-        if self._stats.counters.updates == store.start.counts.updates:
+        counters, start = self._stats.counters, store.start.counts
+        # Workers gather transitions while the learner is still starting, and has no state to give.
+        gathered = counters.transitions > start.transitions and self._roles.learner.state.started
+        if counters.updates == start.updates and not gathered:
             return None
         if checkpointer.used_earlier_state:
             self._writer.keep_policy(self._roles.policy)

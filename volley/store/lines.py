@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from protos.errors import InputError
-from volley.files import write_atomically
+from volley.files import user_path, write_atomically
 from volley.store import inheritance, ownership
 from volley.store.checkpoints import AllDamagedError, Checkpoint, Checkpoints
 from volley.store.folder import RunFolder
 from volley.store.history import stored_rows
 from volley.store.metadata import RunMetadata, parse_metadata, read_metadata
 from volley.store.mirror import Mirror
-from volley.store.storage import Storage, storage_errors
+from volley.store.storage import Storage, is_uri, storage_errors
 
 _NOT_YET_FETCHED = -1
 """The reserved version of a folder whose download has only begun, which puts it behind any storage."""
@@ -34,6 +34,13 @@ def start_download(place: str, folder: RunFolder) -> None:
     if own is None or own.run_id != stored.run_id:
         ownership.check_free(folder, overwrite=False)
     _check_not_running(stored, folder)
+    if not is_uri(place) and RunFolder(user_path(place)).logs.is_dir():
+        log.warning(
+            "%s is a run folder, and becomes the storage of %s, which will change it. To leave it as it is, "
+            "resume a copy instead.",
+            place,
+            folder.path,
+        )
     with ownership.locked(folder), storage_errors(place):
         if own is None:
             marker = RunMetadata(run_id=stored.run_id, reserved_version=_NOT_YET_FETCHED, downloaded=True)

@@ -414,8 +414,9 @@ class RunStore:
         else:
             self._claim.take_new_folder()
             log.warning("%s is no longer this run's folder. The run goes on in %s.", old, folder.path)
-        if self.newest_checkpoint and (self._in_storage is None or self.storage_failure):
-            self.newest_checkpoint = None
+        if (newest := self.newest_checkpoint) and Path(newest.location).parent == old / "checkpoints":
+            location = str(folder.checkpoints / Path(newest.location).name)
+            self.newest_checkpoint = replace(newest, location=location) if moved else None
         self._in_folder = self._checkpoints_in_folder()
         if hasattr(self, "_history"):
             self._history.move_to(folder)

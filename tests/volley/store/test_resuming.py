@@ -214,3 +214,10 @@ def test_other_scores_start_a_new_record_and_keep_the_old_best(tmp_path, storage
         learn(store, b"state")
     with resumed(tmp_path / "retry") as store:
         assert store.start.window == ((1.0,),)
+
+
+def test_a_run_folder_is_not_taken_for_a_storage_in_silence(tmp_path, caplog):
+    with started(tmp_path / "run") as store:
+        learn(store, b"state")
+    assert state_of(tmp_path / "run", run={"dir": str(tmp_path / "new")}) == b"state"
+    assert "becomes the storage" in caplog.text
