@@ -135,15 +135,18 @@ def main() -> None:
             finally:
                 killed_at, ended_after = time.time(), time.monotonic() - began
                 exit_status = kill(process)
-            saved = checked(folder, saved)
+            updates, saved = saved.counts.updates, checked(folder, saved)
             if exit_status != -signal.SIGKILL:
                 if (phase, exit_status) != ("shutdown", 128 + signal.SIGTERM):
                     sys.exit(f"The run ended by itself, with status {exit_status}.")
                 # It ended before the kill, which therefore does not count.
                 seconds["shutdown"] = ended_after
                 continue
-            kills[phase] += 1
             status, lost = last_status(folder), 0.0
+            if phase == "start-up" and status != earlier and status["updates"] > updates:
+                # This life started faster than the one that was timed.
+                phase = "training"
+            kills[phase] += 1
             if status != earlier and status.get("checkpoint_age_seconds"):
                 trained_until = killed_at - (ended_after if phase == "shutdown" else 0.0)
                 since_status = max(0.0, trained_until - (folder / "status.json").stat().st_mtime)
