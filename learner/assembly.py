@@ -49,7 +49,7 @@ def build_rule(
         twins=2 if hyper.twin_critics else 1,
         sees_scene=hyper.agents == "maddpg",
     )
-    normaliser = Normaliser(sensors, agents)
+    normaliser = Normaliser(sensors, agents, for_encoder=bool(actor.encoder.agents))
     for module in (normaliser, actor, policy_head, critic, value_head):
         module.to(device)
     return UpdateRule(hyper, layout, normaliser, actor, policy_head, critic, value_head)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from learner.graph_policies import TOLERANCE, GraphExporter, largest_difference
+from learner.graph_policies import GraphExporter
 from learner.messages import LearnerTask
 from learner.networks.user_encoder import describe_error
 from learner.starting import start
@@ -33,34 +33,10 @@ def check_networks(task: LearnerTask) -> None:
 
 
 def _check_export(rule: UpdateRule, task: LearnerTask, name: str) -> None:
-    policy = rule.policy
-    exporter = GraphExporter(policy, task.spec.sensors, shared=False)
-    # Other weights than those at the export show that the graph takes them as inputs. They are also large
-    # enough in the last layer for a difference to reach the actions.
-    for tensor in policy.state_dict().values():
-        if tensor.is_floating_point():
-            tensor.mul_(torch.empty_like(tensor).uniform_(0.9, 1.1)).add_(0.01 * torch.rand_like(tensor))
-    for layer in policy.actor.trunk.layers:
-        layer.weight.normal_(0, layer.weight.shape[1] ** -0.5)
-    networks = exporter.networks()
+    networks = GraphExporter(rule.policy, task.spec.sensors, shared=False).networks()
     size = len(networks[0].graph) + sum(w.nbytes for network in networks for w in network.weights.values())
     if size > MAX_BYTES:
         raise InputError(
             f"With {name}, the policy would take {size >> 20} MiB, over the limit of {MAX_BYTES >> 20}. "
             "Use a smaller network."
         )
-    for agent, network in enumerate(networks):
-        try:
-            difference = largest_difference(policy, agent, network)
-        except Exception as error:
-            raise _acts_differently(name, describe_error(error)) from error
-        if difference > TOLERANCE:
-            raise _acts_differently(name, f"by up to {difference:.2g}")
-
-
-def _acts_differently(name: str, how: str) -> InputError:
-    return InputError(
-        f"{name} acts differently once it is exported to ONNX ({how}). The export records one pass, so "
-        "`forward` must not branch on a tensor's values, leave torch for NumPy, take the batch's size with "
-        "len(), or draw random numbers in evaluation mode. Use torch.where and x.shape[0]."
-    )

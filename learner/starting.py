@@ -12,7 +12,7 @@ from learner.mlp_policies import load_mlp_networks, mlp_networks, mlp_shape
 from learner.networks.user_encoder import UserEncoder
 from learner.settings import LearnerSettings
 from learner.state import decode_state
-from learner.update import UpdateRule
+from learner.update import NORMALISER_ROWS, UpdateRule
 from protos import policy_format
 from protos.errors import InputError
 from protos.mlp_network import MlpNetwork
@@ -90,6 +90,8 @@ def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Sta
             "The policy of --init has another network than these settings give. Set learner.encoder and "
             "learner.layer_norm as they were when it was trained."
         )
+    elif policy.updates:
+        rule.policy.normaliser.continue_from(NORMALISER_ROWS * policy.updates // rule.hyper.batches)
     rule.restart_actor_from_policy()
     return Start(rule, task.settings.init_critic_updates, policy.mlp_networks)
 
@@ -105,7 +107,7 @@ def _new_rule(task: LearnerTask, device: torch.device, actor: ActorShape | None 
             # New statistics cannot be folded into an encoder, so they would change the policy's actions.
             hyper = replace(hyper, normalise_observations=False)
     name = task.locate_encoder() if task.locate_encoder else settings.encoder
-    encoder = None if name is None else UserEncoder(name)
+    encoder = None if name is None else UserEncoder(name, device)
     return build_rule(hyper, task.spec.sensors, task.layout, device, task.seed, encoder)
 
 

@@ -72,6 +72,9 @@ class Trainable(nn.Module, Generic[NetworkType]):
         gradients = [g.contiguous() for g in torch.autograd.grad(loss, self._trained, materialize_grads=True)]
         if self._max_grad_norm is not None:
             # Each agent is clipped as if it learnt alone. The mean has divided its gradient by their number.
+            if self.online.encoder.agents:
+                # Autograd may give two of a user's parameters one tensor, which would be scaled twice.
+                gradients = [gradient.clone() for gradient in gradients]
             limit = self._max_grad_norm / self.online.agents
             for own in self.online.by_agent(self._trained, gradients):
                 norm = torch.linalg.vector_norm(torch.stack([torch.linalg.vector_norm(part) for part in own]))
@@ -83,7 +86,9 @@ class RunningAverage:
     """Moves a frozen copy of a network towards the network."""
 
     def __init__(self, average: StackedNetwork, network: StackedNetwork) -> None:
-        self._averages, self._parameters = ([p.detach() for p in m.parameters()] for m in (average, network))
+        pairs = zip(average.parameters(), network.parameters(), strict=True)
+        trained = [(kept.detach(), p.detach()) for kept, p in pairs if p.requires_grad]
+        self._averages, self._parameters = (list(tensors) for tensors in zip(*trained, strict=True))
         self._encoders = list(zip(average.encoder.agents, network.encoder.agents, strict=True))
 
     def update(self, share: float | Tensor) -> None:

@@ -52,23 +52,22 @@ class GraphNetwork:
     """It reads only the agent that it acts for."""
 
     def __call__(self, observations: Floats, frames: Bytes | None = None) -> Floats:
-        """Maps [..., obs] and [..., frame] to [..., act]."""
-        (actions,) = self._session.run([OUTPUT], self.inputs(observations, frames))
-        return actions.reshape(*observations.shape[:-1], *actions.shape[1:])
-
-    def inputs(self, observations: Floats, frames: Bytes | None) -> dict[str, Floats]:
-        """Each sensor as [rows, *shape], by its name in the graph. Bytes become floats in [0, 1]."""
-        rows = math.prod(observations.shape[:-1])
-        inputs: dict[str, Floats] = {}
-        for index, (sensor, at) in enumerate(zip(self.sensors, self._slices, strict=True)):
+        """Maps [..., obs] and [..., frame] to [..., act]. Bytes become floats in [0, 1]."""
+        leading, sensors = observations.shape[:-1], []
+        for sensor, at in zip(self.sensors, self._slices, strict=True):
             if sensor.dtype == "uint8":
                 assert frames is not None
                 values = frames[..., at].astype(np.float32)
                 values /= 255
             else:
                 values = observations[..., at]
-            inputs[input_name(index)] = values.reshape(rows, *sensor.shape)
-        return inputs
+            sensors.append(values.reshape(math.prod(leading), *sensor.shape))
+        actions = self.run(sensors)
+        return actions.reshape(*leading, *actions.shape[1:])
+
+    def run(self, sensors: Iterable[Floats]) -> Floats:
+        """Maps each sensor's [batch, *shape] to [batch, act]."""
+        return self._session.run([OUTPUT], {input_name(i): values for i, values in enumerate(sensors)})[0]
 
     def model(self) -> "onnx.ModelProto":
         """A new copy of the graph with the weights in it, so that the sensors are its only inputs."""

@@ -11,13 +11,8 @@ Tensors = dict[str, NDArray[Any]]
 
 
 def pack(name: str, version: int, description: dict[str, Any], tensors: Tensors) -> bytes:
-    """Floating-point tensors are stored as float32, and others as they are."""
     metadata = {"format": name, "format_version": str(version), "description": json.dumps(description)}
-    stored = {
-        key: np.asarray(value, np.float32 if value.dtype.kind == "f" else None, order="C")
-        for key, value in tensors.items()
-    }
-    return save(stored, metadata)
+    return save({key: np.asarray(value, order="C") for key, value in tensors.items()}, metadata)
 
 
 def unpack(data: bytes, name: str, newest_version: int) -> tuple[int, dict[str, Any], Tensors]:

@@ -1,4 +1,4 @@
-"""Networks such as users write, given to Volley as `encoders.py:NAME`. Those after `Attention` are wrong."""
+"""Networks such as users write, given to Volley as `encoders.py:NAME`. Some are wrong on purpose."""
 
 import torch
 from torch import nn
@@ -51,6 +51,11 @@ def _computing(function):
     return Computes
 
 
+masking = _computing(lambda y, x: y.masked_fill(x.abs().sum(1, keepdim=True) == 0, 1))
+resizing = _computing(
+    lambda y, x: nn.functional.interpolate(y.view(-1, 1, 2, 3), (3, 5), mode="bilinear").flatten(1)
+)
+on_the_cpu = _computing(lambda y, x: y + torch.ones(6))
 spectrum = _computing(lambda y, x: torch.fft.rfft(y).abs())
 branching = _computing(lambda y, x: y if x.mean() > 0 else -y)
 through_numpy = _computing(lambda y, x: y * torch.from_numpy(x[:, :1].numpy() ** 2))
@@ -61,6 +66,32 @@ pair = _computing(lambda y, x: (y, x))
 doubles = _computing(lambda y, x: y.double())
 in_place = _computing(lambda y, x: y.sigmoid().mul_(2))
 ONE = nn.Linear(3, 4)
+
+
+class Lookup(nn.Module):
+    """Its first value is an id. It has a buffer of float64, and a frozen parameter of integers."""
+
+    def __init__(self, shapes):
+        super().__init__()
+        self.table = nn.Embedding(3, 4)
+        self.register_buffer("factor", torch.tensor([2.0], dtype=torch.float64))
+        self.order = nn.Parameter(torch.tensor([3, 1, 0, 2]), requires_grad=False)
+
+    def forward(self, vector):
+        return (self.table(vector[:, 0].long())[:, self.order] * self.factor).float()
+
+
+class Fourier(nn.Module):
+    def __init__(self, shapes):
+        super().__init__()
+        self.frequencies = torch.randn(3, 8)
+
+    def forward(self, vector):
+        return (vector @ self.frequencies).sin()
+
+
+def same_layers(shapes):
+    return nn.Sequential(ONE, nn.ReLU())
 
 
 def other_width(shapes):

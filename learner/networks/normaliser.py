@@ -29,15 +29,16 @@ class Standardise(nn.Module):
 class Normaliser(Standardise):
     """Standardises [..., agents, obs] by each agent's running mean and deviation.
 
-    Only vector sensors are changed. An entity list is padded with zeros, which must stay zeros.
+    For an encoder only vector sensors are changed, since the zeros that pad an entity list must stay zeros.
     """
 
     variance: Tensor
     count: Tensor
     _is_vector: Tensor
 
-    def __init__(self, sensors: Sequence[Sensor], agents: int) -> None:
-        is_vector = [s.kind == "vector" for s in sensors if s.dtype == "float32" for _ in range(s.size)]
+    def __init__(self, sensors: Sequence[Sensor], agents: int, *, for_encoder: bool) -> None:
+        floats = (sensor for sensor in sensors if sensor.dtype == "float32")
+        is_vector = [s.kind == "vector" or not for_encoder for s in floats for _ in range(s.size)]
         super().__init__(torch.zeros(agents, len(is_vector)), torch.ones(agents, len(is_vector)))
         self._sensors = sensors
         self.register_buffer("variance", torch.zeros_like(self.mean))
@@ -55,6 +56,11 @@ class Normaliser(Standardise):
         self.variance.lerp_(variance + (1 - share) * shift.square(), share)
         self.mean.addcmul_(shift, share)
         self.scale.copy_(torch.where(self._is_vector, 1 / (self.variance.sqrt() + STD_FLOOR), 1.0))
+
+    def continue_from(self, rows: int) -> None:
+        """Takes the present mean and scale to be those of so many rows, where nothing else was stored."""
+        self.variance.copy_((1 / self.scale - STD_FLOOR).square() * self._is_vector)
+        self.count.fill_(rows)
 
     def single(self, agent: int) -> list[nn.Module]:
         """A module for each of an agent's sensors, on the same memory."""

@@ -1,5 +1,9 @@
 """The policy as a module: everything between an agent's raw sensors and its noise-free action."""
 
+from collections.abc import Iterable
+from typing import Any
+
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from learner.networks.actor_critic import ActorNetwork
@@ -25,7 +29,7 @@ class AgentPolicy(nn.Module):
 
     def __init__(self, policy: PolicyModule, agent: int) -> None:
         super().__init__()
-        self.normalisers = nn.ModuleList(policy.normaliser.single(agent))
+        self.normalisers: Any = nn.ModuleList(policy.normaliser.single(agent))
         self.encoder = policy.actor.encoder.agents[agent]
         self.trunk = policy.actor.trunk.single(agent)
         self.head = policy.head
@@ -33,3 +37,13 @@ class AgentPolicy(nn.Module):
     def forward(self, *sensors: Tensor) -> Tensor:
         normalised = [normalise(x) for normalise, x in zip(self.normalisers, sensors, strict=True)]
         return self.head(self.trunk(self.encoder(*normalised)))
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Views of everything that the exporter may take for a weight, under each of its names."""
+        named = (*self.named_parameters(remove_duplicate=False), *self.named_buffers(remove_duplicate=False))
+        return {name: tensor.detach() for name, tensor in named}
+
+    def weights(self, names: Iterable[str]) -> dict[str, NDArray[Any]]:
+        """Copies of those tensors."""
+        tensors = self.tensors()
+        return {name: tensors[name].to("cpu", copy=True).numpy() for name in names}

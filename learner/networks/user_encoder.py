@@ -1,5 +1,6 @@
 """A user's own encoder, from the setting `learner.encoder`."""
 
+import copy
 from collections.abc import Sequence
 
 import torch
@@ -15,7 +16,8 @@ _TRIAL_BATCHES = (3, 1)
 class UserEncoder:
     """An `EncoderFactory` that calls the user's code, and refuses what does not keep the contract."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, device: torch.device) -> None:
+        self._device = device
         self._name, self._make = name, user_code.load(name, "a torch.nn.Module")
         self._made: list[nn.Module] = []
 
@@ -31,14 +33,43 @@ class UserEncoder:
             raise InputError(
                 f"{self._name} returned a {type(module).__name__}. It must return a torch.nn.Module."
             )
-        if any(module is earlier for earlier in self._made):
+        taken = {p for earlier in self._made for p in earlier.parameters() if p.requires_grad}
+        if module in self._made or not taken.isdisjoint(module.parameters()):
             raise InputError(
-                f"{self._name} returns the same module each time, but the actor network and the critic each "
-                "need their own. Make it build a new one on every call."
+                f"{self._name} returns the same module each time, or the same layers, but the actor network "
+                "and the critic each need their own. Make it build new ones on every call."
             )
         self._made.append(module)
         self._check_shapes(module.eval(), shapes)
+        sensor_values = [torch.rand(2, *shape) for shape in shapes]
+        if len(self._made) == 1 and self._device.type != "cpu":
+            self._check_device(module, sensor_values)
+        if len(self._made) == 2:
+            self._check_state(self._made[0], module, sensor_values)
         return module
+
+    @torch.no_grad()
+    def _check_device(self, module: nn.Module, sensors: list[Tensor]) -> None:
+        try:
+            copy.deepcopy(module).to(self._device)(*(values.to(self._device) for values in sensors))
+        except RuntimeError as error:
+            raise InputError(
+                f"{self._name} fails on the device {self._device}: {error} Make its tensors with "
+                "device=x.device, and keep constants with register_buffer. Or use --device cpu."
+            ) from error
+
+    @torch.no_grad()
+    def _check_state(self, first: nn.Module, second: nn.Module, sensors: list[Tensor]) -> None:
+        """A resume builds a new module, and gives it the old one's state dictionary."""
+        original, restored = copy.deepcopy(first).eval(), copy.deepcopy(second).eval()
+        restored.load_state_dict(original.state_dict())
+        outputs = [module(*(values.clone() for values in sensors)) for module in (original, restored)]
+        if not torch.allclose(outputs[0], outputs[1], atol=1e-5, equal_nan=True):
+            raise InputError(
+                f"{self._name} gives other outputs once its state is saved and loaded, so it could not be "
+                "resumed. Keep random constants with register_buffer, and draw random numbers in `forward` "
+                "only while self.training."
+            )
 
     def _check_shapes(self, module: nn.Module, shapes: list[tuple[int, ...]]) -> None:
         features = None

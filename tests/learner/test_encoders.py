@@ -11,8 +11,10 @@ import torch
 import volley
 from learner.learner import Learner
 from learner.messages import LearnerTask
+from learner.networks.user_encoder import UserEncoder
 from learner.preflight import check_networks
 from learner.settings import LearnerSettings
+from learner.starting import start
 from protos import policy_format
 from protos.errors import InputError
 from protos.spec import ActionSpec, EnvSpec, Sensor, vector_sensors
@@ -110,6 +112,8 @@ def test_an_initial_policy_with_an_encoder_is_kept_until_its_critic_has_learnt()
         ("Convolution", VECTOR, 9),
         ("stateful", VECTOR, 9),
         ("Attention", VECTOR, 15),
+        ("masking", VECTOR, 15),
+        ("resizing", VECTOR, 15),
         ("FirstSensorOnly", MIXED, 9),
         (None, MIXED, 9),
     ],
@@ -158,6 +162,8 @@ def test_the_export_for_unity_acts_as_the_policy_does(tmp_path, encoder, sensors
         ("in_place", "cannot be trained.*inplace operation"),
         ("other_width", r"of shapes \[3, 3\].*3x3 and 5x4"),
         ("same_module", "the same module each time"),
+        ("same_layers", "or the same layers"),
+        ("Fourier", "could not be resumed.*register_buffer"),
         ("no_module", "must return a torch.nn.Module"),
         ("no_argument", r"with the sensors' shapes, \[\(3,\)\], failed"),
         ("Convolutoin", "Did you mean 'Convolution'"),
@@ -167,6 +173,37 @@ def test_an_encoder_that_cannot_work_is_refused_with_the_cause(encoder, message,
     with pytest.raises(InputError, match=message):
         check_networks(task_for(encoder))
     assert capfd.readouterr() == ("", "")
+
+
+def test_an_encoder_may_look_ids_up_and_hold_other_dtypes():
+    task = task_for("Lookup", normalise_observations=False)
+    check_networks(task)
+    assert len(np.unique(published(task).act([[0, 0, 0], [1, 0, 0], [2, 0, 0]]), axis=0)) == 3
+
+
+def test_an_encoder_that_makes_tensors_on_the_cpu_is_refused_for_another_device():
+    """The device without data stands in for a GPU."""
+    UserEncoder(f"{ENCODERS}:Convolution", torch.device("meta"))(VECTOR)
+    with pytest.raises(InputError, match=r"device=x\.device"):
+        UserEncoder(f"{ENCODERS}:on_the_cpu", torch.device("meta"))(VECTOR)
+
+
+@pytest.mark.parametrize("encoder", [None, "FirstSensorOnly"])
+def test_entities_are_standardised_for_plain_layers_and_not_for_an_encoder(encoder):
+    normaliser = start(task_for(encoder, (MIXED[0], MIXED[2])), torch.device("cpu")).rule.policy.normaliser
+    normaliser.observe(torch.full((4, 1, 6), 5.0))
+    assert normaliser.mean[0].tolist() == [5, 5, *[0 if encoder else 5] * 4]
+
+
+def test_a_learner_that_restarts_from_its_own_policy_goes_on_with_its_statistics():
+    first = LocalRun(ECHO, with_encoder("Convolution")).train(640)
+    settings = with_encoder("Convolution") | {"env.kwargs.observation_scale": 3.0}
+    before, after = (
+        policy_of(run).networks[0].weights["normalisers.0.scale"][0]
+        for run in (first, LocalRun(ECHO, settings, policy=first.hub.policy).train(32))
+    )
+    # One fetch of three times the spread joins the twenty before it.
+    assert after / before == pytest.approx((21 / 29) ** 0.5, rel=0.1)
 
 
 def test_a_policy_over_the_limit_of_size_is_refused(monkeypatch):

@@ -28,15 +28,18 @@ def test_a_stack_computes_what_its_networks_do_alone(layer_norm, negative_slope)
 
 
 class Awkward(nn.Module):
-    """It has a weight that is not contiguous, one that is never used, one that is frozen, and statistics."""
+    """It has a weight that is not contiguous, one that is never used, one that is frozen, two that get one
+    gradient, and statistics."""
 
     def __init__(self, sensors):
         super().__init__()
         self.transposed, self.unused = nn.Parameter(torch.randn(5, 4).T), nn.Parameter(torch.ones(2))
+        self.shift, self.same_shift = nn.Parameter(torch.ones(16, 5)), nn.Parameter(torch.ones(16, 5))
         self.frozen, self.norm = nn.Parameter(torch.randn(5), requires_grad=False), nn.BatchNorm1d(5)
 
     def forward(self, x):
-        return self.norm(x @ self.transposed) * self.frozen
+        features = self.norm(x @ self.transposed) * self.frozen
+        return features + (self.shift + self.same_shift) if self.training else features
 
 
 def test_steps_are_those_of_torchs_adam_with_decay_and_clipping():
@@ -62,7 +65,9 @@ def test_steps_are_those_of_torchs_adam_with_decay_and_clipping():
 def test_the_normaliser_has_the_statistics_of_all_it_has_seen_and_leaves_entities_alone():
     torch.manual_seed(0)
     parts = [torch.randn(rows, 2, 7) * size + size for rows, size in ((5, 1), (100, 1000), (30, 10))]
-    normaliser = Normaliser([Sensor("rays", (3,)), Sensor("things", (2, 2), kind="entities")], agents=2)
+    normaliser = Normaliser(
+        [Sensor("rays", (3,)), Sensor("things", (2, 2), kind="entities")], agents=2, for_encoder=True
+    )
     for part in parts:
         normaliser.observe(part)
     seen = torch.cat(parts)

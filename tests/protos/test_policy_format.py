@@ -165,8 +165,8 @@ def test_bad_tensors_and_other_formats_are_refused():
     without = {key: tensor for key, tensor in tensors.items() if key != name}
     deep = {"format": "volley-policy", "format_version": "1", "description": "[" * 100_000}
     for data, message in [
-        (pack("volley-policy", 1, description, tensors | {name: np.array([0, np.inf])}), "finite"),
-        (pack("volley-policy", 1, description, tensors | {name: np.zeros(3)}), "layer 0"),
+        (pack("volley-policy", 1, description, tensors | {name: np.float32([0, np.inf])}), "finite"),
+        (pack("volley-policy", 1, description, tensors | {name: np.zeros(3, np.float32)}), "layer 0"),
         (pack("volley-policy", 1, description, without), "lacks"),
         (pack("volley-policy", 3, description, tensors), "Upgrade"),
         (save(tensors), "its format is not"),

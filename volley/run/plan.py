@@ -192,6 +192,11 @@ def _encoder(name: str | None) -> str | None:
             f"learner.encoder cannot be {name!r}. Name a class or a function in a file or a module, as in "
             "net.py:MyNet."
         )
+    if name is not None and name.startswith("__main__:"):
+        raise InputError(
+            f"learner.encoder cannot be {name!r}, because the learner runs in a process of its own. Put the "
+            "class in a file, and name it as in net.py:MyNet."
+        )
     return name and user_code.anchored(name)
 
 
