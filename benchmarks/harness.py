@@ -23,10 +23,10 @@ class Timed:
 
 def install_peers() -> None:
     requirements, stamp = ROOT / "benchmarks" / "peers" / "requirements.txt", PEERS / "installed"
-    if not stamp.exists() or stamp.read_text() != requirements.read_text():
+    if not stamp.exists() or stamp.read_bytes() != requirements.read_bytes():
         venv.create(PEERS, with_pip=True, symlinks=os.name != "nt")
         subprocess.run([PEER_PYTHON, "-m", "pip", "install", "--quiet", "-r", requirements], check=True)
-        stamp.write_text(requirements.read_text())
+        stamp.write_bytes(requirements.read_bytes())
 
 
 def timed(*command: object, most_seconds: float | None = None, checkout: Path = ROOT) -> Timed:

@@ -30,7 +30,7 @@ _AGENT = re.compile(r"ray::\w+Agent|[/\\]agent\.py|[/\\]agent[/\\]main\.py")
 def ray_environment(home: Path) -> dict[str, str]:
     """Prepares `home`, and returns the variables under which Ray's processes start."""
     # Without this file in its HOME, Ray's head asks cloud metadata addresses where it is running.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    (home / "ray_bootstrap_config.yaml").write_bytes(b"{}")
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     return threads | {
         "HOME": str(home),

@@ -14,6 +14,7 @@ from ray.exceptions import RayError
 from protos.errors import RunError
 from replay_server.shard import Slice
 from volley.planning import Plan
+from volley.roles.clock import awake_seconds
 from volley.roles.factory import LearnerHandle, ShardHandle
 from volley.roles.replay_transfer import read_replay
 from volley.run.inbox import Inbox, KeepLearnerState
@@ -146,8 +147,8 @@ class Checkpointer:
         return state
 
     def _wait_for(self, call: "ray.ObjectRef[Any]") -> Any:
-        deadline = time.monotonic() + self._plan.config.cluster.hang_seconds
-        while not self._cancelled.is_set() and time.monotonic() < deadline:
+        deadline = awake_seconds() + self._plan.config.cluster.hang_seconds
+        while not self._cancelled.is_set() and awake_seconds() < deadline:
             if ray.wait([call], timeout=0.1)[0]:
                 return ray.get(call)
         raise RunError("no answer")

@@ -1,12 +1,12 @@
 """A run's clock, its scores and whether it is solved."""
 
 import statistics
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, fields, replace
 from operator import attrgetter
 
 from volley.config.schema import Config
+from volley.roles.clock import awake_seconds
 from volley.roles.counters import Counters, FinishedEpisode
 from volley.run.throughput import ThroughputMeter
 from volley.scoring import Outcome, ScoreWindow, apply_stop_rules
@@ -18,7 +18,7 @@ from volley.store.records import Counts, EpisodeRecord, MetricsRecord, Status
 class RunStats:
     """Scores episodes, applies the stop rules, and makes the records that describe the run."""
 
-    def __init__(self, config: Config, start: Progress, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, config: Config, start: Progress, clock: Callable[[], float] = awake_seconds) -> None:
         self.counters = Counters(
             transitions=start.counts.transitions,
             dropped=start.dropped_transitions,

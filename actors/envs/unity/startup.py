@@ -1,8 +1,8 @@
 """Starts a player, detects which protocol it speaks, and completes the handshake."""
 
 import logging
+import math
 import socket
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -93,9 +93,8 @@ def _start_player(executable: Path, port: int, unity: UnitySettings, launch: Lau
 
 
 def _accept(listener: socket.socket, player: Player, timeout_seconds: float) -> socket.socket:
-    deadline = time.monotonic() + timeout_seconds
     listener.settimeout(_POLL_SECONDS)
-    while time.monotonic() < deadline:
+    for _ in range(math.ceil(timeout_seconds / _POLL_SECONDS)):
         try:
             accepted, _ = listener.accept()
         except TimeoutError:

@@ -21,6 +21,7 @@ from actors.envs.unity.protocol.messages import (
 )
 from protos.arrays import Floats
 
+_WAITS = 20
 _MAX_MESSAGE_BYTES = 256 << 20
 _MAX_HANDSHAKE_BYTES = 1 << 20
 _MALFORMED = (ValueError, LookupError, TypeError, OverflowError, RecursionError)
@@ -216,12 +217,23 @@ class _MessageStream:
 
     def _receive_more(self) -> None:
         try:
-            received = self._socket.recv(1 << 16)
+            received = self._receive_in_time()
         except OSError as error:
             raise self._protocol_error(error) from None
         if not received:
             raise ProtocolError("closed the connection")
         self._buffer += received
+
+    def _receive_in_time(self) -> bytes:
+        """Waits in short parts, of which a sleep of the whole machine uses up only one."""
+        self._socket.settimeout(self._timeout_seconds / _WAITS)
+        try:
+            for _ in range(_WAITS):
+                with contextlib.suppress(TimeoutError):
+                    return self._socket.recv(1 << 16)
+            raise TimeoutError
+        finally:
+            self._socket.settimeout(self._timeout_seconds)
 
     def _protocol_error(self, error: OSError) -> ProtocolError:
         timed_out = isinstance(error, TimeoutError)

@@ -5,7 +5,6 @@ carries the next command.
 """
 
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from functools import partial
@@ -85,14 +84,16 @@ class PlayerServer:
         return _QUIT_MESSAGE if self._closed else self._responses.get()
 
     def _receive(self, timeout_seconds: float, connected: bool = True) -> tuple[str, bytes]:
-        deadline = time.monotonic() + timeout_seconds
+        # The waits are added up, since a clock would also count a sleep of the whole machine.
+        waited_seconds = 0.0
         while True:
             try:
                 return self._requests.get(timeout=_POLL_SECONDS)
             except Empty:
                 if self._closed or self.player_has_exited():
                     raise ProtocolError("closed the connection") from None
-                if time.monotonic() > deadline:
+                waited_seconds += _POLL_SECONDS
+                if waited_seconds >= timeout_seconds:
                     raise ProtocolTimeoutError(timeout_seconds, connected=connected) from None
 
 

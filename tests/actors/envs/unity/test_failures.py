@@ -2,14 +2,18 @@
 
 import os
 import signal
+import subprocess
+import sys
+import time
 
 import numpy as np
+import psutil
 import pytest
 
 from actors.envs.interface import Launch
 from protos.errors import EnvError, InputError
-from tests.players import PROTOCOLS
-from tests.support import alive
+from tests.players import PROTOCOLS, stand_in
+from tests.support import alive, wait_for
 
 pytestmark = pytest.mark.parametrize("protocol", PROTOCOLS)
 
@@ -70,6 +74,35 @@ def test_a_hung_player_is_ended(open_env, protocol):
     ):
         play(env)
     assert not alive(pid)
+
+
+PAUSED = """
+import os, signal, sys, threading, time
+import numpy as np
+from actors.envs.interface import Launch
+from volley.config.overrides import value_overrides
+from volley.planning import make_plan
+
+plan = make_plan(sys.argv[1], [value_overrides({"unity.step_timeout_seconds": 2}, "the test")])
+with plan.source.open(Launch(0)) as env:
+    step, [player] = env.reset(), env.player_pids()
+    os.kill(player, signal.SIGSTOP)
+    print(player, flush=True)
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGSTOP)).start()
+    env.step(np.zeros((len(step.agents), 2), np.float32))
+"""
+
+
+def test_a_sleep_of_the_machine_in_mid_step_is_no_timeout(protocol, tmp_path):
+    command = [sys.executable, "-c", PAUSED, stand_in(tmp_path, protocol, "clock")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as trainer:
+        player = int(trainer.stdout.readline())
+        wait_for(lambda: psutil.Process(trainer.pid).status() == psutil.STATUS_STOPPED)
+        # The sleep outlasts the timeout, and the player wakes a little after the trainer.
+        for seconds, pid in ((2.1, trainer.pid), (0.3, player)):
+            time.sleep(seconds)
+            os.kill(pid, signal.SIGCONT)
+        assert trainer.wait(60) == 0
 
 
 def test_garbage_in_mid_run(open_env, protocol):
