@@ -92,7 +92,9 @@ class RoleFactory:
         clients = (self.replay_reader(shards), HubWriter(hub.actor))
         actor = self._cluster.start_actor(LearnerActor, placement, task, *clients)
         state = RoleState("learner", period_seconds=0.2)
-        return LearnerHandle(actor, state, lambda report: report.updates > updates)
+        # With checkpoints, its progress is a state that was kept: see `RoleGroup.keep_learner_state`.
+        by_updates = plan.config.checkpoint.interval_seconds is None
+        return LearnerHandle(actor, state, lambda report: by_updates and report.updates > updates)
 
     def replay_reader(self, shards: Sequence[ShardHandle]) -> ReplayReader:
         actors = [shard.actor for shard in shards]

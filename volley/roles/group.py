@@ -100,6 +100,8 @@ class RoleGroup:
 
     def keep_learner_state(self, state: bytes) -> None:
         """A learner that replaces the current one will start from this."""
+        # A replacement goes back to this state, so only now have the learner's updates gained anything.
+        self.learner.state.made_progress = True
         self.learner_start = replace(self.learner_start, state=state)
 
     def publish_best(self, policy: PublishedPolicy) -> None:
@@ -179,6 +181,7 @@ class RoleGroup:
         self._pause_seconds = scaling.pause_seconds(wanted)
         while len(self.workers) > wanted:
             self._counters.forget_worker(len(self.workers) - 1)
+            self._poller.supervisor.forget(self.workers[-1].state)
             self._poller.stop(self.workers.pop())
         for worker in self.workers:
             worker.state.period_seconds = self._pause_seconds

@@ -115,6 +115,10 @@ class Supervisor:
         """Whether some worker has failed to start twice in a row, and has not started since."""
         return any(failures > 1 for failures in self._failed_starts.values())
 
+    def forget(self, state: RoleState) -> None:
+        """For a role that is stopped on purpose, and so will never start."""
+        self._failed_starts.pop(str(state), None)
+
     def check_vitals(self, state: RoleState, vitals: Vitals, now: float) -> None:
         """Judges a role that has answered."""
         for notice in vitals.notices:

@@ -67,6 +67,8 @@ def reconcile(folder: RunFolder, mirror: Mirror, *, asked_for_storage: bool) -> 
     _check_not_running(stored, folder)
 
     newest = Checkpoints(storage).newest_unverified()
+    # A folder that is restored from a backup, or mounted anew, has another inode at the same path.
+    same_path = stored.folder == str(folder.path.resolve())
     if own.continues(stored):
         level = stored.continues(own)
         if not level and newest is not None and not newest.is_on_line(own) and _is_whole(newest):
@@ -80,12 +82,12 @@ def reconcile(folder: RunFolder, mirror: Mirror, *, asked_for_storage: bool) -> 
         first = next(attempt for attempt in stored.attempts if attempt not in own.attempts)
         local = Checkpoints(Storage(folder.path)).newest_unverified()
         unsent = local is not None and local.is_on_line(own) and not local.is_on_line(stored)
-        if unsent or not (follows_storage or first.from_storage):
+        if unsent or not (follows_storage or first.from_storage or (same_path and stored.continues(own))):
             raise _parted(folder, storage)
         behind = follows_storage = True
 
     shared = {*own.shared_checkpoints, *stored.shared_checkpoints}
-    if not follows_storage and stored.inode != inode:
+    if not (follows_storage or same_path) and stored.inode != inode:
         _check_not_a_copy(folder, stored, storage)
         if newest is not None:
             shared.add(newest.number)

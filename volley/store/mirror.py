@@ -110,7 +110,9 @@ class Mirror:
             log.info("The folder's own %s is kept as %s.", name, keep_policy(self._folder, file))
 
     def _send(self, file: Path) -> None:
-        name = file.relative_to(self._folder.path).as_posix()
+        if not file.is_relative_to(root := self._folder.path):
+            raise OSError("the run's folder moved while it was being copied")
+        name = file.relative_to(root).as_posix()
         if file.exists() and self._sent.get(name) != (stamp := _stamp(file)):
             self.storage.write(name, file.read_bytes())
             self._sent[name] = stamp

@@ -79,6 +79,8 @@ class RunStore:
         """The config and the policies by file name, to write again if the folder is deleted."""
         self._saved_version = self._last_snapshot = self._last_number = 0
         self._storage_is_new = True
+        self._is_refilling = False
+        """The run has a new folder in place of one that is gone, and has yet to write its files there."""
 
     @classmethod
     @contextmanager
@@ -156,8 +158,10 @@ class RunStore:
         Every write on the coordinator's thread begins here.
         """
         with self._metadata_lock:
-            if not self._claim.holds(self.metadata):
+            if not (self._is_refilling or self._claim.holds(self.metadata)):
                 self._relocate()
+            if self._is_refilling:
+                self._refill_folder()
         return self.folder
 
     def begin(self, config: Config) -> None:
@@ -315,8 +319,6 @@ class RunStore:
         """Where the checkpoint to resume from may lie. A failing storage is left out if it is not needed."""
         places, mirror = [self._in_folder], self._mirror
         self._storage_is_new = mirror is None or not mirror.storage.is_same(earlier_storage)
-        local = self._in_folder.newest_unverified()
-        is_enough = local is not None and local.number >= self.metadata.last_checkpoint > 0
         if mirror is not None and self._in_storage is not None:
             try:
                 if self._storage_is_new and mirror.stored_metadata() is None:
@@ -324,13 +326,19 @@ class RunStore:
                 self.metadata = lines.reconcile(self.folder, mirror, asked_for_storage=asked_for_storage)
                 places.append(self._in_storage)
             except OSError:
-                if self._storage_is_new or not is_enough:
+                if self._storage_is_new or not self._has_last_checkpoint(places):
                     raise
-        if self._storage_is_new and not is_enough and (old := mirror_for(self.folder, earlier_storage)):
-            data = old.stored_metadata()
+        needs_old = self._storage_is_new and not self._has_last_checkpoint(places)
+        if needs_old and (old := mirror_for(self.folder, earlier_storage)):
+            with storage_errors(earlier_storage):
+                data = old.stored_metadata()
             if data is not None and parse_metadata(data, earlier_storage).run_id == self.metadata.run_id:
                 places.append(Checkpoints(old.storage))
         return places
+
+    def _has_last_checkpoint(self, places: Sequence[Checkpoints]) -> bool:
+        newest = (place.newest_unverified() for place in places)
+        return any(each is not None and each.number >= self.metadata.last_checkpoint > 0 for each in newest)
 
     def _take_checkpoint(self) -> None:
         """Copies a checkpoint out of a storage that the run is leaving, where another line may prune it."""
@@ -407,7 +415,7 @@ class RunStore:
         return Checkpoints(Storage(path, lambda: self._check_folder(path)), self._keep)
 
     def _relocate(self) -> None:
-        """Follows a folder that was moved. For one that is gone, it makes another with all that it can."""
+        """Follows a folder that was moved. For one that is gone, it makes another."""
         old, folder = self.folder.path, self.folder
         if moved := self._claim.follow_move(self.metadata):
             log.warning("The run's folder has moved from %s. The run goes on in %s.", old, folder.path)
@@ -420,15 +428,21 @@ class RunStore:
         self._in_folder = self._checkpoints_in_folder()
         if hasattr(self, "_history"):
             self._history.move_to(folder)
+        self._is_refilling = not moved
+        if moved:
+            self._write_metadata()
+
+    def _refill_folder(self) -> None:
+        """Writes all that the run still has. After a failure, the next write tries again in this folder."""
         self._write_metadata()
-        if not moved:
-            folder.logs.mkdir()
-            for name, data in self._contents.items():
-                write_atomically(folder.path / name, data, durable=True)
-            if self._mirror is not None:
-                with suppress(OSError):
-                    self._check_storage()
-                    self._mirror.fetch_missing()
+        self.folder.logs.mkdir(exist_ok=True)
+        for name, data in self._contents.items():
+            write_atomically(self.folder.path / name, data, durable=True)
+        self._is_refilling = False
+        if self._mirror is not None:
+            with suppress(OSError):
+                self._check_storage()
+                self._mirror.fetch_missing()
 
     def _write(self, name: str, data: bytes, *, durable: bool) -> None:
         write_atomically(self.owned_folder().path / name, data, durable=durable)

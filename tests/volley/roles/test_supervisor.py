@@ -186,6 +186,14 @@ def test_the_evaluator_gives_way_to_a_worker_that_cannot_start_beside_it(supervi
     assert not supervisor.workers_cannot_start
 
 
+def test_a_worker_that_was_scaled_away_no_longer_keeps_the_evaluator_out(supervisor):
+    for _ in range(2):
+        supervisor.count_loss(worker(started=False), "in use")
+    assert supervisor.workers_cannot_start
+    supervisor.forget(worker())
+    assert not supervisor.workers_cannot_start
+
+
 def test_a_notice_that_many_workers_send_is_shown_once(supervisor, caplog):
     for index in range(3):
         supervisor.check_vitals(worker(index), Vitals(notices=("NaN",)), 0)

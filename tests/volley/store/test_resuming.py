@@ -4,6 +4,7 @@ import json
 import shutil
 from contextlib import contextmanager
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -16,6 +17,7 @@ from volley.config.overrides import resolve
 from volley.store.checkpoints import Progress, load_learner_state
 from volley.store.records import Counts, Status
 from volley.store.run import load_run
+from volley.store.storage import Storage
 
 
 @contextmanager
@@ -104,6 +106,53 @@ def test_a_policy_that_is_ahead_of_the_checkpoint_is_kept(tmp_path):
     with resumed(tmp_path) as store:
         learn(store)
     assert [file.read_bytes() for file in store.folder.kept_policies()] == [ahead]
+
+
+def test_a_folder_restored_from_an_older_backup_catches_up(tmp_path, storage):
+    run = tmp_path / "run"
+    backup = shutil.copytree(run, tmp_path / "backup")
+    with resumed(run) as store:
+        learn(store, b"later")
+        learn(store, b"latest")
+    shutil.rmtree(run)
+    shutil.copytree(backup, run)
+    assert state_of(run) == b"latest"
+
+
+def test_a_folder_that_keeps_coming_back_at_its_path_pins_no_checkpoints(tmp_path, storage):
+    run = tmp_path / "run"
+    for life in range(3):
+        shutil.copytree(run.rename(tmp_path / f"old-{life}"), run)
+        with resumed(run) as store:
+            learn(store, b"first")
+            learn(store, b"second")
+    assert len(list((storage / "checkpoints").iterdir())) == 2
+
+
+def test_a_new_storage_that_holds_the_run_needs_nothing_of_the_old(tmp_path, storage, monkeypatch):
+    moved, exists = storage.rename(tmp_path / "moved"), Storage.exists
+
+    def revoked(self, name):
+        if self.place == str(storage):
+            raise PermissionError("access denied")
+        return exists(self, name)
+
+    monkeypatch.setattr(Storage, "exists", revoked)
+    assert state_of(tmp_path / "run", storage=str(moved)) == b"original"
+
+
+def test_a_rescue_that_fails_at_first_is_finished_in_the_same_folder(tmp_path, monkeypatch):
+    with started(tmp_path / "run") as store:
+        learn(store)
+        shutil.rmtree(tmp_path / "run")
+        with monkeypatch.context() as full:
+            full.setattr("volley.store.run_store.write_atomically", Mock(side_effect=OSError("full")))
+            for _ in range(3):
+                with pytest.raises(OSError, match="full"):
+                    store.save_status(Status())
+        store.save_status(Status())
+    assert [folder.name for folder in tmp_path.iterdir()] == ["run-rescued"]
+    assert load_run(tmp_path / "run-rescued").policy().updates == 1
 
 
 def test_a_copy_is_refused_the_originals_storage_and_told_how_to_fork(tmp_path, storage):
