@@ -1,8 +1,10 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 
+from actors.envs.unity.settings import UnitySettings
 from tests.players import PROTOCOLS, real_player, stand_in
 from tests.support import alive
 from volley.unityagents import (
@@ -153,7 +155,7 @@ def test_a_crash_and_a_timeout(tmp_path, monkeypatch):
         with pytest.raises(UnityEnvironmentException, match="NullReferenceException"):
             env.step()
     monkeypatch.setattr(
-        "actors.envs.unity.startup.time", type("Clock", (), {"monotonic": iter([0, 99]).__next__})
+        "volley.unityagents.environment.UnitySettings", partial(UnitySettings, start_timeout_seconds=0.5)
     )
     with pytest.raises(UnityTimeOutException, match="did not connect"):
         clock(tmp_path, "API-2", never_connects=True)
