@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from learner.networks.policy import AgentPolicy
-from learner.networks.user_encoder import describe_error
-from protos.errors import InputError
+from protos.errors import InputError, describe_error
 from protos.graph_network import OUTPUT, GraphNetwork, input_name, sensor_inputs
 from protos.spec import Sensor
 

@@ -6,10 +6,9 @@ import torch
 
 from learner.graph_policies import GraphExporter
 from learner.messages import LearnerTask
-from learner.networks.user_encoder import describe_error
 from learner.starting import start
 from learner.update import UpdateRule
-from protos.errors import InputError, VolleyError
+from protos.errors import InputError, VolleyError, describe_error
 from protos.policy_format import MAX_BYTES
 
 _SMALL = {"batch_size": 4, "batches_per_fetch": 1}

@@ -24,6 +24,11 @@ class RunError(VolleyError):
     """A run could not go on."""
 
 
+def describe_error(error: Exception) -> str:
+    """Someone else's error, to quote in a message."""
+    return f"{type(error).__name__}: {error}"
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence to append that offers the nearest known name, or nothing if none is near."""
     by_lower = {candidate.lower(): candidate for candidate in known}

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from protos.errors import InputError, VolleyError, suggestion
+from protos.errors import InputError, VolleyError, describe_error, suggestion
 
 
 def names_callable(text: str) -> bool:
@@ -33,7 +33,7 @@ def load(text: str, returns: str) -> Callable[..., Any]:
     except VolleyError:
         raise
     except Exception as error:
-        raise InputError(f"Importing {where} failed: {type(error).__name__}: {error}") from error
+        raise InputError(f"Importing {where} failed: {describe_error(error)}") from error
     for part in attribute.split("."):
         if not hasattr(found, part):
             raise InputError(f"{where} has no {attribute!r}.{suggestion(part, dir(found))}")

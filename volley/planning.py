@@ -9,7 +9,7 @@ from actors.envs.interface import Environment, Launch
 from actors.envs.source import EnvArgument, EnvSource, identify
 from actors.envs.tasks import task_spec
 from learner.messages import LearnerTask
-from protos.errors import EnvError, InputError, VolleyError
+from protos.errors import EnvError, InputError, VolleyError, describe_error
 from protos.spec import EnvSpec, describe_sensors
 from protos.transitions import TransitionLayout
 from replay_server.settings import ReplaySettings
@@ -119,7 +119,7 @@ def _blaming_input(source: EnvSource) -> Iterator[None]:
     except VolleyError:
         raise
     except Exception as error:
-        raise InputError(f"{source.name} failed to start: {type(error).__name__}: {error}") from error
+        raise InputError(f"{source.name} failed to start: {describe_error(error)}") from error
 
 
 def examine_environment(

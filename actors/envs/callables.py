@@ -8,7 +8,7 @@ from typing import Any
 from actors.envs.interface import Environment, Launch
 from actors.envs.settings import EnvSettings
 from actors.envs.unity.settings import UnitySettings
-from protos.errors import InputError, VolleyError
+from protos.errors import InputError, VolleyError, describe_error
 
 
 def name_of(factory: Callable[..., Any]) -> str:
@@ -31,7 +31,7 @@ def adapt(
     except VolleyError:
         raise
     except Exception as error:
-        raise InputError(f"Calling {name} failed: {type(error).__name__}: {error}") from error
+        raise InputError(f"Calling {name} failed: {describe_error(error)}") from error
     if launch.watch and getattr(made, "render_mode", "human") != "human":
         made.close()
         raise InputError(

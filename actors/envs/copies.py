@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from actors.envs.interface import Environment, Launch
 from actors.envs.settings import EnvSettings
-from protos.errors import EnvError, InputError, VolleyError
+from protos.errors import EnvError, InputError, VolleyError, describe_error
 from protos.spec import EnvSpec
 
 
@@ -74,7 +74,7 @@ class Copies(Environment):
     def _failure(self, call: str, error: Exception) -> VolleyError:
         if isinstance(error, gymnasium.error.DependencyNotInstalled):
             return missing_dependency(self.spec.name, error)
-        return EnvError(f"{self.spec.name} failed in {call}(): {type(error).__name__}: {error}")
+        return EnvError(f"{self.spec.name} failed in {call}(): {describe_error(error)}")
 
 
 def step_seconds(environment: Any) -> float | None:

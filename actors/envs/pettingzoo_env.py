@@ -8,7 +8,7 @@ from actors.envs.copies import Copies, step_seconds
 from actors.envs.interface import End, Ends, Step
 from actors.envs.spaces import ActionFormat, ObservationFormat
 from protos.arrays import Floats, Ints
-from protos.errors import InputError
+from protos.errors import InputError, describe_error
 from protos.spec import ActionSpec, EnvSpec, vector_sensors
 
 # An agent's number, its padded observation and its reward.
@@ -69,9 +69,7 @@ class PettingZooEnv(Copies):
         try:
             first.reset(seed=self._unused_seeds[0])
         except Exception as error:
-            raise InputError(
-                f"{name} failed in its first reset(): {type(error).__name__}: {error}"
-            ) from error
+            raise InputError(f"{name} failed in its first reset(): {describe_error(error)}") from error
         if len(first.agents) == len(self._names):
             return None
         return (

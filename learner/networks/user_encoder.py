@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from protos import user_code
-from protos.errors import InputError
+from protos.errors import InputError, describe_error
 from protos.spec import Sensor
 
 _TRIAL_BATCHES = (3, 1)
@@ -96,7 +96,3 @@ class UserEncoder:
                 f"{self._name} maps {given} to {found}. It must give a float32 tensor of shape "
                 f"[{batch}, {features or 'features'}]."
             )
-
-
-def describe_error(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"

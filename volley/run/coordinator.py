@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from protos.errors import RunError, VolleyError
+from protos.errors import RunError, VolleyError, describe_error
 from volley.cluster.cluster import Cluster
 from volley.control.server import ControlServer
 from volley.control.tokens import admin_token, save_admin_token
@@ -102,7 +102,7 @@ class Coordinator:
         try:
             outcome = self._train(callback)
         except Exception as error:
-            reason = str(error) if isinstance(error, VolleyError) else f"{type(error).__name__}: {error}"
+            reason = str(error) if isinstance(error, VolleyError) else describe_error(error)
             with suppress(Exception):
                 self._finish(Outcome("failed", reason))
             raise
