@@ -18,6 +18,8 @@ class LearnerRequest:
 
     last_version: int
     """The highest policy version that has been reserved for it."""
+    progress: float | None = None
+    """How far the whole run is towards its nearest limit, from 0 to 1. None if it has no limit."""
 
 
 class LearnerActor:

@@ -57,14 +57,25 @@ def apply_stop_rules(rules: StopSettings, counts: Counts, solved: bool) -> Outco
     """The run's outcome, if a stop rule is met."""
     if solved and not rules.past_target:
         return Outcome("solved", f"the mean score reached the target of {rules.target:g}")
+    for name, limit in _limits(rules).items():
+        if getattr(counts, name) >= limit:
+            return Outcome(
+                "solved" if solved else "finished", f"it reached the limit of {limit:,.10g} {name}"
+            )
+    return None
+
+
+def share_of_limit(rules: StopSettings, counts: Counts) -> float | None:
+    """The largest share that the run has used of any of its limits, or None if it has none."""
+    shares = (min(1.0, getattr(counts, name) / limit) for name, limit in _limits(rules).items())
+    return max(shares, default=None)
+
+
+def _limits(rules: StopSettings) -> dict[str, float]:
+    """The limits that are set, by the field of `Counts` that each is held against."""
     limits = {
         "episodes": rules.max_episodes,
         "transitions": rules.max_transitions,
         "seconds": rules.max_seconds,
     }
-    for name, limit in limits.items():
-        if limit is not None and getattr(counts, name) >= limit:
-            return Outcome(
-                "solved" if solved else "finished", f"it reached the limit of {limit:,.10g} {name}"
-            )
-    return None
+    return {name: limit for name, limit in limits.items() if limit is not None}

@@ -1,7 +1,7 @@
 import pytest
 
 from volley.config.schema import ScoreSettings, StopSettings
-from volley.scoring import ScoreWindow, apply_stop_rules
+from volley.scoring import ScoreWindow, apply_stop_rules, share_of_limit
 from volley.store.records import Counts
 
 
@@ -33,3 +33,17 @@ def test_only_a_full_window_solves():
 def test_stop_rules(rules, solved, state):
     result = apply_stop_rules(StopSettings(**rules), Counts(episodes=5, transitions=50, seconds=2.0), solved)
     assert (result and result.state) == state
+
+
+@pytest.mark.parametrize(
+    ("rules", "share"),
+    [
+        ({"target": 0}, None),
+        ({"max_episodes": 20}, 0.25),
+        ({"max_episodes": 20, "max_transitions": 100, "max_seconds": 20}, 0.5),
+        ({"max_transitions": 500, "max_seconds": 2.5}, 0.8),
+        ({"max_seconds": 1}, 1.0),
+    ],
+)
+def test_the_nearest_limit_says_how_far_the_run_is(rules, share):
+    assert share_of_limit(StopSettings(**rules), Counts(episodes=5, transitions=50, seconds=2.0)) == share

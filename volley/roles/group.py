@@ -69,14 +69,15 @@ class RoleGroup:
         roles: list[RoleHandle[Any, Any]] = [self.hub, self.learner, *self.shards, *self.workers]
         return [process for role in roles for process in role.state.processes()]
 
-    def poll(self, episodes: int) -> list[FinishedEpisode]:
-        """Does one round of polling. Takes the run's count of episodes, and returns the new ones."""
+    def poll(self, episodes: int, progress: float | None) -> list[FinishedEpisode]:
+        """Does one round of polling. Takes how far the run is, and returns the new episodes."""
         self._adjust_workers(episodes)
+        learner_request = LearnerRequest(last_version=self._last_reserved_version(), progress=progress)
         self._poller.poll(
             [
                 *(Poll(shard, StatusRequest()) for shard in self.shards),
                 Poll(self.hub, HubRequest(known_version=self.version)),
-                Poll(self.learner, LearnerRequest(last_version=self._last_reserved_version())),
+                Poll(self.learner, learner_request),
                 *(Poll(worker, self._command(index, episodes)) for index, worker in enumerate(self.workers)),
             ]
         )

@@ -27,7 +27,7 @@ from volley.run.inbox import Controls, Inbox, KeepLearnerState, Scale, Stop
 from volley.run.signals import Signals
 from volley.run.stats import RunStats
 from volley.run.writer import RunWriter
-from volley.scoring import Outcome
+from volley.scoring import Outcome, share_of_limit
 from volley.store.records import Status
 from volley.store.run_store import RunStore
 from volley.weights.ray_actor import PublishedPolicy
@@ -160,7 +160,7 @@ class Coordinator:
     def _poll_and_score(self) -> None:
         roles, stats = self._roles, self._stats
         was_solved, learner = stats.solved_at is not None, roles.learner
-        finished = roles.poll(stats.episodes)
+        finished = roles.poll(stats.episodes, share_of_limit(self._config.stop, stats.counts()))
         if roles.learner is not learner and roles.learner_start.state is not None:
             self._writer.keep_policy(roles.policy)
         if roles.learner.state.started and stats.counters.workers:
