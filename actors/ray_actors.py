@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 
+import psutil
 from threadpoolctl import threadpool_limits
 
 from actors.envs.interface import Environment
@@ -25,6 +26,8 @@ class EvaluationResult:
 
     version: int
     episodes: tuple[Episode, ...]
+    cpu_seconds: float = 0.0
+    """The processor time that they took, in the evaluator and its players."""
 
 
 @dataclass(frozen=True)
@@ -136,10 +139,21 @@ class EvaluatorActor(_EnvHost):
         self._has_reset = True
         yield
         episodes: list[Episode] = []
+        began = _cpu_seconds()
         with self._recorder(policy.version) if self._recorder else nullcontext() as camera:
             for finished in play(rollout, self._episodes, camera):
                 episodes += finished
                 if not self._policies.empty():
                     return
                 yield
-        self._results.put(EvaluationResult(policy.version, tuple(episodes)))
+        self._results.put(EvaluationResult(policy.version, tuple(episodes), _cpu_seconds() - began))
+
+
+def _cpu_seconds() -> float:
+    """The processor time that this process and its living descendants have used."""
+    own, seconds = psutil.Process(), 0.0
+    for process in (own, *own.children(recursive=True)):
+        with suppress(psutil.Error):
+            times = process.cpu_times()
+            seconds += times.user + times.system
+    return seconds

@@ -5,6 +5,7 @@ import statistics
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from volley.config.schema import ScoreSettings, StopSettings
 from volley.store.records import Counts, State
@@ -15,6 +16,11 @@ REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
     "min": min,
     "sum": math.fsum,
 }
+
+JUDGED_EPISODES = 30
+"""A confirmed policy should reach its target again when someone plays it for this many episodes."""
+STANDARD_ERRORS = 1.7
+"""Student's t for a one-sided bound of 95% from 30 episodes."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +59,33 @@ class ScoreWindow:
         return means if len(means) > 1 else []
 
 
-def apply_stop_rules(rules: StopSettings, counts: Counts, solved: bool) -> Outcome | None:
+def judge_confirmation(
+    scores: Sequence[float], target: float, episodes: int
+) -> Literal["passed", "failed", "undecided"]:
+    """Judges the scores so far of a confirmation that is to have that many episodes.
+
+    To pass, their mean must clear the target by the margin that makes it a prediction bound for the mean of
+    `JUDGED_EPISODES` more. It fails early once the episodes that remain are unlikely to get it there.
+    """
+    if (played := len(scores)) < 2:
+        return "undecided"
+    episodes, spread = max(episodes, played), STANDARD_ERRORS * statistics.stdev(scores)
+    margin = spread * math.sqrt(1 / episodes + 1 / JUDGED_EPISODES)
+    possible_gain = spread * math.sqrt(1 / played - 1 / episodes)
+    if statistics.mean(scores) + possible_gain < target + margin:
+        return "failed"
+    return "passed" if played == episodes else "undecided"
+
+
+def apply_stop_rules(
+    rules: StopSettings, counts: Counts, solved: bool, *, by_evaluation: bool = False
+) -> Outcome | None:
     """The run's outcome, if a stop rule is met."""
     if solved and not rules.past_target:
+        if by_evaluation:
+            return Outcome(
+                "solved", f"the noise-free score reached the target of {rules.target_evaluation:g}"
+            )
         return Outcome("solved", f"the mean score reached the target of {rules.target:g}")
     for name, limit in _limits(rules).items():
         if getattr(counts, name) >= limit:

@@ -33,6 +33,8 @@ def refused(folder, *arguments):
         ("Pendulm-v1", "Pendulum-v1"),
         ("reacher --set learner.gama=0.9", "learner.gamma"),
         ("reacher --workers 0", "--workers"),
+        ("reacher --target-evaluation 1 --set evaluation.episodes=0", "needs evaluations.*episodes is 0"),
+        ("editor --target-evaluation 1", "needs evaluations.*editor"),
         ("reacher --serve nonsense", "--serve"),
         ("reacher --config ~nobody-here/x", "nobody-here"),
         (f"reacher --run-dir {'x' * 300}", "too long"),

@@ -46,6 +46,7 @@ def test_the_run_folder_tells_the_whole_story(reacher):
     assert run.policy().updates == run.summary.updates
     evaluations = run.evaluations.to_pylist()
     assert evaluations[-1]["policy_version"] == run.policy().version
+    assert evaluations[-1]["mean_score"] == run.summary.final_evaluation
     assert run.policy("best").version == max(evaluations, key=lambda row: row["mean_score"])["policy_version"]
     versions = [run.policy(number).version for number in run.snapshots]
     assert len(versions) >= 3
@@ -94,10 +95,18 @@ def test_tennis_through_a_current_player_takes_its_preset_and_maddpg(tmp_path):
     assert run.policy().act(np.zeros((2, 24))).shape == (2, 2)
     assert run.summary.updates > 0
 
-    limits = ("--max-episodes", 20, "--set", "evaluation.episodes=0", "--set", "report.picture=false")
+    limits = ("--target-evaluation", -1, "--set", "report.picture=false")
     done = volley("train", "tennis", "--init", folder, "--run-dir", tmp_path / "on", *limits)
     assert (done.returncode, "do not fit" in done.stderr) == (0, False), done.stderr
-    assert api.load_run(tmp_path / "on").config.learner.agents == "maddpg"
+    on = api.load_run(tmp_path / "on")
+    assert (on.config.learner.agents, on.state, on.summary.target) == ("maddpg", "solved", None)
+    reached, confirmation = on.evaluations.to_pylist()
+    assert on.summary.final_evaluation == on.summary.solved_evaluation == confirmation["mean_score"]
+    [newest] = map(api.load_policy, on.path.glob("policy-version-*"))
+    assert reached["policy_version"] <= newest.version < on.policy().version == confirmation["policy_version"]
+    # The first evaluation's policy is kept as the best, unless its confirmation scored as much.
+    assert on.policy().updates == on.policy("best").updates == on.policy(1).updates <= reached["updates"]
+    assert "has already ended" in volley("resume", on.path).stderr
 
 
 def test_weights_are_pulled_during_a_run_and_ctrl_c_saves_it(tmp_path):

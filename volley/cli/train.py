@@ -25,6 +25,9 @@ Cpus = Annotated[str | None, _text("N", "CPUs to plan the number of workers for.
 Workers = Annotated[str | None, _text("N", "Workers, each with its own environment.")]
 Shards = Annotated[str | None, _text("N", "Replay shards.")]
 Target = Annotated[str | None, _text("SCORE", "Stop when the mean of the last 100 episodes reaches this.")]
+TargetEvaluation = Annotated[
+    str | None, _text("SCORE", "Stop when a policy reaches this without noise, and confirms it.")
+]
 MaxEpisodes = Annotated[str | None, _text("N", "Stop at this many episodes.")]
 MaxTransitions = Annotated[str | None, _text("N", "Stop at this many transitions.")]
 MaxSeconds = Annotated[str | None, _text("S", "Stop at this many seconds of training.")]
@@ -49,6 +52,7 @@ def train(
     algo: Annotated[str | None, _text("ddpg|td3|d4pg", "The update rule.")] = None,
     agents: Annotated[str | None, _text("shared|independent|maddpg", "How agents share networks.")] = None,
     target: Target = None,
+    target_evaluation: TargetEvaluation = None,
     max_episodes: MaxEpisodes = None,
     max_transitions: MaxTransitions = None,
     max_seconds: MaxSeconds = None,
@@ -77,6 +81,7 @@ def resume(
     workers: Workers = None,
     shards: Shards = None,
     target: Target = None,
+    target_evaluation: TargetEvaluation = None,
     max_episodes: MaxEpisodes = None,
     max_transitions: MaxTransitions = None,
     max_seconds: MaxSeconds = None,

@@ -33,7 +33,12 @@ def user_overrides(
         ]
     else:
         by_flag = [value_overrides(_as_settings(flags), origin)]
-    return [first, *by_flag, set_overrides(assignments)]
+    given = [first, *by_flag, set_overrides(assignments)]
+    values = {each.key: each.value for layer in given for each in layer.assignments}
+    if values.get("stop.target_evaluation") is not None:
+        # The target of a preset, or of the run that is resumed, would end the run short of the one asked for.
+        given.insert(0, value_overrides({"stop.target": None}, "stop.target_evaluation"))
+    return given
 
 
 def _as_settings(flags: Mapping[str, Any]) -> dict[str, Any]:

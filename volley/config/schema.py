@@ -1,8 +1,8 @@
 """The whole config: the roles' own sections, and those of the run around them."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from actors.envs.settings import EnvSettings
 from actors.envs.unity.settings import UnitySettings
@@ -34,6 +34,9 @@ class StopSettings(Settings):
 
     target: float | None = None
     """The run is solved when the mean score of a full window reaches this."""
+    target_evaluation: float | None = None
+    """The run is solved when a noise-free evaluation reaches this, and fresh episodes confirm it. The run
+    then ends with that policy. Given without stop.target, it turns that target off."""
     past_target: bool = False
     """Train on after solving."""
     max_episodes: PositiveInt | None = None
@@ -59,7 +62,10 @@ class EvaluationSettings(Settings):
     episodes: NonNegativeInt = 10
     """Episodes in each evaluation. 0 turns evaluation off."""
     interval_seconds: PositiveFloat | None = 15.0
-    """The pause between evaluations. Unset, there is only the one at the end."""
+    """The pause between evaluations. It is shorter early in a run that has stop.target_evaluation, and
+    longer where they would take much of a small machine. Unset, there is only the one at the end."""
+    confirmation_episodes: int = Field(default=30, ge=2)
+    """Fresh episodes on which a policy must confirm that it reaches stop.target_evaluation."""
     final_timeout_seconds: NonNegativeFloat = 60.0
     """How long the evaluation at the end may take. 0 leaves it out."""
     watch: bool = False
@@ -119,3 +125,15 @@ class Config(Settings):
     cluster: ClusterSettings = Field(default_factory=ClusterSettings)
     serve: ServeSettings = Field(default_factory=ServeSettings)
     report: ReportSettings = Field(default_factory=ReportSettings)
+
+    @model_validator(mode="after")
+    def _check_target_evaluation(self) -> Self:
+        if self.stop.target_evaluation is not None:
+            if not self.evaluation.episodes:
+                raise ValueError("stop.target_evaluation needs evaluations, but evaluation.episodes is 0")
+            if self.evaluation.interval_seconds is None:
+                raise ValueError(
+                    "stop.target_evaluation needs evaluations during the run, but "
+                    "evaluation.interval_seconds is unset"
+                )
+        return self

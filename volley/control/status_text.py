@@ -13,6 +13,7 @@ def format_status(status: Status, *, killed: bool = False) -> str:
         "elapsed": clock(status.seconds),
         "episodes": f"{status.episodes:,}",
         "mean score": f"{number(status.mean_score)} ({window(status)})",
+        "evaluation": "" if status.last_evaluation is None else number(status.last_evaluation),
         "target": _target_text(status),
         "transitions": f"{status.transitions:,}",
         "updates": f"{status.updates:,}",
@@ -35,11 +36,15 @@ def format_status(status: Status, *, killed: bool = False) -> str:
 
 
 def _target_text(status: Status) -> str:
-    if status.target is None:
-        return ""
+    by_window = "" if status.target is None else number(status.target)
+    by_evaluation = (
+        "" if status.target_evaluation is None else f"{number(status.target_evaluation)} without noise"
+    )
     if status.solved_at is None:
-        return f"{number(status.target)}, not reached"
-    return f"{number(status.target)}, reached after {count(status.solved_at.episodes, 'episode')}"
+        targets = " or ".join(filter(None, (by_window, by_evaluation)))
+        return targets and f"{targets}, not reached"
+    reached = by_window if status.solved_evaluation is None else by_evaluation
+    return f"{reached}, reached after {count(status.solved_at.episodes, 'episode')}"
 
 
 def _bottleneck_text(status: Status) -> str:

@@ -111,18 +111,7 @@ def evaluation_line(evaluation: EvaluationRecord) -> str:
 
 def closing_summary(summary: Summary, folder: Path) -> str:
     """Whether the run was solved and when, how it ended, and where its results are."""
-    lines = []
-    if summary.solved_at:
-        lines.append(f"Solved after {_totals(summary.solved_at)}.")
-        lines.append(
-            f"The mean score of {count(summary.window, 'episode')} reached "
-            f"{number(summary.solved_at.mean_score)}; the target was {number(summary.target)}."
-        )
-    elif summary.target is not None:
-        lines.append(
-            f"Not solved: the target is a mean score of {number(summary.target)} "
-            f"over {count(summary.window, 'episode')}."
-        )
+    lines = _target_lines(summary)
     trained_on = summary.solved_at is None or summary.episodes > summary.solved_at.episodes
     if trained_on or summary.state != "solved":
         verb = {"stopped": "Stopped", "failed": "Failed", "running": "Running"}.get(summary.state, "Finished")
@@ -132,9 +121,31 @@ def closing_summary(summary: Summary, folder: Path) -> str:
         if summary.mean_score is not None:
             scored = count(min(summary.window, summary.episodes), "episode")
             lines.append(f"Mean score of the last {scored}: {number(summary.mean_score)}")
-    if summary.best_evaluation is not None:
+    if summary.final_evaluation is not None:
+        lines.append(f"Last policy, without noise: {number(summary.final_evaluation)}")
+    if summary.best_evaluation not in (None, summary.final_evaluation):
         lines.append(f"Best evaluation, without noise: {number(summary.best_evaluation)}")
     return "\n".join([*lines, f"Run folder: {folder}"])
+
+
+def _target_lines(summary: Summary) -> list[str]:
+    episodes = count(summary.window, "episode")
+    if (solved_at := summary.solved_at) is not None:
+        if summary.solved_evaluation is None:
+            reached, target = (
+                f"The mean score of {episodes} reached {number(solved_at.mean_score)}",
+                summary.target,
+            )
+        else:
+            reached = f"That policy confirmed a noise-free score of {number(summary.solved_evaluation)}"
+            target = summary.target_evaluation
+        return [f"Solved after {_totals(solved_at)}.", f"{reached}; the target was {number(target)}."]
+    targets = []
+    if summary.target is not None:
+        targets.append(f"a mean score of {number(summary.target)} over {episodes}")
+    if summary.target_evaluation is not None:
+        targets.append(f"a confirmed noise-free score of {number(summary.target_evaluation)}")
+    return [f"Not solved: the target is {', or '.join(targets)}."] if targets else []
 
 
 def _totals(counts: Counts) -> str:

@@ -12,6 +12,7 @@ from ray.exceptions import RayError
 from actors.worker import WorkerCommand
 from learner.messages import LearnerReport
 from learner.ray_actor import LearnerRequest
+from protos import policy_format
 from protos.errors import RunError
 from protos.loop import StatusRequest
 from volley.planning import RunPlan
@@ -109,6 +110,14 @@ class RoleGroup:
         self._best = policy
         self.hub.actor.publish_best.remote(policy.version, policy.data)
 
+    def publish_last(self, policy: PublishedPolicy) -> PublishedPolicy:
+        """Publishes an earlier policy again, under a version above any that the learner can still use."""
+        version = self._reserve_versions("the version of the last policy")[0]
+        data = policy_format.encode(replace(policy_format.decode(policy.data), version=version))
+        self.policy = PublishedPolicy(version, data)
+        self.hub.actor.publish.remote(version, data)
+        return self.policy
+
     def stop_training(self, timeout_seconds: float) -> None:
         """Stops the workers and the learner, and takes the learner's last policy if it arrives in time."""
         self._stop_workers()
@@ -120,8 +129,9 @@ class RoleGroup:
                 time.sleep(0 if report else 0.1)
             if report is not None:
                 self._counters.add_learner_report(report)
-                newest = self.hub.actor.newer_than.remote(report.version - 1, 2)
-                self.policy = ray.get(newest, timeout=timeout_seconds) or self.policy
+                if report.version > self.version:
+                    newest = self.hub.actor.newer_than.remote(report.version - 1, 2)
+                    self.policy = ray.get(newest, timeout=timeout_seconds) or self.policy
 
     def close(self) -> None:
         self._stop_workers()
@@ -139,14 +149,16 @@ class RoleGroup:
         addresses = [str(replace(address, port=port)), wanted] if port and not address.port else [wanted]
         return self._factory.hub(addresses, replacement=replacement)
 
-    def _start_learner(self, *, replacement: bool) -> LearnerHandle:
+    def _reserve_versions(self, purpose: str) -> range:
         try:
-            self._versions = self._store.reserve_versions()
+            return self._store.reserve_versions()
         except OSError as error:
             raise RunError(
-                f"Cannot record the versions of a new learner: {error}. Check the run's folder and storage, "
-                "then resume."
+                f"Cannot record {purpose}: {error}. Check the run's folder and storage, then resume."
             ) from None
+
+    def _start_learner(self, *, replacement: bool) -> LearnerHandle:
+        self._versions = self._reserve_versions("the versions of a new learner")
         start = self.learner_start
         if start.state is None and self.policy is not None:
             start = replace(start, policy=self.policy.data)

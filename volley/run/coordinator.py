@@ -1,6 +1,7 @@
 """The coordinator: the loop that polls the roles, scores episodes, applies the stop rules and saves."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -8,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from protos.errors import RunError, VolleyError, describe_error
-from volley.cluster.cluster import Cluster
+from volley.cluster.cluster import Cluster, measure_machine
 from volley.control.server import ControlServer
 from volley.control.tokens import admin_token, save_admin_token
 from volley.planning import RunPlan
@@ -28,7 +29,7 @@ from volley.run.signals import Signals
 from volley.run.stats import RunStats
 from volley.run.writer import RunWriter
 from volley.scoring import Outcome, share_of_limit
-from volley.store.records import Status
+from volley.store.records import EvaluationRecord, Status
 from volley.store.run_store import RunStore
 from volley.weights.ray_actor import PublishedPolicy
 
@@ -57,8 +58,17 @@ class Coordinator:
         config, run_id = plan.config, store.metadata.run_id
         self._config, self._store, self._signals = config, store, signals
         self._inbox, self._stop_requested = Inbox(), False
-        self._status = Status(target=config.stop.target, window=config.score.window, run_id=run_id)
+        self._status = Status(
+            target=config.stop.target,
+            target_evaluation=config.stop.target_evaluation,
+            window=config.score.window,
+            run_id=run_id,
+        )
         self._stats = RunStats(config, store.start)
+        if not config.stop.past_target:
+            # The learner resumes with another policy than the confirmed one, and must not end with that.
+            self._stats.forget_confirmation()
+        self._last_evaluation: EvaluationRecord | None = None
         self._supervisor = Supervisor(config.cluster, store.start.restarts)
 
         # The first roles start here, so that their processes load while the rest is set up.
@@ -68,7 +78,8 @@ class Coordinator:
         cleanup.callback(self._roles.close)
         self._evaluator = RemoteEvaluator(factory, poller)
         cleanup.callback(self._evaluator.close)
-        self._evaluations = Evaluations(config, self._evaluator)
+        cpus = measure_machine().cpus if cluster.embedded else math.inf
+        self._evaluations = Evaluations(config, self._evaluator, cpus=cpus)
         self._checkpointer = Checkpointer(plan, store, self._inbox)
         cleanup.callback(self._checkpointer.cancel)
 
@@ -119,9 +130,10 @@ class Coordinator:
             if self._stop_requested:
                 return Outcome("stopped", "`volley stop`")
             self._poll_and_score()
+            if stats.outcome() is None:
+                self._poll_evaluations()
             if (outcome := stats.outcome()) is not None:
                 return outcome
-            self._record(self._evaluations.poll(roles.policy, stats.counts()))
             if self._checkpointer.is_due(learner_started=roles.learner.state.started):
                 with self._writer.tolerating_failure():
                     self._checkpointer.save_in_background(self._checkpoint_job())
@@ -154,7 +166,7 @@ class Coordinator:
                 if self._config.evaluation.video is not None:
                     # The evaluator was told where its videos go when it started.
                     self._evaluator.close()
-                    self._evaluations = Evaluations(self._config, self._evaluator)
+                    self._evaluations.restart()
                 save_admin_token(folder, self._token)
 
     def _poll_and_score(self) -> None:
@@ -172,11 +184,30 @@ class Coordinator:
             log.info("Solved after %s episodes. Training goes on.", f"{just_solved.episodes:,}")
         self._writer.save_snapshot_if_due(roles.policy, stats.counts(), just_solved=just_solved is not None)
 
-    def _record(self, evaluation: Evaluation | None) -> None:
-        if evaluation is not None:
-            self._status = replace(self._status, last_evaluation=evaluation.record.mean_score)
-            if self._writer.add_evaluation(evaluation):
-                self._roles.publish_best(evaluation.policy)
+    def _poll_evaluations(self) -> None:
+        if self._stats.solved_at is not None:
+            self._evaluations.target = None
+        if (evaluation := self._evaluations.poll(self._roles.policy, self._stats.counts())) is None:
+            return
+        if evaluation.confirmed and self._config.stop.past_target:
+            log.info(
+                "Solved by version %d, which is kept as a snapshot. Training goes on.",
+                evaluation.policy.version,
+            )
+        elif evaluation.confirmed:
+            # The run ends with the confirmed policy, although the learner has moved on.
+            newest = self._roles.policy
+            evaluation = replace(evaluation, policy=self._roles.publish_last(evaluation.policy))
+            self._writer.replace_policy(newest, evaluation.policy)
+        self._record(evaluation)
+
+    def _record(self, evaluation: Evaluation) -> None:
+        self._last_evaluation = record = evaluation.record
+        if self._writer.add_evaluation(evaluation):
+            self._roles.publish_best(evaluation.policy)
+        if evaluation.confirmed:
+            self._stats.solve_by_evaluation(evaluation.counts, record.mean_score)
+            self._writer.save_snapshot_if_due(evaluation.policy, self._stats.counts(), just_solved=True)
 
     def _update_status(self) -> Status:
         roles = self._roles
@@ -188,6 +219,7 @@ class Coordinator:
             workers_wanted=roles.workers_wanted,
             processes=(*roles.processes(), *self._evaluator.processes()),
             restarts=self._supervisor.restarts,
+            last_evaluation=self._last_evaluation.mean_score if self._last_evaluation else None,
             best_evaluation=self._store.metadata.best_evaluation,
         )
         return self._status
@@ -210,7 +242,9 @@ class Coordinator:
         writer.save_policy(roles.policy)
         self._follow_folder()
         if not failed and self._signals.received is None:
-            self._evaluate_last_policy()
+            self._evaluate_last_policy(may_solve=outcome.state == "finished")
+            if outcome.state == "finished" and (outcome := stats.outcome() or outcome).state == "solved":
+                status = replace(status, state=outcome.state, reason=outcome.reason)
         self._evaluator.close()
         self._checkpointer.cancel()
         # The cancelled checkpoint may have fetched a learner state that the last one can fall back on.
@@ -225,7 +259,10 @@ class Coordinator:
             updates=stats.counters.updates,
             weights_version=roles.version,
             best_evaluation=self._store.metadata.best_evaluation,
-            last_evaluation=self._status.last_evaluation,
+            last_evaluation=self._last_evaluation.mean_score if self._last_evaluation else None,
+            final_evaluation=self._final_evaluation(),
+            solved_at=stats.solved_at,
+            solved_evaluation=stats.solved_evaluation,
             workers=0,
             processes=(),
         )
@@ -251,11 +288,22 @@ class Coordinator:
             self._writer.keep_policy(self._roles.policy)
         return checkpointer.failure
 
-    def _evaluate_last_policy(self) -> None:
+    def _final_evaluation(self) -> float | None:
+        """The score of the newest policy, if that is the one that was evaluated last."""
+        last = self._last_evaluation
+        return last.mean_score if last and last.policy_version == self._roles.version else None
+
+    def _evaluate_last_policy(self, *, may_solve: bool) -> None:
         policy, counts, signals = self._roles.policy, self._stats.counts(), self._signals
         if not counts.updates:
             log.warning("The run ended before its first update, so its policy has learnt nothing.")
+        if self._final_evaluation() is not None:
+            return
+        if not may_solve:
+            self._evaluations.target = None
         try:
-            self._record(self._evaluations.final(policy, counts, lambda: signals.received is not None))
+            self._evaluations.begin_final(policy, counts)
+            for evaluation in self._evaluations.await_final(lambda: signals.received is not None):
+                self._record(evaluation)
         except VolleyError as error:
             log.warning("The last evaluation failed: %s", error)

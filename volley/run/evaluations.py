@@ -5,19 +5,23 @@ import math
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from actors.ray_actors import EvaluationResult
 from protos.errors import VolleyError
 from volley.config.schema import Config
 from volley.roles.clock import awake_seconds
-from volley.scoring import REDUCTIONS
+from volley.scoring import REDUCTIONS, judge_confirmation
 from volley.store.records import Counts, EvaluationRecord
 from volley.weights.ray_actor import PublishedPolicy
 
 RETRY_SECONDS = 600.0
 """The pause after the evaluator could not start, or kept failing."""
+MACHINE_SHARE, MACHINE_SHARE_WITH_TARGET = 0.05, 0.15
+"""The most that periodic evaluations take of the machine's processor time."""
+SHORTEST_PAUSE_SECONDS, PAUSE_SHARE_OF_RUN = 0.5, 0.05
+"""With a target, the pause grows with the run's age, so that a short run is not kept waiting."""
 
 log = logging.getLogger("volley")
 
@@ -35,33 +39,62 @@ class Evaluator(Protocol):
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A finished evaluation, with the policy that it measured."""
+    """A finished evaluation or confirmation, with the policy that it measured."""
 
-    record: EvaluationRecord
     policy: PublishedPolicy
+    counts: Counts
+    """The run's, when the policy was taken."""
+    scores: tuple[float, ...]
+    confirmed: bool = False
+    """It is a confirmation, and the policy has passed."""
+
+    @property
+    def record(self) -> EvaluationRecord:
+        return EvaluationRecord(
+            episodes=self.counts.episodes,
+            transitions=self.counts.transitions,
+            updates=self.counts.updates,
+            seconds=self.counts.seconds,
+            policy_version=self.policy.version,
+            mean_score=statistics.fmean(self.scores),
+            std_score=statistics.pstdev(self.scores),
+            scores=self.scores,
+        )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Pending:
     policy: PublishedPolicy
     counts: Counts
+    is_confirmation: bool = False
+    scores: tuple[float, ...] = ()
+    """Those of the rounds so far."""
 
 
 class Evaluations:
-    """Runs one evaluation at a time. The interval runs from the end of the previous one.
+    """Runs one evaluation at a time. The pause runs from the end of the previous one.
 
+    A policy that reaches `target` plays again at once, in rounds as long as an evaluation, until it has
+    confirmed its score or failed to. The evaluator's environment is seeded once, so each episode is fresh.
     No failure of the evaluator gets past this class, so none can end training.
+    `cpus` are those that the evaluator shares with training.
     """
 
     def __init__(
-        self, config: Config, evaluator: Evaluator, clock: Callable[[], float] = awake_seconds
+        self,
+        config: Config,
+        evaluator: Evaluator,
+        clock: Callable[[], float] = awake_seconds,
+        cpus: float = math.inf,
     ) -> None:
+        self.target = config.stop.target_evaluation
+        """The score to confirm. Its owner sets it to None once no confirmation is wanted."""
         self._settings, self._reduce = config.evaluation, REDUCTIONS[config.score.reduction]
-        self._evaluator, self._clock = evaluator, clock
+        self._evaluator, self._clock, self._cpus = evaluator, clock, cpus
         self._interval_seconds = self._settings.interval_seconds or math.inf
         # A policy from --init is measured at once, so that a worse one cannot become the run's best.
         at_once = config.run.init is not None and self._settings.interval_seconds is not None
-        self._due_at = clock() + (0 if at_once else self._interval_seconds)
+        self._due_at = clock() + (0 if at_once else self._pause_seconds(0, 0))
         self._pending: _Pending | None = None
         self._first_transitions: int | None = None
         self._failing = False
@@ -73,33 +106,41 @@ class Evaluations:
         # Where an environment allows only one instance, a worker must have it before the evaluator tries.
         collecting = counts.transitions > self._first_transitions
         if self._pending is None and policy is not None and collecting and self._clock() >= self._due_at:
-            self._begin(policy, counts)
+            self._begin(_Pending(policy, counts))
         return self._collect()
 
-    def final(
-        self, policy: PublishedPolicy | None, counts: Counts, give_up: Callable[[], bool]
-    ) -> Evaluation | None:
-        """Evaluates the run's last policy in place of any other, and waits for the result."""
-        if policy is None or self._failing or not self._settings.final_timeout_seconds:
-            return None
+    def begin_final(self, policy: PublishedPolicy | None, counts: Counts) -> None:
+        """Starts to evaluate the run's last policy, in place of any other."""
+        self._pending = None
+        if policy is not None and not self._failing and self._settings.final_timeout_seconds:
+            self._begin(_Pending(policy, counts))
+
+    def await_final(self, give_up: Callable[[], bool]) -> list[Evaluation]:
+        """Waits for the last evaluation, and for its confirmation if it gets one."""
         # An evaluator that has been stuck in its start for long is not waited for all over again.
         deadline = self._clock() + self._settings.final_timeout_seconds - self._evaluator.starting_seconds
-        self._begin(policy, counts)
+        finished: list[Evaluation] = []
         while self._pending is not None and not give_up():
             if (evaluation := self._collect()) is not None:
-                return evaluation
-            if self._clock() > deadline:
+                finished.append(evaluation)
+            elif self._clock() > deadline:
                 log.warning(
-                    "The last evaluation was left out: it needs over evaluation.final_timeout_seconds."
+                    "The last %s was left out: it needs over evaluation.final_timeout_seconds.",
+                    "confirmation" if finished else "evaluation",
                 )
                 break
-            time.sleep(0.02)
-        return None
+            else:
+                time.sleep(0.02)
+        return finished
 
-    def _begin(self, policy: PublishedPolicy, counts: Counts) -> None:
+    def restart(self) -> None:
+        """Forgets any evaluation under way, because the evaluator has been closed."""
+        self._pending = None
+
+    def _begin(self, pending: _Pending) -> None:
         if self._settings.episodes:
-            self._evaluator.evaluate(policy.data)
-            self._pending = _Pending(policy, counts)
+            self._evaluator.evaluate(pending.policy.data)
+            self._pending = pending
 
     def _collect(self) -> Evaluation | None:
         pending = self._pending
@@ -110,26 +151,38 @@ class Evaluations:
             return None
         if result is None or pending is None or result.version != pending.policy.version:
             return None
-        self._pending, self._due_at = None, self._clock() + self._interval_seconds
-        self._failing = False
-        scores = tuple(self._reduce(episode.returns) for episode in result.episodes)
-        record = EvaluationRecord(
-            episodes=pending.counts.episodes,
-            transitions=pending.counts.transitions,
-            updates=pending.counts.updates,
-            seconds=pending.counts.seconds,
-            policy_version=result.version,
-            mean_score=statistics.fmean(scores),
-            std_score=statistics.pstdev(scores),
-            scores=scores,
-        )
-        return Evaluation(record, pending.policy)
+        self._pending, self._failing = None, False
+        self._due_at = self._clock() + self._pause_seconds(pending.counts.seconds, result.cpu_seconds)
+        pending.scores += tuple(self._reduce(episode.returns) for episode in result.episodes)
+        evaluation = Evaluation(pending.policy, pending.counts, pending.scores)
+        if self.target is None:
+            return evaluation
+        if not pending.is_confirmation:
+            if statistics.mean(pending.scores) >= self.target:
+                self._begin(_Pending(pending.policy, pending.counts, is_confirmation=True))
+            return evaluation
+        verdict = judge_confirmation(pending.scores, self.target, self._settings.confirmation_episodes)
+        if verdict == "undecided":
+            self._begin(pending)
+            return None
+        return replace(evaluation, confirmed=verdict == "passed")
+
+    def _pause_seconds(self, run_seconds: float, cpu_seconds: float) -> float:
+        """The pause after an evaluation that began at that age of the run, and took that processor time."""
+        pause, share = self._interval_seconds, MACHINE_SHARE
+        if self.target is not None:
+            pause = min(pause, max(SHORTEST_PAUSE_SECONDS, PAUSE_SHARE_OF_RUN * run_seconds))
+            share = MACHINE_SHARE_WITH_TARGET
+        return max(pause, cpu_seconds / (share * self._cpus) - cpu_seconds)
 
     def _postpone(self, error: VolleyError) -> None:
         if not self._failing:
             log.warning(
                 "The evaluator failed, so the run goes on without evaluations or a new best policy until it "
-                "works. Set evaluation.episodes=0 to leave it out. %s",
+                "works. %s %s",
+                "Set evaluation.episodes=0 to leave it out."
+                if self.target is None
+                else "Until then, stop.target_evaluation cannot end the run.",
                 error,
             )
         self._pending, self._failing = None, True

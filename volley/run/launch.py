@@ -16,6 +16,7 @@ from volley.reports.formatting import count
 from volley.rpc.access import Access, check_address_free
 from volley.run.coordinator import Callback, Coordinator
 from volley.run.plan import RunRequest, plan_run
+from volley.run.preflight import check_target_evaluation
 from volley.run.ray_platform import RayPlatform
 from volley.run.signals import Signals
 from volley.run.stats import RunStats
@@ -71,6 +72,7 @@ class Launcher:
 
     def _start_new(self, env: EnvArgument, overwrite: bool) -> RunStore:
         check_unused(self._asked, overwrite=overwrite)
+        check_target_evaluation(env, self._asked)
         access = _check_access(self._asked)
         plan = plan_run(RunRequest(env, self._layers), self._platform)
         self._signals.defer()

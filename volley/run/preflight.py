@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from actors.envs.interface import Launch
-from actors.envs.source import EnvSource
+from actors.envs.source import EnvArgument, EnvSource
 from actors.evaluate import frame_of
 from learner.messages import LearnerTask
 from protos.errors import InputError
@@ -20,6 +20,14 @@ def check_agents(agents: str, spec: EnvSpec) -> None:
     if agents != "shared" and spec.out_of_step:
         raise InputError(
             f"--agents {agents} needs a scene whose agents are fixed and in step, but {spec.out_of_step}"
+        )
+
+
+def check_target_evaluation(env: EnvArgument, config: Config) -> None:
+    if env == "editor" and config.stop.target_evaluation is not None:
+        raise InputError(
+            "stop.target_evaluation needs evaluations, but the editor cannot serve an evaluator beside its "
+            "worker. Use --target, or train a build."
         )
 
 

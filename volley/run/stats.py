@@ -25,11 +25,9 @@ class RunStats:
             updates=start.counts.updates,
         )
         self.episodes = start.counts.episodes
-        same_goal = start.solved_target == config.stop.target and start.solved_window in (
-            None,
-            config.score.window,
-        )
-        self.solved_at = start.solved_at if same_goal else None
+        self.solved_at = start.solved_at if _has_same_target(start, config) else None
+        self.solved_evaluation = start.solved_evaluation if self.solved_at else None
+        """The mean score of the confirmation that solved the run, if one did."""
         self._rules, self._clock = config.stop, clock
         self._window = ScoreWindow(config.score, start.window)
         self._meter = ThroughputMeter(config.replay.min_samples_per_insert, clock)
@@ -60,7 +58,16 @@ class RunStats:
 
     def outcome(self) -> Outcome | None:
         """None until a stop rule is met."""
-        return apply_stop_rules(self._rules, self.counts(), self.solved_at is not None)
+        solved, by_evaluation = self.solved_at is not None, self.solved_evaluation is not None
+        return apply_stop_rules(self._rules, self.counts(), solved, by_evaluation=by_evaluation)
+
+    def solve_by_evaluation(self, counts: Counts, mean_score: float) -> None:
+        """Takes a confirmation that has passed. `counts` are the run's when its policy was taken."""
+        self.solved_at, self.solved_evaluation = counts, mean_score
+
+    def forget_confirmation(self) -> None:
+        if self.solved_evaluation is not None:
+            self.solved_at = self.solved_evaluation = None
 
     def score(self, finished: Iterable[FinishedEpisode]) -> list[EpisodeRecord]:
         """Counts episodes in the order they finished, up to the one that ends the run."""
@@ -100,6 +107,8 @@ class RunStats:
             solved_at=self.solved_at,
             solved_target=self._rules.target,
             solved_window=self._window.returns.maxlen,
+            solved_evaluation=self.solved_evaluation,
+            solved_target_evaluation=self._rules.target_evaluation,
             history=history,
             restarts=restarts,
             dropped_transitions=self.counters.dropped,
@@ -116,6 +125,7 @@ class RunStats:
             **asdict(self.counts()),
             **asdict(throughput),
             solved_at=self.solved_at,
+            solved_evaluation=self.solved_evaluation,
             replay_size=learner.flow.size if learner else status.replay_size,
             more_workers_help=throughput.bottleneck == "workers",
             dropped_transitions=counters.dropped,
@@ -134,3 +144,10 @@ class RunStats:
         names = [field.name for field in fields(MetricsRecord) if field.name != "statistics"]
         shared = {name: getattr(status, name) for name in names}
         return MetricsRecord(**shared, statistics=self.counters.take_statistics())
+
+
+def _has_same_target(start: Progress, config: Config) -> bool:
+    """Whether the target that solved the run before a resume still holds."""
+    if start.solved_evaluation is not None:
+        return start.solved_target_evaluation == config.stop.target_evaluation
+    return start.solved_target == config.stop.target and start.solved_window in (None, config.score.window)

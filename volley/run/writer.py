@@ -67,6 +67,13 @@ class RunWriter:
         with self.tolerating_failure():
             self._store.keep_policy()
 
+    def replace_policy(self, newest: PublishedPolicy | None, confirmed: PublishedPolicy) -> None:
+        """Makes the confirmed policy the run's own, once the newest is kept under another name."""
+        self.save_policy(newest)
+        with self.tolerating_failure():
+            self._store.keep_policy(beyond="the confirmed one")
+        self.save_policy(confirmed)
+
     def save_snapshot_if_due(
         self, policy: PublishedPolicy | None, counts: Counts, *, just_solved: bool
     ) -> None:

@@ -44,6 +44,9 @@ class Progress:
     restarts: int = 0
     dropped_transitions: int = 0
     solved_window: int | None = None
+    solved_evaluation: float | None = None
+    """The mean score of the confirmation behind `solved_at`. None if the score window solved the run."""
+    solved_target_evaluation: float | None = None
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,11 @@ class Summary(Counts):
     window: int = 100
     best_evaluation: float | None = None
     """The noise-free mean score of `best.safetensors`."""
+    final_evaluation: float | None = None
+    """The noise-free mean score of the policy that the run ended with, if that was evaluated."""
+    target_evaluation: float | None = None
+    solved_evaluation: float | None = None
+    """The mean score of the confirmation that solved the run. None if the score window solved it."""
     run_id: str = ""
     format_version: int = 1
 

@@ -219,11 +219,11 @@ class RunStore:
             self._write(self.folder.policy.name, policy, durable=durable)
             self._saved_version = version
 
-    def keep_policy(self) -> None:
+    def keep_policy(self, beyond: str = "the last checkpoint") -> None:
         """Keeps the saved policy under a name of its own, because a less trained one is going to follow."""
         folder = self.owned_folder()
         if (kept := keep_policy(folder, folder.policy)) is not None:
-            log.info("The policy had trained beyond the last checkpoint, so it is kept as %s.", kept)
+            log.info("The policy had trained beyond %s, so it is kept as %s.", beyond, kept)
 
     def save_if_best(self, evaluation: EvaluationRecord, policy: bytes) -> bool:
         """Keeps the policy unless an earlier one scored higher. Returns whether it was kept."""

@@ -136,6 +136,19 @@ def test_the_closing_summary_says_whether_and_when_it_was_solved():
     assert "solved" not in closing_summary(replace(unsolved, target=None), Path("mine")).lower()
 
 
+def test_a_target_for_evaluation_is_shown_and_the_last_policy_comes_before_the_best(capsys):
+    status = Status(state="finished", target_evaluation=70, final_evaluation=61, best_evaluation=75)
+    text = closing_summary(status, Path("mine"))
+    assert text.startswith("Not solved: the target is a confirmed noise-free score of 70.00")
+    assert text.index("Last policy, without noise: 61.00") < text.index("75.00")
+    assert "70.00 without noise, not reached" in format_status(status)
+    LiveDisplay().on_end(status)
+    assert "target 70.00" in capsys.readouterr().err
+    solved = replace(status, target=5, solved_at=Counts(12), solved_evaluation=72)
+    assert "score of 72.00; the target was 70.00" in closing_summary(solved, Path("mine"))
+    assert "70.00 without noise, reached after 12 episodes" in format_status(solved)
+
+
 @pytest.mark.parametrize("display", [lambda: StatusLines(1), LiveDisplay])
 @pytest.mark.parametrize("overdue", [False, True])
 def test_a_checkpoints_age_is_displayed_only_when_it_is_overdue(capsys, display, overdue):

@@ -35,12 +35,12 @@ def drawings(monkeypatch):
 
 def test_the_overview_shows_the_history(tmp_path):
     run = load_run(write_run(tmp_path).path)
-    summary = Summary(target=3.5, solved_at=Counts(episodes=4))
+    summary = Summary(target=3.5, target_evaluation=5, solved_at=Counts(episodes=4))
     scores, *panels = run_overview.draw_overview(
         "run", summary, run.episodes, run.evaluations, run.metrics
     ).axes
     drawn = [list(line.get_ydata()) for line in scores.lines]
-    assert drawn[:4] == [[1, 2, 3, 4], [1, 2, 3, 4], [1.5], [3.5, 3.5]]
+    assert drawn[:5] == [[1, 2, 3, 4], [1, 2, 3, 4], [1.5], [3.5, 3.5], [5, 5]]
     assert [panel.lines[0].get_ydata()[0] for panel in panels] == [0.25, 0.25, 40, 8]
 
 

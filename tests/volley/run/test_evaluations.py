@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from actors.ray_actors import EvaluationResult
@@ -33,15 +35,25 @@ def evaluator():
     return ScriptedEvaluator()
 
 
-def evaluations_for(evaluator, init=None, **settings):
-    settings = config(evaluation={"interval_seconds": 15} | settings, run={"init": init}, reduction="max")
-    evaluations = Evaluations(settings, evaluator, evaluator.clock)
+def evaluations_for(evaluator, init=None, target=None, cpus=math.inf, **settings):
+    settings = {"interval_seconds": 15} | settings
+    settings = config(evaluation=settings, run={"init": init}, reduction="max", target_evaluation=target)
+    evaluations = Evaluations(settings, evaluator, evaluator.clock, cpus)
     evaluations.poll(None, Counts())
     return evaluations
 
 
 def result(policy):
     return EvaluationResult(policy.version, (played(0.0, 1.0), played(3.0, -9.0)))
+
+
+def scored(policy, *scores, cpu_seconds=0.0):
+    return EvaluationResult(policy.version, tuple(map(played, scores)), cpu_seconds)
+
+
+def final(evaluations, policy, counts, give_up=lambda: False):
+    evaluations.begin_final(policy, counts)
+    return evaluations.await_final(give_up)
 
 
 def test_one_runs_at_a_time_with_a_pause_after_it(evaluator):
@@ -80,22 +92,22 @@ def test_the_last_evaluation_ignores_the_result_of_the_one_that_it_replaced(eval
     evaluations = evaluations_for(evaluator, init="policy")
     evaluations.poll(FIRST, COLLECTING)
     evaluator.results = [result(FIRST), result(SECOND)]
-    done = evaluations.final(SECOND, Counts(), lambda: False)
+    [done] = final(evaluations, SECOND, Counts())
     assert (done.policy, done.record.policy_version) == (SECOND, 2)
 
 
 def test_the_last_evaluation_gives_way_to_its_timeout_and_to_a_signal(evaluator, caplog):
     timed, signalled = evaluations_for(evaluator, final_timeout_seconds=60), evaluations_for(evaluator)
     evaluator.poll_seconds, evaluator.results = 25, [None, None, None, result(FIRST)]
-    assert timed.final(FIRST, Counts(), lambda: False) is None
+    assert final(timed, FIRST, Counts()) == []
     assert "was left out" in caplog.text
-    assert signalled.final(FIRST, Counts(), lambda: True) is None
+    assert final(signalled, FIRST, Counts(), lambda: True) == []
     assert evaluator.results == [result(FIRST)]
 
 
 def test_a_timeout_of_zero_leaves_the_last_evaluation_out(evaluator):
     evaluator.poll_seconds = 1
-    evaluations_for(evaluator, final_timeout_seconds=0).final(FIRST, Counts(), lambda: False)
+    final(evaluations_for(evaluator, final_timeout_seconds=0), FIRST, Counts())
     assert evaluator.asked == []
 
 
@@ -106,17 +118,70 @@ def test_a_failing_evaluator_gives_one_warning_and_is_tried_again_only_after_a_l
         evaluator.results = [EnvError("in use")] * (tries - len(evaluator.asked))
         assert evaluations.poll(FIRST, COLLECTING) is None
         assert len(evaluator.asked) == tries
-    assert evaluations.final(SECOND, COLLECTING, lambda: pytest.fail("the end waited")) is None
+    assert final(evaluations, SECOND, COLLECTING, lambda: pytest.fail("the end waited")) == []
     [warning] = caplog.messages
     assert "in use" in warning
 
     evaluator.clock.now += RETRY_SECONDS
     evaluator.results = [result(FIRST), result(SECOND)]
     assert evaluations.poll(FIRST, COLLECTING).policy == FIRST
-    assert evaluations.final(SECOND, COLLECTING, lambda: False).policy == SECOND
+    assert final(evaluations, SECOND, COLLECTING)[0].policy == SECOND
 
 
 def test_the_end_does_not_wait_for_an_evaluator_that_has_long_been_stuck_in_its_start(evaluator):
     evaluations = evaluations_for(evaluator, final_timeout_seconds=60)
     evaluator.starting_seconds, evaluator.results = 100, [None, result(FIRST)]
-    assert evaluations.final(FIRST, COLLECTING, lambda: False) is None
+    assert final(evaluations, FIRST, COLLECTING) == []
+
+
+def test_the_policy_that_reaches_the_target_confirms_it_although_the_learner_moves_on(evaluator):
+    evaluations = evaluations_for(evaluator, init="policy", target=10, confirmation_episodes=4)
+    evaluator.results = [scored(FIRST, 10, 10), scored(FIRST, 20, 21), scored(FIRST, 22, 23)]
+    reached = evaluations.poll(FIRST, Counts(7, transitions=1))
+    assert (reached.scores, reached.confirmed) == ((10, 10), False)
+    assert evaluations.poll(SECOND, Counts(8, transitions=1)) is None
+    done = evaluations.poll(SECOND, Counts(9, transitions=1))
+    assert (done.confirmed, done.policy, done.counts.episodes) == (True, FIRST, 7)
+    assert done.scores == (20, 21, 22, 23), "the episodes that drew attention to it do not count"
+    assert evaluator.asked == [b"first"] * 3
+
+
+def test_a_lucky_policy_is_given_up_early_and_the_newest_is_tried_next(evaluator):
+    evaluations = evaluations_for(evaluator, init="policy", target=10)
+    evaluator.results = [scored(FIRST, 30, 30), scored(FIRST, 1, 2), scored(SECOND, 9, 10)]
+    evaluations.poll(FIRST, COLLECTING)
+    failed = evaluations.poll(SECOND, COLLECTING)
+    assert (failed.scores, failed.confirmed) == ((1, 2), False)
+    evaluator.clock.now += 1
+    assert evaluations.poll(SECOND, COLLECTING).policy == SECOND
+    assert evaluator.asked == [b"first", b"first", b"second"]
+
+
+def test_the_last_evaluation_is_confirmed_too(evaluator):
+    evaluations = evaluations_for(evaluator, target=10, confirmation_episodes=2)
+    evaluator.results = [scored(FIRST, 11, 11)] * 2
+    assert [each.confirmed for each in final(evaluations, FIRST, COLLECTING)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("target", "run_seconds", "cpu_seconds", "cpus", "pause_seconds"),
+    [
+        (None, 1, 1, 2, 15),
+        (None, 1, 3, 2, 27),
+        (None, 1, 3, 16, 15),
+        (10, 1, 0, 2, 0.5),
+        (10, 100, 0, 2, 5),
+        (10, 1000, 0, 2, 15),
+        (10, 1, 3, 2, 7),
+    ],
+)
+def test_a_target_shortens_the_pause_and_a_small_machine_lengthens_it(
+    evaluator, target, run_seconds, cpu_seconds, cpus, pause_seconds
+):
+    evaluations = evaluations_for(evaluator, init="policy", target=target, cpus=cpus)
+    evaluator.results = [scored(FIRST, 0, cpu_seconds=cpu_seconds)]
+    evaluations.poll(FIRST, Counts(transitions=1, seconds=run_seconds))
+    for seconds, asked in ((pause_seconds - 0.01, 1), (0.02, 2)):
+        evaluator.clock.now += seconds
+        evaluations.poll(SECOND, COLLECTING)
+        assert len(evaluator.asked) == asked

@@ -76,3 +76,15 @@ def test_a_run_that_was_solved_over_another_window_is_not_solved():
     solved = Progress(solved_at=Counts(5), solved_target=1.0, solved_window=2)
     for window, solved_at in ((2, Counts(5)), (3, None)):
         assert RunStats(config(target=1.0, score={"window": window}), solved).solved_at == solved_at
+
+
+def test_a_confirmation_solves_the_run_for_as_long_as_its_target_stays():
+    first = stats_for(target=5, target_evaluation=7)
+    first.solve_by_evaluation(Counts(3), 8.0)
+    assert (first.outcome().state, "noise-free" in first.outcome().reason) == ("solved", True)
+    progress = first.progress(HistoryMark(), 0)
+    assert stats_for(progress, target_evaluation=7).outcome() == first.outcome()
+    on = stats_for(progress, target_evaluation=7, past_target=True)
+    assert (on.outcome(), on.solved_at, on.solved_evaluation) == (None, Counts(3), 8)
+    raised = stats_for(progress, target=5, target_evaluation=9)
+    assert (raised.outcome(), raised.solved_at, raised.solved_evaluation) == (None, None, None)

@@ -79,6 +79,9 @@ def render(status: Status, sparkline: str = "") -> RenderableType:
     scores = [f"last {number(status.last_score)}", f"best {number(status.best_score)}"]
     if agents := formatting.agent_range(status):
         scores.append(f"agents {agents}")
+    evaluation = f"last {number(status.last_evaluation)}   best {number(status.best_evaluation)}"
+    if status.target_evaluation is not None:
+        evaluation += f"   target {number(status.target_evaluation)}"
     ratio = (
         "" if status.samples_per_insert is None else f"   {status.samples_per_insert:.1f} samples per insert"
     )
@@ -90,7 +93,7 @@ def render(status: Status, sparkline: str = "") -> RenderableType:
         "": Text(sparkline, style="cyan"),
         "Solved at": f"{formatting.clock(solved.seconds)}   episode {solved.episodes:,}" if solved else "",
         "Scores": "   ".join(scores),
-        "Evaluation": f"last {number(status.last_evaluation)}   best {number(status.best_evaluation)}",
+        "Evaluation": evaluation,
         "Transitions": f"{status.transitions:,}   {status.transitions_per_second:,.0f}/s",
         "Updates": f"{status.updates:,}   {status.updates_per_second:,.0f}/s",
         "Replay": f"{status.replay_size:,}{ratio}",

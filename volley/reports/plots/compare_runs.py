@@ -93,6 +93,8 @@ def plot(
     ]
     for target in sorted({run.summary.target for run in loaded if run.summary.target is not None}):
         entries.append((style.target_line(axes, target), f"target {target:g}"))
+    for target in sorted({t for run in loaded if (t := run.summary.target_evaluation) is not None}):
+        entries.append((style.target_line(axes, target, COLOURS[1]), f"evaluation target {target:g}"))
     axes.set_xlim(left=0)
     columns = max(1, min(4, 110 // (8 + max(len(label) for _, label in entries))))
     style.legend(figure, entries, loc="outside lower center", ncols=columns)

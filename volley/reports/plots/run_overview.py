@@ -44,6 +44,8 @@ def _headline(summary: Summary) -> str:
         formatting.duration(summary.seconds),
     ]
     score = "" if summary.mean_score is None else f". Mean score {formatting.number(summary.mean_score)}"
+    if summary.final_evaluation is not None:
+        score += f". Last policy, without noise: {formatting.number(summary.final_evaluation)}"
     return f"{', '.join(parts)}{score}."
 
 
@@ -62,6 +64,8 @@ def _draw_scores(axes: Axes, summary: Summary, episodes: pa.Table, evaluations: 
         entries.append((line, "evaluation, without noise"))
     if summary.target is not None:
         entries.append((style.target_line(axes, summary.target), f"target {summary.target:g}"))
+    if (target := summary.target_evaluation) is not None:
+        entries.append((style.target_line(axes, target, _RED), f"evaluation target {target:g}"))
     if summary.solved_at:
         solved = summary.solved_at.episodes
         entries.append((axes.axvline(solved, color=_GREEN, linewidth=1.2), f"solved at episode {solved:,}"))
@@ -70,7 +74,7 @@ def _draw_scores(axes: Axes, summary: Summary, episodes: pa.Table, evaluations: 
             0.5, 0.6, "No episode has finished yet", color=DARK_GREY, ha="center", transform=axes.transAxes
         )
     axes.set_xlim(0, max(axes.get_xlim()[1], 1))
-    style.legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0.2)
+    style.legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=6, borderaxespad=0.2)
 
 
 def _draw_metric(axes: Axes, metrics: pa.Table, field: str) -> None:

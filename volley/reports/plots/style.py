@@ -62,8 +62,8 @@ def scatter_scores(axes: Axes, x: Values, scores: Values, colour: str) -> Artist
     return axes.plot(x, scores, ".", color=colour, markersize=size, markeredgewidth=0, alpha=alpha)[0]
 
 
-def target_line(axes: Axes, target: float) -> Artist:
-    return axes.axhline(target, color=DARK_GREY, linestyle=(0, (5, 4)), linewidth=1)
+def target_line(axes: Axes, target: float, colour: str = DARK_GREY) -> Artist:
+    return axes.axhline(target, color=colour, linestyle=(0, (5, 4)), linewidth=1)
 
 
 def legend(owner: Axes | Figure, entries: Sequence[tuple[Any, str]], **placement: Any) -> None:

@@ -1,0 +1,28 @@
+import pytest
+
+from protos.errors import InputError
+from volley.config.flags import COMMAND_LINE, user_overrides
+from volley.config.overrides import resolve, value_overrides
+
+
+@pytest.mark.parametrize(
+    ("file", "flags", "target"),
+    [
+        ({}, {}, 30),
+        ({"target_evaluation": None}, {}, 30),
+        ({}, {"target_evaluation": "36"}, None),
+        ({}, {"target_evaluation": "36", "target": "33"}, 33),
+        ({"target": 33}, {"target_evaluation": "36"}, 33),
+    ],
+)
+def test_a_target_for_evaluation_turns_off_a_target_that_the_user_did_not_give(file, flags, target):
+    preset = value_overrides({"stop.target": 30}, "a preset")
+    assert resolve([preset, *user_overrides(file, flags, COMMAND_LINE)]).stop.target == target
+
+
+def test_a_target_for_evaluation_needs_evaluations_during_the_run():
+    given = user_overrides(
+        None, {"target_evaluation": "1"}, COMMAND_LINE, ["evaluation.interval_seconds=off"]
+    )
+    with pytest.raises(InputError, match=r"interval_seconds is unset.*from --target-evaluation"):
+        resolve(given)
