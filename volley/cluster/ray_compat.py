@@ -1,6 +1,9 @@
 """Every use of a private name of Ray's. Look here first when a new release of Ray breaks something."""
 
 import os
+import subprocess
+import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -17,8 +20,25 @@ from ray._private import accelerators, node, ray_constants, services, utils, wor
 
 ResultT = TypeVar("ResultT")
 
+_raylet: Any = ray._raylet
+"""Ray's compiled module, whose type stub lists few of its names."""
+
 _patch = partial(patch.object, create=True)
 """A name that a newer Ray has dropped must not stop a user's run. The tests fail when one is gone."""
+
+KNOWN_RAYLET = "2.61."
+"""The release of Ray that `_start_process` is known to work with, on Linux. Any other starts as usual."""
+FIRST_PROCESSES = 4
+"""The hub, a shard, the learner and a worker."""
+REGISTER_SECONDS = 10.0
+_UNUSED_PORT = -1
+_RAYLET_VARIABLES = {
+    # An agent's standard input is then a pipe, which closes when the raylet ends.
+    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
+    # The raylet often tries its object store a moment too soon, and by default then sleeps for a second.
+    "RAY_raylet_client_connect_timeout_milliseconds": "20",
+    "RAY_raylet_client_num_connect_attempts": "500",
+}
 
 
 @contextmanager
@@ -35,6 +55,7 @@ def minimal_local_instance() -> Iterator[None]:
         # Told that its extras are missing, Ray starts its agent without metrics, which nothing here would
         # read, and which cost seconds at the start and a twentieth of a core afterwards.
         _patch(utils, "get_dashboard_dependency_error", ImportError),
+        _patch(services, "start_ray_process", partial(_start_process, services.start_ray_process)),
     ):
         yield
 
@@ -109,6 +130,47 @@ def cpu_count() -> int:
 def memory_limit_bytes() -> int:
     """This machine's memory, or its container's limit."""
     return get_system_memory()
+
+
+def _start_process(start: Callable[..., Any], command: list[str], *arguments: Any, **options: Any) -> Any:
+    """Starts one of Ray's own processes, and the raylet with less delay than Ray would."""
+    is_known = sys.platform == "linux" and ray.__version__.startswith(KNOWN_RAYLET)
+    if not is_known or arguments != (ray_constants.PROCESS_TYPE_RAYLET,):
+        return start(command, *arguments, **options)
+    flags = dict(word.partition("=")[::2] for word in command)
+    # Ray starts one process per CPU at a time, so on two the learner would wait for the hub and a shard.
+    starts = "--maximum_startup_concurrency"
+    changes = {starts: str(max(int(flags[starts]), FIRST_PROCESSES))}
+    # A hook may give the run a runtime environment, which only the real agent can set up.
+    if "RAY_RUNTIME_ENV_HOOK" not in os.environ:
+        changes |= _idle_agents(flags)
+    command = [word for word in command if word.partition("=")[0] not in changes]
+    command += [f"{flag}={value}" for flag, value in changes.items()]
+    options["env_updates"] = (options.get("env_updates") or {}) | _RAYLET_VARIABLES
+    raylet = start(command, *arguments, **options)
+    # Ray looks for the new node after a tenth of a second, and if that is too soon, a whole second later.
+    gcs = _raylet.GcsClient(address=flags["--gcs-address"], cluster_id=flags["--cluster-id"])
+    deadline = time.monotonic() + REGISTER_SECONDS
+    while raylet.process.poll() is None and time.monotonic() < deadline and not gcs.get_all_node_info():
+        time.sleep(0.01)
+    return raylet
+
+
+def _idle_agents(flags: Mapping[str, str]) -> dict[str, str]:
+    """The flags that replace the dashboard's and runtime environments' agents with processes that only wait.
+
+    A run uses neither agent, but the raylet ends if one of them does, and starts no worker until both have
+    recorded their ports. Loading the real ones takes seconds.
+    """
+    for port in (
+        _raylet.METRICS_AGENT_PORT_NAME,
+        _raylet.METRICS_EXPORT_PORT_NAME,
+        _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+        _raylet.RUNTIME_ENV_AGENT_PORT_NAME,
+    ):
+        _raylet.persist_port(flags["--session_dir"], flags["--node_id"], port, _UNUSED_PORT)
+    idle = subprocess.list2cmdline([sys.executable, "-I", "-S", "-c", "import sys; sys.stdin.read()"])
+    return {"--dashboard_agent_command": idle, "--runtime_env_agent_command": idle}
 
 
 def _do_nothing(*_: object, **__: object) -> None:

@@ -37,6 +37,11 @@ def test_each_patched_name_exists_and_ray_still_reads_it(block, owner, name, rea
     assert re.search(rf"[.=]{name}\b", inspect.getsource(reader))
 
 
+def test_the_raylet_is_the_one_whose_start_is_shortened():
+    assert ray.__version__.startswith(ray_compat.KNOWN_RAYLET), "try the new raylet, and then name it there"
+    assert "process_info = start_ray_process(" in inspect.getsource(services.start_raylet)
+
+
 def test_ray_still_takes_a_temporary_folder_and_calls_into_actors():
     assert 'kwargs.pop("_temp_dir"' in inspect.getsource(worker)
     assert callable(ray.remote(type("Idle", (SimpleNamespace,), {})).__ray_call__)
