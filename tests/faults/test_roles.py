@@ -2,11 +2,13 @@
 
 import os
 import signal
+import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import volley as api
 from tests.faults.evidence import (
@@ -74,6 +76,14 @@ def watching(endpoint):
         thread.join(5)
 
 
+def highest_niceness(status, role):
+    [pid], values = pids(status, role), []
+    for thread in psutil.Process(pid).threads():
+        with suppress(ProcessLookupError):
+            values.append(os.getpriority(os.PRIO_PROCESS, thread.id))
+    return max(values)
+
+
 def test_training_outlasts_the_death_of_each_role(tmp_path):
     folder = tmp_path / "run"
     flags = (
@@ -89,6 +99,8 @@ def test_training_outlasts_the_death_of_each_role(tmp_path):
             wait_for(lambda: versions[-1] >= status["weights_version"])
         assert versions == sorted(versions)
         assert status["restarts"] == 5
+        if sys.platform == "linux":
+            wait_for(lambda: highest_niceness(status, "evaluator") > highest_niceness(status, "learner"))
         assert 0 < status["dropped_transitions"] < status["transitions"] / 10
         assert volley("stop", folder).returncode == 0
         assert run.end() == 0

@@ -1,5 +1,7 @@
 """`volley train`, `volley resume` and `volley config`."""
 
+import atexit
+import gc
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -132,6 +134,8 @@ def _launcher(config: "Path | None", flags: dict[str, Any], assignments: list[st
     resolve(overrides)
     from volley.run.launch import Launcher
 
+    # Python's exit would otherwise search all that Ray and Matplotlib have loaded for garbage.
+    atexit.register(gc.freeze)
     return Launcher(overrides, on_end=_print_summary)
 
 

@@ -26,5 +26,8 @@ class Reporter:
     def on_stopping(self) -> None:
         """Training is over, and the last evaluation and checkpoint are still to come."""
 
+    def on_last_checkpoint(self, status: Status) -> None:
+        """The history is complete, and the run will end with this status unless that checkpoint fails."""
+
     def on_end(self, status: Status) -> None:
         """Called once, however the run ended, when its folder is complete."""

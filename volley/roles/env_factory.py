@@ -10,6 +10,7 @@ import ray
 
 from actors.envs.interface import Environment, Launch
 from protos.errors import InputError
+from volley.priority import lower_priority
 from volley.roles.user_context import UserContext
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class EnvFactory:
     context: UserContext
     bundle: "FileBundle | None" = None
     launch: Launch = field(default=Launch(0))
+    low_priority: bool = False
+    """Lowers the priority of the thread that opens and steps the environment, and of its players."""
 
     @classmethod
     def of(cls, source: "EnvSource", cluster: "Cluster") -> Self:
@@ -36,6 +39,8 @@ class EnvFactory:
         return cls(serialise(source), UserContext.of(cluster), bundle)
 
     def __call__(self) -> Environment:
+        if self.low_priority:
+            lower_priority()
         at_home = self.context.enter()
         source = ray.cloudpickle.loads(self.source)
         if at_home:

@@ -15,6 +15,8 @@ class RemoteEvaluator:
     """Starts the evaluator's process when it is first needed, and restarts it if it fails."""
 
     def __init__(self, factory: RoleFactory, poller: Poller) -> None:
+        self.beside_training = True
+        """A process that starts while this is set gives way to the other roles."""
         self._factory, self._poller = factory, poller
         self._handle: EvaluatorHandle | None = None
 
@@ -26,7 +28,7 @@ class RemoteEvaluator:
 
     def evaluate(self, policy: bytes) -> None:
         """Abandons any evaluation under way."""
-        self._handle = self._handle or self._factory.evaluator()
+        self._handle = self._handle or self._factory.evaluator(low_priority=self.beside_training)
         self._handle.actor.evaluate.remote(policy)
 
     def poll(self, awaited: bytes | None) -> EvaluationResult | None:

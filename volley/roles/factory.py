@@ -130,12 +130,14 @@ class RoleFactory:
             random_start=random_start,
         )
 
-    def evaluator(self) -> EvaluatorHandle:
+    def evaluator(self, *, low_priority: bool) -> EvaluatorHandle:
         settings, plan, cluster = self._config.evaluation, self._plan, self._cluster
         seed = self._seeds.draw("evaluator")
         launch = Launch(seed, settings.watch, settings.video is not None, self._log_file("evaluator-0"))
         source = plan.source.for_episodes(1 if settings.watch else settings.episodes)
-        env_factory = replace(self._env_factory, source=serialise(source), launch=launch)
+        env_factory = replace(
+            self._env_factory, source=serialise(source), launch=launch, low_priority=low_priority
+        )
         recorder = None
         if settings.video is not None:
             recorder = VideoRecorder(self._folder.videos.resolve(), settings.video, plan.spec.step_seconds)

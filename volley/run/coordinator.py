@@ -23,13 +23,14 @@ from volley.roles.replay_transfer import restore_replay
 from volley.roles.supervisor import Supervisor
 from volley.rpc.access import Access
 from volley.run.checkpointer import Checkpointer, CheckpointJob
-from volley.run.evaluations import Evaluation, Evaluations
+from volley.run.evaluation_recorder import EvaluationRecorder
+from volley.run.evaluations import Evaluations
 from volley.run.inbox import Controls, Inbox, KeepLearnerState, Scale, Stop
 from volley.run.signals import Signals
 from volley.run.stats import RunStats
 from volley.run.writer import RunWriter
 from volley.scoring import Outcome, share_of_limit
-from volley.store.records import EvaluationRecord, Status
+from volley.store.records import Status
 from volley.store.run_store import RunStore
 from volley.weights.ray_actor import PublishedPolicy
 
@@ -68,7 +69,6 @@ class Coordinator:
         if not config.stop.past_target:
             # The learner resumes with another policy than the confirmed one, and must not end with that.
             self._stats.forget_confirmation()
-        self._last_evaluation: EvaluationRecord | None = None
         self._supervisor = Supervisor(config.cluster, store.start.restarts)
 
         # The first roles start here, so that their processes load while the rest is set up.
@@ -86,6 +86,9 @@ class Coordinator:
         store.open_history()
         reporters = [*reporters_for(store.folder, config.report, store.owned_folder), Prometheus(run_id)]
         self._writer = RunWriter(store, reporters, config.run)
+        self._recorder = EvaluationRecorder(
+            config.stop, self._evaluations, self._roles, self._stats, self._writer
+        )
         controls = Controls(
             self._inbox,
             in_editor=plan.source.kind == "editor",
@@ -131,7 +134,7 @@ class Coordinator:
                 return Outcome("stopped", "`volley stop`")
             self._poll_and_score()
             if stats.outcome() is None:
-                self._poll_evaluations()
+                self._recorder.poll()
             if (outcome := stats.outcome()) is not None:
                 return outcome
             if self._checkpointer.is_due(learner_started=roles.learner.state.started):
@@ -184,42 +187,16 @@ class Coordinator:
             log.info("Solved after %s episodes. Training goes on.", f"{just_solved.episodes:,}")
         self._writer.save_snapshot_if_due(roles.policy, stats.counts(), just_solved=just_solved is not None)
 
-    def _poll_evaluations(self) -> None:
-        if self._stats.solved_at is not None:
-            self._evaluations.target = None
-        if (evaluation := self._evaluations.poll(self._roles.policy, self._stats.counts())) is None:
-            return
-        if evaluation.confirmed and self._config.stop.past_target:
-            log.info(
-                "Solved by version %d, which is kept as a snapshot. Training goes on.",
-                evaluation.policy.version,
-            )
-        elif evaluation.confirmed:
-            # The run ends with the confirmed policy, although the learner has moved on.
-            newest = self._roles.policy
-            evaluation = replace(evaluation, policy=self._roles.publish_last(evaluation.policy))
-            self._writer.replace_policy(newest, evaluation.policy)
-        self._record(evaluation)
-
-    def _record(self, evaluation: Evaluation) -> None:
-        self._last_evaluation = record = evaluation.record
-        if self._writer.add_evaluation(evaluation):
-            self._roles.publish_best(evaluation.policy)
-        if evaluation.confirmed:
-            self._stats.solve_by_evaluation(evaluation.counts, record.mean_score)
-            self._writer.save_snapshot_if_due(evaluation.policy, self._stats.counts(), just_solved=True)
-
     def _update_status(self) -> Status:
         roles = self._roles
         self._status = replace(
-            self._checkpointer.with_age(self._stats.update(self._status)),
+            self._checkpointer.with_age(self._recorder.update(self._stats.update(self._status))),
             endpoint=roles.endpoint,
             weights_version=roles.version,
             workers=sum(worker.state.started for worker in roles.workers),
             workers_wanted=roles.workers_wanted,
             processes=(*roles.processes(), *self._evaluator.processes()),
             restarts=self._supervisor.restarts,
-            last_evaluation=self._last_evaluation.mean_score if self._last_evaluation else None,
             best_evaluation=self._store.metadata.best_evaluation,
         )
         return self._status
@@ -242,33 +219,45 @@ class Coordinator:
         writer.save_policy(roles.policy)
         self._follow_folder()
         if not failed and self._signals.received is None:
-            self._evaluate_last_policy(may_solve=outcome.state == "finished")
-            if outcome.state == "finished" and (outcome := stats.outcome() or outcome).state == "solved":
-                status = replace(status, state=outcome.state, reason=outcome.reason)
+            outcome = self._evaluate_last_policy(outcome)
         self._evaluator.close()
         self._checkpointer.cancel()
         # The cancelled checkpoint may have fetched a learner state that the last one can fall back on.
         self._handle_requests()
+        status = self._last_status(status, outcome)
+        writer.announce_last_checkpoint(status)
         failure = self._save_last_checkpoint()
         if failure is not None and not failed:
             status = replace(
                 status, state="failed", reason=f"The last checkpoint could not be saved: {failure}."
             )
-        self._status = replace(
-            self._checkpointer.with_age(status),
-            updates=stats.counters.updates,
-            weights_version=roles.version,
-            best_evaluation=self._store.metadata.best_evaluation,
-            last_evaluation=self._last_evaluation.mean_score if self._last_evaluation else None,
-            final_evaluation=self._final_evaluation(),
-            solved_at=stats.solved_at,
-            solved_evaluation=stats.solved_evaluation,
-            workers=0,
-            processes=(),
-        )
+        self._status = self._checkpointer.with_age(status)
         writer.finish(roles.policy, self._status)
         if failure is not None:
             raise RunError(f"{self._status.reason} {writer.what_is_kept()}")
+
+    def _evaluate_last_policy(self, outcome: Outcome) -> Outcome:
+        """A run that has reached a limit may yet be solved by its last policy."""
+        at_limit, signals = outcome.state == "finished", self._signals
+        self._evaluator.beside_training = False
+        self._recorder.evaluate_last_policy(lambda: signals.received is not None, may_solve=at_limit)
+        return (self._stats.outcome() or outcome) if at_limit else outcome
+
+    def _last_status(self, status: Status, outcome: Outcome) -> Status:
+        """Adds what has happened since training stopped."""
+        return replace(
+            self._recorder.update(status),
+            state=outcome.state,
+            reason=outcome.reason,
+            updates=self._stats.counters.updates,
+            weights_version=self._roles.version,
+            best_evaluation=self._store.metadata.best_evaluation,
+            final_evaluation=self._recorder.newest_policy_score,
+            solved_at=self._stats.solved_at,
+            solved_evaluation=self._stats.solved_evaluation,
+            workers=0,
+            processes=(),
+        )
 
     def _save_last_checkpoint(self) -> str | None:
         """Returns why it could not be saved, unless that has cost the run nothing."""
@@ -287,23 +276,3 @@ class Coordinator:
         if checkpointer.used_earlier_state:
             self._writer.keep_policy(self._roles.policy)
         return checkpointer.failure
-
-    def _final_evaluation(self) -> float | None:
-        """The score of the newest policy, if that is the one that was evaluated last."""
-        last = self._last_evaluation
-        return last.mean_score if last and last.policy_version == self._roles.version else None
-
-    def _evaluate_last_policy(self, *, may_solve: bool) -> None:
-        policy, counts, signals = self._roles.policy, self._stats.counts(), self._signals
-        if not counts.updates:
-            log.warning("The run ended before its first update, so its policy has learnt nothing.")
-        if self._final_evaluation() is not None:
-            return
-        if not may_solve:
-            self._evaluations.target = None
-        try:
-            self._evaluations.begin_final(policy, counts)
-            for evaluation in self._evaluations.await_final(lambda: signals.received is not None):
-                self._record(evaluation)
-        except VolleyError as error:
-            log.warning("The last evaluation failed: %s", error)

@@ -109,16 +109,15 @@ class Evaluations:
             self._begin(_Pending(policy, counts))
         return self._collect()
 
-    def begin_final(self, policy: PublishedPolicy | None, counts: Counts) -> None:
-        """Starts to evaluate the run's last policy, in place of any other."""
-        self._pending = None
-        if policy is not None and not self._failing and self._settings.final_timeout_seconds:
-            self._begin(_Pending(policy, counts))
-
-    def await_final(self, give_up: Callable[[], bool]) -> list[Evaluation]:
-        """Waits for the last evaluation, and for its confirmation if it gets one."""
+    def final(
+        self, policy: PublishedPolicy | None, counts: Counts, give_up: Callable[[], bool]
+    ) -> list[Evaluation]:
+        """Evaluates the run's last policy in place of any other, and waits for that and any confirmation."""
+        if policy is None or self._failing or not self._settings.final_timeout_seconds:
+            return []
         # An evaluator that has been stuck in its start for long is not waited for all over again.
         deadline = self._clock() + self._settings.final_timeout_seconds - self._evaluator.starting_seconds
+        self._begin(_Pending(policy, counts))
         finished: list[Evaluation] = []
         while self._pending is not None and not give_up():
             if (evaluation := self._collect()) is not None:

@@ -102,6 +102,11 @@ class RunWriter:
     def announce_stopping(self) -> None:
         self._tell(lambda reporter: reporter.on_stopping())
 
+    def announce_last_checkpoint(self, status: Status) -> None:
+        with self.tolerating_failure():
+            self._store.write_history()
+            self._tell(lambda reporter: reporter.on_last_checkpoint(status))
+
     def finish(self, policy: PublishedPolicy | None, status: Status) -> None:
         """Completes the run's folder and its storage. A failure to do so is the run's failure."""
         store = self._store

@@ -74,6 +74,15 @@ def test_without_an_interval_only_the_end_is_drawn(tmp_path, drawings):
     assert drawings.ages == [1001]
 
 
+@pytest.mark.parametrize(("state", "ages"), [("finished", [1]), ("failed", [1, 2])])
+def test_the_end_is_drawn_during_the_last_checkpoint_and_again_if_that_fails(tmp_path, drawings, state, ages):
+    picture = ProgressImage(folder := RunFolder(tmp_path), ReportSettings())
+    picture.on_last_checkpoint(Status(seconds=1, state="finished"))
+    drawings.go.set()
+    picture.on_end(Status(seconds=2, state=state))
+    assert (drawings.ages, folder.picture.read_text()) == (ages, str(ages[-1]))
+
+
 def test_a_picture_that_cannot_be_written_is_only_a_warning(tmp_path, drawings, caplog):
     drawings.go.set()
     ProgressImage(RunFolder(tmp_path / "gone"), ReportSettings()).on_end(Status())

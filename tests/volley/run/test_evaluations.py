@@ -52,8 +52,7 @@ def scored(policy, *scores, cpu_seconds=0.0):
 
 
 def final(evaluations, policy, counts, give_up=lambda: False):
-    evaluations.begin_final(policy, counts)
-    return evaluations.await_final(give_up)
+    return evaluations.final(policy, counts, give_up)
 
 
 def test_one_runs_at_a_time_with_a_pause_after_it(evaluator):

@@ -6,13 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
+from pathlib import Path
 
 from volley.config.report_settings import ReportSettings
 from volley.files import write_atomically
+from volley.priority import lower_priority
 from volley.reports.plots.downsampling import DownsampledHistory
 from volley.reports.reporter import FolderCheck, Reporter
 from volley.store.folder import RunFolder
-from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status
+from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, State, Status
 
 log = logging.getLogger("volley")
 
@@ -26,7 +28,10 @@ class ImageReporter(Reporter, ABC):
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._open_histories()
-        self._executor = ThreadPoolExecutor(1, thread_name_prefix="volley-progress-image")
+        self._executor = ThreadPoolExecutor(1, "volley-progress-image", initializer=lower_priority)
+        self._importing: Future[object] | None = None
+        self._last: dict[tuple[State, Path], Future[bytes]] = {}
+        """The drawing that was begun for the end, by the state and the folder that it shows."""
         self._pending: Future[bytes] | None = None
         self._drawn_at: float | None = None
         self._warned = False
@@ -40,6 +45,8 @@ class ImageReporter(Reporter, ABC):
         """Displays or saves a finished image. It is called on the coordinator's thread."""
 
     def on_status(self, status: Status) -> None:
+        if status.updates:
+            self._import_matplotlib()
         if self._drawn_at is None:
             self._drawn_at = status.seconds
         if self._pending is not None:
@@ -53,12 +60,20 @@ class ImageReporter(Reporter, ABC):
             self._pending = self._executor.submit(self._draw, status)
 
     def on_stopping(self) -> None:
-        """Imports Matplotlib during the last evaluation and checkpoint, ready for the last drawing."""
-        self._executor.submit(import_module, "volley.reports.plots.run_overview")
+        self._import_matplotlib()
+
+    def on_last_checkpoint(self, status: Status) -> None:
+        self._last = {(status.state, self._folder.path): self._executor.submit(self._draw, status)}
 
     def on_end(self, status: Status) -> None:
         self._executor.shutdown()
-        self._show_or_warn(lambda: self._draw(status))
+        drawn = self._last.get((status.state, self._folder.path))
+        self._show_or_warn(drawn.result if drawn else lambda: self._draw(status))
+
+    def _import_matplotlib(self) -> None:
+        """It takes most of a second, which neither the start of a run nor its end should wait for."""
+        if self._importing is None:
+            self._importing = self._executor.submit(import_module, "volley.reports.plots.run_overview")
 
     def _open_histories(self) -> None:
         folder = self._folder
@@ -79,7 +94,6 @@ class ImageReporter(Reporter, ABC):
             self._warned = True
 
     def _draw(self, status: Status) -> bytes:
-        # Matplotlib takes most of a second to import, which the start of a run should not wait for.
         from volley.reports.plots.run_overview import draw_overview
 
         if self._folder.path != self._histories_path:
