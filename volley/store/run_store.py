@@ -2,12 +2,11 @@
 
 import json
 import logging
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from actors.envs.source import EnvArgument
 from protos.errors import InputError
@@ -18,28 +17,21 @@ from volley.config.schema import CheckpointSettings, Config
 from volley.config.writing import to_yaml
 from volley.files import user_path, write_atomically
 from volley.store import inheritance, lines, ownership
-from volley.store.checkpoints import Checkpoint, Checkpoints, Progress
-from volley.store.claim import FolderClaim, NotOwnerError
+from volley.store.checkpoints import Checkpoint, Progress
+from volley.store.claim import FolderClaim
 from volley.store.folder import RunFolder
 from volley.store.history import History, HistoryMark
-from volley.store.metadata import Attempt, RunMetadata, installed_packages, parse_metadata, read_metadata
-from volley.store.mirror import mirror_for
+from volley.store.metadata import Attempt, RunMetadata, installed_packages, read_metadata
+from volley.store.owned_folder import OwnedFolder
+from volley.store.places import CheckpointPlaces, SavedCheckpoint
 from volley.store.policies import keep_policy, stored_policy
-from volley.store.records import Counts, EpisodeRecord, EvaluationRecord, MetricsRecord, Status, Summary
+from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status, Summary
 from volley.store.resuming import ResumePoint, find_resume_point, score_settings
-from volley.store.storage import Storage, is_uri, storage_errors
+from volley.store.storage import is_uri, storage_errors
 
 VERSIONS_PER_BLOCK = 10_000
 
 log = logging.getLogger("volley")
-
-
-@dataclass(frozen=True)
-class SavedCheckpoint:
-    """Where the run's newest checkpoint lies, and how far the run had come in it."""
-
-    location: str
-    counts: Counts
 
 
 @dataclass(frozen=True)
@@ -65,22 +57,10 @@ class RunStore:
     _history: History
 
     def __init__(self, claim: FolderClaim, settings: CheckpointSettings, metadata: RunMetadata) -> None:
-        self.folder, self.metadata = claim.folder, metadata
-        self.resume_point = ResumePoint()
-        self.newest_checkpoint: SavedCheckpoint | None = None
-        self.storage_failure: OSError | None = None
-        """Why the newest checkpoint went to the folder, and not to checkpoint.storage."""
-        self._claim, self._keep = claim, settings.keep
-        self._mirror = mirror_for(self.folder, settings.storage)
-        self._in_folder = self._checkpoints_in_folder()
-        self._in_storage = Checkpoints(self._mirror.storage, settings.keep) if self._mirror else None
-        self._metadata_lock = threading.RLock()
-        self._contents: dict[str, bytes] = {}
-        """The config and the policies by file name, to write again if the folder is deleted."""
-        self._saved_version = self._last_snapshot = self._last_number = 0
-        self._storage_is_new = True
-        self._is_refilling = False
-        """The run has a new folder in place of one that is gone, and has yet to write its files there."""
+        self.folder, self.resume_point = claim.folder, ResumePoint()
+        self._owned = OwnedFolder(claim, metadata, self._follow_folder, lambda: self._places.fetch_missing())
+        self._places: CheckpointPlaces = CheckpointPlaces(self._owned, settings)
+        self._saved_version = self._last_snapshot = 0
 
     @classmethod
     @contextmanager
@@ -93,12 +73,12 @@ class RunStore:
             with storage_errors(folder.path):
                 if overwrite:
                     ownership.clear(folder)
-                    if store._mirror is not None:
-                        store._mirror.clear()
+                    if store._places.mirror is not None:
+                        store._places.mirror.clear()
                 elif folder.holds_run():
                     raise InputError(f"Another run has just used {folder.path}. Choose another --run-dir.")
-                store._write_metadata()
-            store._guard_storage()
+                store._owned.write_metadata()
+            store._places.guard_storage()
             yield store
 
     @classmethod
@@ -127,15 +107,19 @@ class RunStore:
             changes["checkpoint.storage"] = earlier.checkpoint.storage
             store = cls(claim, config.checkpoint, read_metadata(folder))
             with storage_errors(config.checkpoint.storage or folder.path):
-                places = store._open_places(earlier.checkpoint.storage, asked_for_storage=download)
+                places = store._places.open(earlier.checkpoint.storage, asked_for_storage=download)
                 # Catching up with the storage may have brought other settings.
                 stored = stored_settings()
                 earlier, config = resolve(stored), resolve(overrides := (*stored, *given))
                 store.resume_point = find_resume_point(folder, store.metadata, places, earlier, config)
-            store.metadata = replace(store.metadata, packages=installed_packages())
+            store._owned.metadata = replace(store.metadata, packages=installed_packages())
             store._last_snapshot = max(folder.snapshot_numbers(), default=0)
-            store._guard_storage()
+            store._places.guard_storage()
             yield ReopenedRun(store, earlier, overrides)
+
+    @property
+    def metadata(self) -> RunMetadata:
+        return self._owned.metadata
 
     @property
     def checkpoint(self) -> Checkpoint | None:
@@ -150,73 +134,76 @@ class RunStore:
     @property
     def storage_place(self) -> str:
         """Where checkpoints should go."""
-        return (self._in_storage or self._in_folder).storage.place
+        return self._places.wanted
+
+    @property
+    def storage_failure(self) -> OSError | None:
+        """Why the newest checkpoint went to the folder, and not to checkpoint.storage."""
+        return self._places.storage_failure
+
+    @property
+    def newest_checkpoint(self) -> SavedCheckpoint | None:
+        return self._places.newest
 
     def owned_folder(self) -> RunFolder:
         """The folder, which first changes its path if the old one is no longer this run's.
 
         Every write on the coordinator's thread begins here.
         """
-        with self._metadata_lock:
-            if not (self._is_refilling or self._claim.holds(self.metadata)):
-                self._relocate()
-            if self._is_refilling:
-                self._refill_folder()
-        return self.folder
+        return self._owned.follow()
 
     def begin(self, config: Config) -> None:
         """Records the training that now begins, and first keeps whatever it would replace."""
         point, earlier = self.resume_point, self.metadata
         with storage_errors(self.folder.path):
             folder = self.owned_folder()
-            self._take_checkpoint()
+            if point.checkpoint is not None:
+                self._places.take(point.checkpoint)
             self._keep_policies()
             number = point.checkpoint.number if point.checkpoint else 0
             # A storage that is a folder can itself be resumed as one.
-            in_storage = self._mirror is None and config.checkpoint.storage is not None
+            in_storage = self._places.mirror is None and config.checkpoint.storage is not None
             attempt = Attempt(resumed_from=number, from_storage=earlier.downloaded or in_storage)
             new_record = {
                 "best_evaluation": None,
                 "best_version": 0,
                 "scores_since": len(earlier.attempts) + 1,
             }
-            self._record(
+            self._owned.record(
                 attempts=(*earlier.attempts, attempt),
                 last_checkpoint=number,
                 downloaded=False,
                 score_settings=score_settings(config),
                 **(new_record if point.rescored_by else {}),
             )
-            self._write(folder.config.name, to_yaml(config, help=False).encode(), durable=True)
+            self._owned.write(folder.config.name, to_yaml(config, help=False).encode(), durable=True)
             if self.metadata.best_evaluation is None:
                 folder.best.unlink(missing_ok=True)
             for stale in (folder.summary, folder.status, *folder.path.glob(".draft-*")):
                 stale.unlink(missing_ok=True)
-            self._contents |= {
-                file.name: file.read_bytes() for file in (folder.policy, folder.best) if file.exists()
-            }
+            self._owned.remember(folder.policy, folder.best)
             folder.logs.mkdir(exist_ok=True)
         with storage_errors(self.storage_place):
-            self._begin_in_storage()
+            self._places.begin_in_storage(point.checkpoint)
 
     def reserve_versions(self) -> range:
         """Policy versions above all that were ever handed out, even by a cluster that has since been lost."""
         first = self.metadata.reserved_version + 1
-        self._record(reserved_version=first + VERSIONS_PER_BLOCK - 1)
-        if self._mirror is not None:
+        self._owned.record(reserved_version=first + VERSIONS_PER_BLOCK - 1)
+        if self._places.mirror is not None:
             # Training must not wait for a storage that is failing. The next checkpoint tries again.
             with suppress(OSError):
-                self._mirror.push_metadata()
+                self._places.mirror.push_metadata()
         return range(first, first + VERSIONS_PER_BLOCK)
 
     def save_port(self, port: int) -> None:
         """Records where the hub serves weights, so that its replacement can use the same port."""
-        self._record(port=port)
+        self._owned.record(port=port)
 
     def save_policy(self, version: int, policy: bytes, *, durable: bool = False) -> None:
         """Ignores a version older than the saved one. The same version is written again only if `durable`."""
         if version > self._saved_version or (durable and version == self._saved_version):
-            self._write(self.folder.policy.name, policy, durable=durable)
+            self._owned.write(self.folder.policy.name, policy, durable=durable)
             self._saved_version = version
 
     def keep_policy(self, beyond: str = "the last checkpoint") -> None:
@@ -230,8 +217,8 @@ class RunStore:
         best = self.metadata.best_evaluation
         if best is not None and evaluation.mean_score < best:
             return False
-        self._write(self.folder.best.name, policy, durable=True)
-        self._record(best_evaluation=evaluation.mean_score, best_version=evaluation.policy_version)
+        self._owned.write(self.folder.best.name, policy, durable=True)
+        self._owned.record(best_evaluation=evaluation.mean_score, best_version=evaluation.policy_version)
         return True
 
     def read_best(self) -> bytes | None:
@@ -282,71 +269,11 @@ class RunStore:
 
         If the storage fails, it goes to the folder instead, for which `replay` is read a second time.
         """
-        attempt = self.metadata.attempts[-1].id if self.metadata.attempts else None
-
-        def save_in(place: Checkpoints) -> tuple[Checkpoints, int]:
-            after = max(self.metadata.last_checkpoint, self._last_number)
-            return place, place.save(progress, layout, learner_state, replay, attempt=attempt, after=after)
-
-        try:
-            # This comes first, so that the history in storage is never shorter than a checkpoint there says.
-            self.copy_to_storage()
-            place, number = save_in(self._in_storage or self._in_folder)
-            self.storage_failure = None
-        except OSError as error:
-            if self._in_storage is None:
-                raise
-            place, number = save_in(self._in_folder)
-            self._note_storage_failure(error)
-        self._last_number = number
-        self._note_checkpoint(place.storage, number, progress.counts)
-        # The checkpoint counts even if this cannot be done.
-        with suppress(OSError), self._metadata_lock:
-            self._check_folder()
-            self._write_metadata(last_checkpoint=number)
-        if self._mirror is not None and place is self._in_storage:
-            with suppress(OSError):
-                self._mirror.push_metadata()
-                self._in_folder.remove_up_to(number - self._keep)
-        return f"checkpoints/{number:06d}"
+        return f"checkpoints/{self._places.save(progress, layout, learner_state, replay):06d}"
 
     def copy_to_storage(self) -> None:
         """Brings the copy of the run in checkpoint.storage up to date, if there is one."""
-        if self._mirror is not None:
-            self._mirror.push()
-
-    def _open_places(self, earlier_storage: str | None, *, asked_for_storage: bool) -> list[Checkpoints]:
-        """Where the checkpoint to resume from may lie. A failing storage is left out if it is not needed."""
-        places, mirror = [self._in_folder], self._mirror
-        self._storage_is_new = mirror is None or not mirror.storage.is_same(earlier_storage)
-        if mirror is not None and self._in_storage is not None:
-            try:
-                if self._storage_is_new and mirror.stored_metadata() is None:
-                    mirror.check_empty()
-                self.metadata = lines.reconcile(self.folder, mirror, asked_for_storage=asked_for_storage)
-                places.append(self._in_storage)
-            except OSError:
-                if self._storage_is_new or not self._has_last_checkpoint(places):
-                    raise
-        needs_old = self._storage_is_new and not self._has_last_checkpoint(places)
-        if needs_old and (old := mirror_for(self.folder, earlier_storage)):
-            with storage_errors(earlier_storage):
-                data = old.stored_metadata()
-            if data is not None and parse_metadata(data, earlier_storage).run_id == self.metadata.run_id:
-                places.append(Checkpoints(old.storage))
-        return places
-
-    def _has_last_checkpoint(self, places: Sequence[Checkpoints]) -> bool:
-        newest = (place.newest_unverified() for place in places)
-        return any(each is not None and each.number >= self.metadata.last_checkpoint > 0 for each in newest)
-
-    def _take_checkpoint(self) -> None:
-        """Copies a checkpoint out of a storage that the run is leaving, where another line may prune it."""
-        if (checkpoint := self.checkpoint) is not None:
-            storage = checkpoint.storage
-            if storage not in (self._in_folder.storage, self._mirror and self._mirror.storage):
-                checkpoint.copy_to(storage := self._in_folder.storage)
-            self._note_checkpoint(storage, checkpoint.number, checkpoint.manifest.progress.counts)
+        self._places.copy_to_storage()
 
     def _keep_policies(self) -> None:
         folder, metadata, rescored_by = self.folder, self.metadata, self.resume_point.rescored_by
@@ -363,102 +290,10 @@ class RunStore:
                 "" if best is None else f" The earlier best policy is kept as {kept}.",
             )
 
-    def _begin_in_storage(self) -> None:
-        if (mirror := self._mirror) is None:
-            return
-        try:
-            mirror.push_metadata()
-            mirror.storage.remove(self.folder.summary.name)
-            if self.metadata.best_evaluation is None:
-                mirror.storage.remove(self.folder.best.name)
-        except OSError as error:
-            # The run has been doing without this storage, and can go on like that.
-            if self._storage_is_new or self.checkpoint is None or self.checkpoint.storage is mirror.storage:
-                raise
-            self._note_storage_failure(error)
-
-    def _note_checkpoint(self, storage: Storage, number: int, counts: Counts) -> None:
-        location = f"{storage.place.rstrip('/')}/checkpoints/{number:06d}"
-        self.newest_checkpoint = SavedCheckpoint(location, counts)
-
-    def _note_storage_failure(self, error: OSError) -> None:
-        if self.storage_failure is None:
-            log.warning(
-                "Cannot write in %s: %s. For now checkpoints go to %s, where a resume finds them.",
-                self.storage_place,
-                error,
-                self.folder.checkpoints,
-            )
-        self.storage_failure = error
-
-    def _guard_storage(self) -> None:
-        if self._in_storage is not None:
-            self._in_storage.storage.check_owner = self._check_storage
-            self._in_storage.shared = self.metadata.shared_checkpoints
-
-    def _check_folder(self, path: Path | None = None) -> None:
-        """Unlike `owned_folder` it changes nothing, so the checkpoint's thread may call it."""
-        with self._metadata_lock:
-            if path not in (None, self.folder.path) or not self._claim.holds(self.metadata):
-                raise NotOwnerError("the run's folder has been moved or deleted")
-
-    def _check_storage(self) -> None:
-        self._check_folder()
-        # A missing or damaged run.json names no other owner.
-        with suppress(InputError):
-            data = self._mirror.stored_metadata() if self._mirror else None
-            if data is not None and not self.metadata.continues(parse_metadata(data, self.storage_place)):
-                raise NotOwnerError("another run, or another line of this one, has taken it over")
-
-    def _checkpoints_in_folder(self) -> Checkpoints:
-        path = self.folder.path
-        return Checkpoints(Storage(path, lambda: self._check_folder(path)), self._keep)
-
-    def _relocate(self) -> None:
-        """Follows a folder that was moved. For one that is gone, it makes another."""
-        old, folder = self.folder.path, self.folder
-        if moved := self._claim.follow_move(self.metadata):
-            log.warning("The run's folder has moved from %s. The run goes on in %s.", old, folder.path)
-        else:
-            self._claim.take_new_folder()
-            log.warning("%s is no longer this run's folder. The run goes on in %s.", old, folder.path)
-        if (newest := self.newest_checkpoint) and Path(newest.location).parent == old / "checkpoints":
-            location = str(folder.checkpoints / Path(newest.location).name)
-            self.newest_checkpoint = replace(newest, location=location) if moved else None
-        self._in_folder = self._checkpoints_in_folder()
+    def _follow_folder(self, old: Path, moved: bool) -> None:
+        self._places.follow_folder(old, moved)
         if hasattr(self, "_history"):
-            self._history.move_to(folder)
-        self._is_refilling = not moved
-        if moved:
-            self._write_metadata()
-
-    def _refill_folder(self) -> None:
-        """Writes all that the run still has. After a failure, the next write tries again in this folder."""
-        self._write_metadata()
-        self.folder.logs.mkdir(exist_ok=True)
-        for name, data in self._contents.items():
-            write_atomically(self.folder.path / name, data, durable=True)
-        self._is_refilling = False
-        if self._mirror is not None:
-            with suppress(OSError):
-                self._check_storage()
-                self._mirror.fetch_missing()
-
-    def _write(self, name: str, data: bytes, *, durable: bool) -> None:
-        write_atomically(self.owned_folder().path / name, data, durable=durable)
-        self._contents[name] = data
-
-    def _record(self, **changes: Any) -> None:
-        self.owned_folder()
-        self._write_metadata(**changes)
-
-    def _write_metadata(self, **changes: Any) -> None:
-        """Changes the metadata. The change counts only once it is on disk."""
-        with self._metadata_lock:
-            path, inode = str(self.folder.path.resolve()), self._claim.inode
-            metadata = replace(self.metadata, folder=path, inode=inode, **changes)
-            write_atomically(self.folder.identity, metadata.to_json(), durable=True)
-            self.metadata = metadata
+            self._history.move_to(self.folder)
 
 
 def _write_json(path: Path, values: dict[str, object], *, durable: bool = False) -> None:

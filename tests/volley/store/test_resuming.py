@@ -146,7 +146,7 @@ def test_a_rescue_that_fails_at_first_is_finished_in_the_same_folder(tmp_path, m
         learn(store)
         shutil.rmtree(tmp_path / "run")
         with monkeypatch.context() as full:
-            full.setattr("volley.store.run_store.write_atomically", Mock(side_effect=OSError("full")))
+            full.setattr("volley.store.owned_folder.write_atomically", Mock(side_effect=OSError("full")))
             for _ in range(3):
                 with pytest.raises(OSError, match="full"):
                     store.save_status(Status())
