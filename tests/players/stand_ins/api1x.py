@@ -67,6 +67,7 @@ def state(game, rows, described):
     message = wire.Message()
     teams = message.output.state.teams
     message.output.state.SetInParent()
+    group, share = (1, GROUP_SHARE) if game.options.grouped else (0, 0.0)
     for row in rows:
         name = team(row)
         if name not in described:
@@ -74,9 +75,9 @@ def state(game, rows, described):
             message.output.hello.behaviours.append(behaviour(game, name))
         agent = teams[name].agents.add(
             id=row.id,
-            reward=row.reward * (1 - GROUP_SHARE),
-            group=1,
-            group_reward=row.reward * GROUP_SHARE,
+            reward=row.reward * (1 - share),
+            group=group,
+            group_reward=row.reward * share,
             done=row.done,
             timed_out=row.timed_out,
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .worlds import ClockWorld, Row, TaskWorld
+from .worlds import BallWorld, ClockWorld, Row, TaskWorld
 
 BYSTANDER = "Bystander"
 PARAMETERS = {"goal_size": 5.0, "goal_speed": 1.0}
@@ -46,9 +46,12 @@ class Game:
                 print(json.dumps(entry), file=file)
 
     def seed(self, seed):
-        self.world = (
-            ClockWorld(self.options) if self.options.task == "clock" else TaskWorld(self.options, seed)
-        )
+        if self.options.task == "clock":
+            self.world = ClockWorld(self.options)
+        elif self.options.task == "ball":
+            self.world = BallWorld(seed)
+        else:
+            self.world = TaskWorld(self.options, seed)
 
     def fault_is_due(self, fault_after):
         return self._faulty and fault_after is not None and self._steps >= fault_after

@@ -9,7 +9,7 @@ class Options:
 
     protocol: str
     task: str = "reacher"
-    """A built-in task, or "clock", which starts faster and whose agents `cast` describes."""
+    """A built-in task; "ball", a model of 3DBall; or "clock", whose agents `cast` describes."""
     cast: list = field(default_factory=lambda: [{}, {}, {}])
     """The fields of `worlds.ClockAgent` for each agent."""
     brain: str | None = None
@@ -35,6 +35,8 @@ class Options:
     """Be a 1.x player from before 1.3."""
     package: str = "3.0.0"
     """The version of Unity's package in a 1.x player."""
+    grouped: bool = True
+    """Put a 1.x player's agents in one group, which gets a part of each reward."""
     bystander: bool = False
     """Add to an old player a brain that reports its agent but takes no actions."""
 

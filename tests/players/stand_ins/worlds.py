@@ -64,6 +64,66 @@ class TaskWorld:
         return rows
 
 
+class BallWorld:
+    """A model of Unity's 3DBall, under a name that has no preset. Each agent balances a ball on a platform.
+
+    An action tilts the platform by up to 2° about each axis. A step earns 0.1, and dropping the ball -1.
+    An agent sees two components of the platform's quaternion, and the ball's position and velocity.
+    """
+
+    brains, observation_size, action_size, stacks = ("Balance",), 8, 2, 1
+    AGENTS, EPISODE_STEPS, STEP_SECONDS = 12, 1000, 0.1
+    TURN, FIRST_TILT, MOST_TILT = np.radians([2, 10, 30])
+    HALF_WIDTH = 3.0
+    ROLLING_GRAVITY = 9.81 * 5 / 7
+
+    def __init__(self, seed):
+        self._random = np.random.default_rng(seed)
+        self._tilt, self._position, self._velocity = np.zeros((3, self.AGENTS, 2))
+        self._age = np.zeros(self.AGENTS, int)
+
+    def reset(self):
+        for agent in range(self.AGENTS):
+            self._begin(agent)
+        return self._rows(np.zeros(self.AGENTS))
+
+    def step(self, actions):
+        turns = np.array([actions[agent_id(agent)] for agent in range(self.AGENTS)]).clip(-1, 1)
+        self._tilt = (self._tilt + self.TURN * turns).clip(-self.MOST_TILT, self.MOST_TILT)
+        self._velocity += self.STEP_SECONDS * self.ROLLING_GRAVITY * np.sin(self._tilt)
+        self._position += self.STEP_SECONDS * self._velocity
+        self._age += 1
+        dropped = (abs(self._position) > self.HALF_WIDTH).any(axis=1)
+        ended = dropped | (self._age == self.EPISODE_STEPS)
+        rewards = np.where(dropped, -1.0, 0.1)
+        rows = self._rows(rewards)
+        if not ended.any():
+            return rows
+        ends = []
+        for agent in np.flatnonzero(ended):
+            ends.append(replace(rows[agent], done=True, timed_out=not dropped[agent]))
+            self._begin(agent)
+        return ends + self._rows(np.where(ended, 0.0, rewards))
+
+    def _begin(self, agent):
+        self._tilt[agent] = self._random.uniform(-self.FIRST_TILT, self.FIRST_TILT, 2)
+        self._position[agent] = self._random.uniform(-1.5, 1.5, 2)
+        self._velocity[agent], self._age[agent] = 0, 0
+
+    def _rows(self, rewards):
+        slope = -np.tan(self._tilt)
+        height, climb = (
+            (slope * each).sum(axis=1, keepdims=True) for each in (self._position, self._velocity)
+        )
+        seen = np.hstack(
+            [np.sin(self._tilt / 2), self._position, height, self._velocity, climb], dtype=np.float32
+        )
+        return [
+            Row(self.brains[0], 0, agent_id(agent), seen[agent], reward)
+            for agent, reward in enumerate(rewards.tolist())
+        ]
+
+
 @dataclass
 class ClockAgent:
     """An agent that earns 1 a tick and sees [its index, its episode, its age in ticks, its last action]."""
