@@ -1,41 +1,84 @@
-"""Trains a MuJoCo task with default settings until it reaches the published TD3 score without noise.
+"""Trains hard tasks with default settings for a limited time, and scores the last policy on fresh episodes.
 
-python -m benchmarks.hard_tasks HalfCheetah-v5
+The limit runs from the command to its exit, with an empty compile cache. The run folders and a plot for each
+task are left in runs/benchmarks. The MuJoCo tasks need the `mujoco` extra.
+
+python -m benchmarks.hard_tasks Hopper-v5 Walker2d-v5 --seeds 0 1 2
 """
 
 import argparse
-import time
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import volley
-from benchmarks.harness import OUT
+from benchmarks import harness
+from benchmarks.harness import OUT, SEEDS, note
 
-PUBLISHED = {"HalfCheetah-v5": 9600.0, "Hopper-v5": 3100.0}
-MOST_SECONDS = 45 * 60
-MARGIN = 1.03
-"""The best of many evaluations is a little lucky, so it must pass the mark, and is then played afresh."""
+
+@dataclass(frozen=True)
+class Goal:
+    """The score that a task must reach, and how soon."""
+
+    score: float
+    minutes: float
+    over_seeds: Callable[[Sequence[float]], float]
+    """Gives the one score of several seeds that is held against the goal."""
+
+
+GOALS = {
+    "Hopper-v5": Goal(3000, 8, min),
+    "Walker2d-v5": Goal(4000, 12, statistics.median),
+    "HalfCheetah-v5": Goal(9600, 10, statistics.median),
+    "MountainCarContinuous-v0": Goal(90, 3, min),
+}
+
+
+def attempt(task: str, goal: Goal, seeds: Sequence[int], spare_seconds: float, *, end_early: bool) -> None:
+    name, limit_seconds = f"{task}-early" if end_early else task, 60 * goal.minutes
+    arguments = (task, "--max-seconds", limit_seconds - spare_seconds)
+    if end_early:
+        arguments += ("--target-evaluation", goal.score)
+    runs, scores = [], []
+    for seed in seeds:
+        seconds, run = harness.train(name, seed, *arguments)
+        score, late = harness.last_policy_score(run), seconds > limit_seconds
+        warning = "; that is over the limit, so it does not count" if late else ""
+        note(f"{task}, seed {seed}: scores {score:,.1f} after {harness.describe(seconds, run)}{warning}")
+        runs.append(run)
+        scores.append(-math.inf if late else score)
+    print(
+        f"{task}: {sum(score >= goal.score for score in scores)} of {len(scores)} seeds reached "
+        f"{goal.score:,g} within {goal.minutes:g} minutes; "
+        f"the goal is {'met' if goal.over_seeds(scores) >= goal.score else 'missed'}",
+        flush=True,
+    )
+    volley.plot(runs, OUT / f"{name}.png", x="time", window=10, title=task)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=PUBLISHED)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    folder, began = OUT / f"{arguments.task}-seed{arguments.seed}", time.monotonic()
-
-    def over(status: volley.Status) -> bool:
-        reached = (status.best_evaluation or 0) >= MARGIN * PUBLISHED[arguments.task]
-        return reached or time.monotonic() - began >= MOST_SECONDS
-
-    summary = volley.train(
-        arguments.task, run_dir=folder, overwrite=True, seed=arguments.seed, callback=over
-    ).summary
-    minutes = (time.monotonic() - began) / 60
-    fresh = volley.evaluate(folder, snapshot="best", episodes=30, seed=1000)
-    volley.plot(folder, OUT / f"{arguments.task}.png", x="time", window=10, title=arguments.task)
-    print(
-        f"{arguments.task}: {fresh.mean_score:,.0f} ± {fresh.std_score:,.0f} over 30 episodes, after "
-        f"{summary.transitions:,} steps, {summary.updates:,} updates and {minutes:.1f} minutes"
+    parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"any of {', '.join(GOALS)}; by default all")
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument(
+        "--target-evaluation", action="store_true", help="end a run once its policy has confirmed the score"
     )
+    parser.add_argument("--minutes", type=float, help="another limit, as for a quick check")
+    parser.add_argument(
+        "--spare-seconds",
+        type=float,
+        default=25,
+        help="the part of the limit that is left for starting and finishing, which --max-seconds omits",
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.tasks) - set(GOALS):
+        parser.error(f"no task is called {', '.join(unknown)}")
+    tasks = arguments.tasks or list(GOALS)
+    harness.warm_up(tasks[0])
+    for task in tasks:
+        goal = replace(GOALS[task], minutes=arguments.minutes or GOALS[task].minutes)
+        attempt(task, goal, arguments.seeds, arguments.spare_seconds, end_early=arguments.target_evaluation)
 
 
 if __name__ == "__main__":

@@ -1,56 +1,106 @@
-"""What the benchmarks share: running Volley and its peers as commands, and printing a comparison."""
+"""What the benchmarks share: timing Volley and its peers as commands, and printing a comparison."""
 
+import contextlib
 import os
-import subprocess
+import shlex
 import sys
+import tempfile
 import time
-import venv
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
+import volley
+
 ROOT = Path(__file__).resolve().parent.parent
 OUT = ROOT / "runs" / "benchmarks"
-PEERS = ROOT / ".cache" / "peers"
-PEER_PYTHON = PEERS / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+PEER_SCRIPTS = ROOT / "benchmarks" / "peers"
+VOLLEY = Path(sys.executable).with_name("volley")
+SEEDS = (0, 1, 2)
+FRESH_EPISODES = 30
 
 
 @dataclass(frozen=True)
 class Timed:
+    """How long a command ran, and the last line of its standard output."""
+
     seconds: float
-    output: str
+    last_line: str = ""
     finished: bool = True
 
 
-def install_peers() -> None:
-    requirements, stamp = ROOT / "benchmarks" / "peers" / "requirements.txt", PEERS / "installed"
-    if not stamp.exists() or stamp.read_bytes() != requirements.read_bytes():
-        venv.create(PEERS, with_pip=True, symlinks=os.name != "nt")
-        subprocess.run([PEER_PYTHON, "-m", "pip", "install", "--quiet", "-r", requirements], check=True)
-        stamp.write_bytes(requirements.read_bytes())
+def timed(
+    *command: object, most_seconds: float | None = None, checkout: Path = ROOT, cache: Path | None = None
+) -> Timed:
+    """Times a command from its start to its exit, or stops it after `most_seconds`.
+
+    Python imports Volley from `checkout`. Unless `cache` names a folder to keep compiled code in, the
+    command starts with none: Volley and torch, JAX and RLtools all compile as on a first run.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        output, errors = Path(scratch, "output"), Path(scratch, "errors")
+        environment = os.environ | {
+            "PYTHONPATH": str(checkout),
+            "PYTHONUNBUFFERED": "1",
+            "XDG_CACHE_HOME": str(cache or scratch),
+            "TMPDIR": str(cache or scratch),
+            # Matplotlib lists the fonts once for each installation, so that list is kept.
+            "MPLCONFIGDIR": str(OUT / "matplotlib"),
+        }
+        with output.open("wb") as stdout, errors.open("wb") as stderr:
+            began = time.perf_counter()
+            process = psutil.Popen(
+                list(map(str, command)), stdout=stdout, stderr=stderr, env=environment, cwd=scratch
+            )
+        try:
+            status = process.wait(most_seconds)
+        except psutil.TimeoutExpired:
+            status = None
+        finally:
+            seconds = time.perf_counter() - began
+            _stop(process)
+        if status:
+            raise SystemExit(f"{shlex.join(process.args)} failed:\n{errors.read_text()[-3000:]}")
+        return Timed(seconds, output.read_text().rstrip().rpartition("\n")[2], finished=status is not None)
 
 
-def timed(*command: object, most_seconds: float | None = None, checkout: Path = ROOT) -> Timed:
-    """From the command's start to its exit, or to `most_seconds`. Python imports Volley from `checkout`."""
-    began, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(checkout)}
-    try:
-        done = subprocess.run(
-            list(map(str, command)), capture_output=True, timeout=most_seconds, env=environment
-        )
-    except subprocess.TimeoutExpired as late:
-        return Timed(time.perf_counter() - began, (late.stdout or b"").decode(), finished=False)
-    if done.returncode:
-        raise SystemExit(f"{command} failed:\n{done.stderr.decode()[-3000:]}")
-    return Timed(time.perf_counter() - began, done.stdout.decode())
+def _stop(process: psutil.Process) -> None:
+    """Lets a command save its work, and then ends whatever it has left running."""
+    if not process.is_running():
+        return
+    family = [process, *process.children(recursive=True)]
+    process.terminate()
+    psutil.wait_procs([process], timeout=60)
+    for each in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.kill()
 
 
-def volley(*arguments: object) -> Timed:
-    return timed(Path(sys.executable).with_name("volley"), *arguments)
+def train(
+    name: str, seed: int, *arguments: object, most_seconds: float | None = None, checkout: Path = ROOT
+) -> tuple[float, volley.Run]:
+    """Times `volley train` with an empty compile cache. The run folder is kept, as OUT/NAME-seedN."""
+    folder = OUT / f"{name}-seed{seed}"
+    command = (VOLLEY, "train", *arguments, "--seed", seed, "--run-dir", folder, "--overwrite")
+    return timed(*command, most_seconds=most_seconds, checkout=checkout).seconds, volley.load_run(folder)
 
 
-def peer(script: str, *arguments: object, most_seconds: float | None = None) -> Timed:
-    return timed(
-        PEER_PYTHON, ROOT / "benchmarks" / "peers" / f"{script}.py", *arguments, most_seconds=most_seconds
-    )
+def warm_up(environment: object, checkout: Path = ROOT) -> None:
+    """Pays what is paid once for an installation: Python's bytecode, the fonts and Numba's physics."""
+    train("warm-up", 0, environment, "--max-seconds", 1, checkout=checkout)
+
+
+def last_policy_score(run: volley.Run) -> float:
+    return volley.evaluate(run.path, episodes=FRESH_EPISODES, seed=1000).mean_score
+
+
+def describe(seconds: float, run: volley.Run) -> str:
+    return f"{seconds:.1f} s, {run.summary.transitions:,} steps, {run.summary.updates:,} updates"
+
+
+def show_header() -> None:
+    print(f"{'measure; peer or limit':<58} {'Volley':>12} {'peer':>12} {'ratio':>8}  target", flush=True)
 
 
 def show(

@@ -1,4 +1,4 @@
-"""Rates and memory inside live runs."""
+"""The time to start, and rates and memory inside live runs."""
 
 import logging
 import os
@@ -12,11 +12,8 @@ import ray
 from matplotlib.figure import Figure
 
 import volley
-from benchmarks import harness
-from benchmarks.harness import OUT, note, show
+from benchmarks.harness import OUT, VOLLEY, note, show, timed
 from benchmarks.updates import update_rate
-from learner.starting import hyperparameters
-from protos.transitions import TransitionLayout
 from tests.live import ENVIRONMENTS
 from tests.players import real_player, run_genuine
 from volley.cluster.embedded import embedded_ray
@@ -63,14 +60,18 @@ class Stretch:
         return (after[role] - before[role]) / (last.seconds - first.seconds)
 
 
+def start_up() -> None:
+    seconds = statistics.median(timed(VOLLEY, "--help").seconds for _ in range(9))
+    show("volley --help, ms; the limit", 1000 * seconds, 500, 2 * seconds, "at most 1")
+
+
 def learner() -> None:
-    """Default settings on Pendulum, taking turns with the same update alone."""
+    """Default settings on Pendulum, not compiled, taking turns with the same update alone."""
     live, alone = [], []
     for _ in range(3):
-        config = watch("Pendulum-v1", stretch := Stretch(6)).config
+        config = watch("Pendulum-v1", stretch := Stretch(6), learner={"compile": "off"}).config
         live.append(stretch.update_rate())
-        layout = TransitionLayout(1, 3, 1)
-        alone += [update_rate(hyperparameters(config.learner, layout), layout) for _ in range(2)]
+        alone.append(update_rate(config.learner.model_dump(), observations=3, actions=1))
     rate, best = statistics.median(live), statistics.median(alone)
     show("updates/s in a live run; alone", rate, best, rate / best, "0.85")
 
@@ -83,7 +84,7 @@ def scaling() -> None:
         if stretches[counts[0]](status):
             counts.pop(0)
             if counts:
-                harness.volley("scale", OUT / "running", counts[0])
+                timed(VOLLEY, "scale", OUT / "running", counts[0])
         return not counts
 
     run = watch(f"{ENVIRONMENTS}:Echo", advance, workers=1, kwargs={"wait_seconds": 0.01}, **ACTING_ONLY)

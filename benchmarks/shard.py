@@ -10,7 +10,8 @@ import numpy as np
 import psutil
 import ray
 
-from benchmarks.harness import note, peer, show
+from benchmarks.harness import PEER_SCRIPTS, note, show, timed
+from benchmarks.install import PEER_PYTHON
 from protos.transitions import TransitionLayout, Transitions, float_columns
 from replay_server.clients import ReplayReader, ReplayWriter
 from replay_server.ray_actor import ShardActor
@@ -71,7 +72,7 @@ def measure_all() -> dict[str, tuple[float, float]]:
 def throughput() -> None:
     ours, theirs, row_seconds = [], [], {}
     for _ in range(ROUNDS):
-        theirs.append(json.loads(peer("torchrl_replay").output.splitlines()[-1]))
+        theirs.append(json.loads(timed(PEER_PYTHON, PEER_SCRIPTS / "torchrl_replay.py").last_line))
         ours.append(measure_all())
     for name in ours[0]:
         rate, row_seconds[name] = np.median([each[name] for each in ours], axis=0)

@@ -1,93 +1,127 @@
-"""Time from the command to its exit, start-up, the last evaluation and the last checkpoint included."""
+"""Seconds to reach a score, for Volley and its peers in turns.
 
-import json
+A time runs from the command to its exit, so it includes start-up, compiling and saving. Volley has its
+default settings and an empty compile cache. A peer's cache is empty too, unless its name says
+"compiled before". Each script in peers/ says where its settings come from.
+"""
+
+import math
 import statistics
-import time
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import volley
 from benchmarks import harness
-from benchmarks.harness import OUT, note, peer, show
+from benchmarks.harness import OUT, PEER_SCRIPTS, Timed, note, show
+from benchmarks.install import MLAGENTS_PYTHON, PEER_PYTHON
+from tests.players import stand_in
 
-SEEDS = (0, 1, 2)
-PATIENCE = 1.2
-"""A slow peer is stopped once it has taken this many times what the target allows it."""
-
-
-def solve(name: str, seed: int, *arguments: object) -> tuple[float, Path]:
-    folder = OUT / f"{name}-seed{seed}"
-    seconds = harness.volley("train", *arguments, "--seed", seed, "--run-dir", folder, "--overwrite").seconds
-    run = volley.load_run(folder)
-    assert run.solved
-    note(f"{name}, seed {seed}: {seconds:.1f} s, {run.summary.episodes} episodes")
-    return seconds, folder
+PATIENCE, LEAST_PEER_SECONDS = 1.2, 120.0
+"""A slow peer is stopped once it has taken this many times what the target allows it, and this long."""
+STAND_IN = OUT / "stand-in" / "Ball.x86_64"
 
 
-def reacher() -> None:
-    ours, theirs = [], []
-    for seed in SEEDS:
-        seconds, folder = solve("reacher", seed, "reacher")
-        ours.append(seconds)
-        note(f"its policy scores {volley.evaluate(folder).mean_score:.1f} without noise")
-        config = json.dumps(volley.load_run(folder).config.model_dump())
-        theirs.append(peer("sb3_reacher", config, most_seconds=PATIENCE * 5 * seconds))
-        note(f"SB3, seed {seed}: {theirs[-1].seconds:.1f} s{'' if theirs[-1].finished else ', not solved'}")
-    folders = [OUT / f"reacher-seed{seed}" for seed in SEEDS]
-    volley.plot(folders, OUT / "reacher.png", x="time", title="Reacher, three seeds")
-    seconds, sb3 = statistics.median(ours), statistics.median(each.seconds for each in theirs)
-    cut_short = any(not each.finished and each.seconds <= sb3 for each in theirs)
-    show("Reacher, seconds to solved; SB3 TD3", seconds, sb3, sb3 / seconds, "5", at_least=cut_short)
+@dataclass(frozen=True)
+class Peer:
+    """A script that is called with ENVIRONMENT SEED TARGET and its `arguments`, and exits at the target."""
+
+    name: str
+    script: str
+    arguments: tuple[str, ...] = ()
+    ratio: float | None = None
+    """How many times as fast Volley is meant to be."""
+    compiled: bool = False
+    """Its code is compiled beforehand, in a run that does not count."""
+    python: Path = PEER_PYTHON
+
+    def run(self, environment: object, seed: int, target: float, most_seconds: float, cache: Path) -> Timed:
+        command = (self.python, PEER_SCRIPTS / self.script, environment, seed, target, *self.arguments)
+        return harness.timed(*command, most_seconds=most_seconds, cache=cache if self.compiled else None)
 
 
-def classic() -> None:
-    seconds, _ = solve("reacher", SEEDS[0], "reacher")
-    theirs = peer("classic_ddpg", SEEDS[0], most_seconds=25.5 * seconds)
-    scores = theirs.output.split()
-    note(f"classic DDPG played {len(scores)} episodes, and last scored {scores[-1]}")
-    ratio = theirs.seconds / seconds
-    show(
-        "Reacher, seconds to solved; classic DDPG",
-        seconds,
-        theirs.seconds,
-        ratio,
-        "25",
-        at_least=not theirs.finished,
-    )
+@dataclass(frozen=True)
+class Task:
+    """An environment, the score to reach in it, and the peers that try."""
+
+    environment: str | Path
+    target: float
+    stop_rule: tuple[str, ...]
+    """Volley's flags for the rule that the peers apply too. The target follows them."""
+    peers: tuple[Peer, ...]
 
 
-def noise_free() -> None:
-    """Evaluates every second, which itself slows the run a little."""
-    times = []
-    for seed in SEEDS:
-        began = time.perf_counter()
+TASKS = {
+    "pendulum": Task(
+        "Pendulum-v1",
+        -200,
+        ("--set", "score.window=10", "--target"),
+        (
+            Peer("SBX SAC", "sbx_train.py", ("SAC",), ratio=1.5),
+            Peer("SBX TD3", "sbx_train.py", ("TD3",), ratio=1.5),
+            Peer("RLtools SAC", "rltools_train.py"),
+            Peer("SBX SAC, compiled before", "sbx_train.py", ("SAC",), compiled=True),
+            Peer("SBX TD3, compiled before", "sbx_train.py", ("TD3",), compiled=True),
+            Peer("RLtools SAC, compiled before", "rltools_train.py", compiled=True),
+        ),
+    ),
+    "reacher": Task("reacher", 30, ("--target",), (Peer("SB3 TD3", "sb3_reacher.py", ratio=2),)),
+    "hopper": Task(
+        "Hopper-v5",
+        2500,
+        ("--target-evaluation",),
+        (
+            Peer("SBX SAC", "sbx_train.py", ("SAC",), ratio=2),
+            Peer("RLtools SAC, compiled before", "rltools_train.py", ratio=1, compiled=True),
+        ),
+    ),
+    "stand-in": Task(
+        STAND_IN,
+        95,
+        ("--target",),
+        (
+            Peer("mlagents-learn PPO", "mlagents_train.py", ("ppo",), ratio=4, python=MLAGENTS_PYTHON),
+            Peer("mlagents-learn SAC", "mlagents_train.py", ("sac",), ratio=4, python=MLAGENTS_PYTHON),
+        ),
+    ),
+}
 
-        def reached(status: volley.Status, began: float = began) -> bool:
-            if done := (status.best_evaluation or 0) >= 36:
-                times.append(time.perf_counter() - began)
-            return done
 
-        settings = {"seed": seed, "evaluation": {"interval_seconds": 1, "episodes": 10}, "past_target": True}
-        volley.train(
-            "reacher", run_dir=OUT / "noise-free", overwrite=True, quiet=True, callback=reached, **settings
-        )
-    note(f"Reacher scores 36 without noise after {', '.join(f'{each:.1f}' for each in times)} s")
+def compare(name: str, seeds: Sequence[int], target: float | None, most_seconds: float) -> None:
+    task = TASKS[name]
+    target = task.target if target is None else target
+    if task.environment == STAND_IN:
+        stand_in(STAND_IN.parent, "1.x", "ball", grouped=False)
+    ours, runs, theirs = [], [], {peer: [] for peer in task.peers}
+    with tempfile.TemporaryDirectory() as folder:
+        cache = Path(folder)
+        harness.warm_up(task.environment)
+        for peer in task.peers:
+            if peer.compiled:
+                peer.run(task.environment, 0, -math.inf, most_seconds, cache)
+        for seed in seeds:
+            arguments = (task.environment, *task.stop_rule, target)
+            seconds, run = harness.train(name, seed, *arguments, most_seconds=most_seconds)
+            ours.append(seconds if run.solved else math.inf)
+            runs.append(run)
+            note(
+                f"seed {seed}, Volley with an empty compile cache: {harness.describe(seconds, run)}, "
+                f"{run.summary.state}; its last policy scores {harness.last_policy_score(run):,.1f}"
+            )
+            for peer in task.peers:
+                allowed = max(LEAST_PEER_SECONDS, PATIENCE * (peer.ratio or math.inf) * seconds)
+                result = peer.run(task.environment, seed, target, min(allowed, most_seconds), cache)
+                theirs[peer].append(result)
+                state = "solved" if result.finished else "stopped"
+                note(f"seed {seed}, {peer.name}: {result.seconds:.1f} s, {state}; {result.last_line}")
+    for peer, results in theirs.items():
+        _show_medians(f"{name}, seconds to {target:,g}; {peer.name}", ours, results, peer.ratio)
+    volley.plot(runs, OUT / f"{name}.png", x="time", title=Path(task.environment).stem)
 
 
-def pendulum() -> None:
-    arguments = ("Pendulum-v1", "--target", -200, "--set", "score.window=10")
-    seconds = statistics.median(solve("pendulum", seed, *arguments)[0] for seed in SEEDS)
-    theirs = peer("rllib_pendulum", SEEDS[0], most_seconds=PATIENCE * 10 * seconds)
-    ratio = theirs.seconds / seconds
-    show(
-        "Pendulum, seconds to -200; RLlib SAC",
-        seconds,
-        theirs.seconds,
-        ratio,
-        "10",
-        at_least=not theirs.finished,
-    )
-
-
-def start_up() -> None:
-    seconds = statistics.median(harness.volley("--help").seconds for _ in range(9))
-    show("volley --help, ms; the limit", 1000 * seconds, 500, 2 * seconds, "at most 1")
+def _show_medians(measure: str, ours: list[float], theirs: list[Timed], wanted: float | None) -> None:
+    seconds, their_seconds = statistics.median(ours), statistics.median(each.seconds for each in theirs)
+    latest = statistics.median(each.seconds if each.finished else math.inf for each in theirs)
+    target = "" if wanted is None else f"{wanted:g}"
+    show(measure, seconds, their_seconds, their_seconds / seconds, target, at_least=latest > their_seconds)

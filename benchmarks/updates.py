@@ -1,81 +1,74 @@
-"""TD3 updates per second, at batch 256 with 17 observations and 6 actions. It needs only torch and NumPy.
+"""Updates per second of this checkout's learner, plain and compiled, beside those of the release, in turns.
 
-python -m benchmarks.updates
+git worktree add ../released COMMIT
+python -m benchmarks.updates ../released
 """
 
+import argparse
+import json
 import statistics
-import time
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-import torch
+from benchmarks.harness import PEER_SCRIPTS, ROOT, note, show, show_header, timed
 
-from benchmarks.harness import peer, show
-from learner.assembly import build_rule
-from learner.hyperparameters import ActorShape, Hyperparameters
-from learner.pipeline import Pipeline
-from protos.roles import Sample
-from protos.spec import vector_sensors
-from protos.transitions import TransitionLayout, float_columns
-
-LAYOUT = TransitionLayout(1, 17, 6)
-WIDTHS = (128, 256)
-SECONDS = 2.0
-ROUNDS = 3
-
-
-def td3(width: int) -> Hyperparameters:
-    return Hyperparameters(ActorShape((width, width)), (width, width))
+RELEASE_DEFAULTS = {
+    "algo": "d4pg",
+    "actor_hidden": (128, 128),
+    "critic_hidden": (128, 128),
+    "batch_size": 128,
+    "categorical": True,
+    "atoms": 64,
+    "twin_critics": False,
+    "target_noise": 0.0,
+    "policy_delay": 2,
+    "layer_norm": False,
+    "normalise_observations": True,
+    "saturation_penalty": 1e-3,
+    "policy_average_updates": 1000,
+    "batches_per_fetch": 64,
+}
+"""Those defaults of version 0.1 that decide what an update costs."""
 
 
 def update_rate(
-    hyper: Hyperparameters,
-    layout: TransitionLayout = LAYOUT,
-    device: str = "cpu",
-    *,
-    graph: bool = False,
-    threads: int = 1,
+    settings: dict[str, Any], checkout: Path = ROOT, cache: Path | None = None, **data: Any
 ) -> float:
-    """Through the learner's own buffers, so the copying and normalising of each fetch are included."""
-    torch.set_num_threads(threads)
-    torch.set_flush_denormal(True)
-    torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
-    sensors = vector_sensors([(layout.observation_size,)])
-    pipeline = Pipeline(build_rule(hyper, sensors, layout, torch.device(device), seed=0), graph=graph)
-    sample = Sample(layout.zeros(hyper.batches * hyper.batch_size))
-    values = float_columns(sample.rows)
-    values[:] = np.random.default_rng(0).random(values.shape)
-    pipeline.submit(sample)
-    pipeline.drain()
-    began, updates = time.perf_counter(), 0
-    while time.perf_counter() - began < SECONDS:
-        pipeline.submit(sample)
-        updates += hyper.batches
-    pipeline.drain()
-    return updates / (time.perf_counter() - began)
-
-
-def against_sb3() -> None:
-    """One thread is what a learner has beside its workers. Two are the best that either side can do."""
-    for device, threads in [("cpu", 1), ("cpu", 2), *([("cuda", 1)] if torch.cuda.is_available() else [])]:
-        for width in WIDTHS:
-            hyper, ours, theirs = td3(width), [], []
-            for _ in range(ROUNDS):
-                theirs.append(float(peer("sb3_updates", width, device, threads, SECONDS).output))
-                ours.append(update_rate(hyper, device=device, graph=device == "cuda", threads=threads))
-            rate, their_rate = statistics.median(ours), statistics.median(theirs)
-            target = "1.5" if device == "cpu" else "5"
-            measure = f"TD3 updates/s, width {width}, {device}, threads {threads}; SB3"
-            show(measure, rate, their_rate, rate / their_rate, target)
+    """`data` are the fields of `Data` in peers/volley_updates.py."""
+    command = (sys.executable, PEER_SCRIPTS / "volley_updates.py", json.dumps(settings), json.dumps(data))
+    return float(timed(*command, checkout=checkout, cache=cache).last_line)
 
 
 def main() -> None:
-    ways = [("cpu", False), *([("cuda", False), ("cuda", True)] if torch.cuda.is_available() else [])]
-    for width in WIDTHS:
-        for device, graph in ways:
-            rate = update_rate(td3(width), device=device, graph=graph)
-            print(f"width {width}, {device}{' graph' * graph}: {rate:,.0f} updates/s")
-    if len(ways) == 1:
-        print("No CUDA device, so the GPU path was skipped.")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if not (arguments.checkout / "learner").is_dir():
+        parser.error(f"{arguments.checkout} is not a checkout of Volley")
+    device = {"device": arguments.device}
+    sides = {"the release": partial(update_rate, RELEASE_DEFAULTS | device, arguments.checkout.resolve())}
+    ways = {"plain": "off", "compiled": "on"} if arguments.device == "cpu" else {"CUDA graph": "off"}
+    for way, choice in ways.items():
+        settings = device | {"compile": choice}
+        sides[f"same settings, {way}"] = partial(update_rate, RELEASE_DEFAULTS | settings)
+        sides[f"defaults, {way}"] = partial(update_rate, settings)
+        sides[f"defaults, terminating, {way}"] = partial(update_rate, settings, terminates=True)
+    rates: dict[str, list[float]] = {name: [] for name in sides}
+    with tempfile.TemporaryDirectory() as cache:
+        for _ in range(arguments.rounds):
+            for name, measure in sides.items():
+                rates[name].append(measure(cache=Path(cache)))
+                note(f"{name}: {rates[name][-1]:,.0f} updates/s")
+    show_header()
+    released = statistics.median(rates.pop("the release"))
+    for name, measured in rates.items():
+        rate, target = statistics.median(measured), "1.4" if name == "same settings, compiled" else ""
+        show(f"updates/s, {name}; the release", rate, released, rate / released, target)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,72 @@
+"""Prints the updates per second of whichever Volley is on the path: SETTINGS DATA.
+
+Both are JSON: the learner's settings, and the fields of `Data`. The rate includes copying each fetch and
+publishing the policy, but not compiling.
+"""
+
+import json
+import sys
+import time
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+from learner.learner import Learner
+from learner.messages import LearnerTask
+from learner.settings import LearnerSettings
+from protos import spec, transitions
+from protos.roles import Flow, Sample
+
+SECONDS = 4.0
+
+
+@dataclass(frozen=True)
+class Data:
+    """The random transitions to learn from. The default sizes are HalfCheetah's."""
+
+    observations: int = 17
+    actions: int = 6
+    terminates: bool = False
+    """Whether some end an episode, which the default settings answer with a second critic."""
+
+
+def task_and_sample(settings: LearnerSettings, data: Data) -> tuple[LearnerTask, Sample]:
+    random, observations, actions = np.random.default_rng(0), data.observations, data.actions
+    if hasattr(transitions, "RowLayout"):  # Version 0.1
+        env = spec.EnvSpec("noise", "benchmark", ((observations,),), *spec.unit_bounds(actions))
+        layout = transitions.RowLayout(1, observations, actions)
+        rows = random.random((settings.fetch_batches * settings.batch_size, layout.width), np.float32)
+        discounts = rows[:, layout.fields["discount"]]
+    else:
+        sensors = spec.vector_sensors([(observations,)])
+        env = spec.EnvSpec("noise", "benchmark", sensors, spec.ActionSpec.unit(actions))
+        layout = transitions.TransitionLayout.of(env, 1)
+        rows = layout.zeros(settings.fetch_batches(layout) * settings.batch_size)
+        values = transitions.float_columns(rows)
+        values[:] = random.random(values.shape)
+        discounts = rows["discount"]
+    discounts[:] = 0.99
+    if data.terminates:
+        discounts[::100] = 0
+    return LearnerTask(settings, env, layout), Sample(rows)
+
+
+def main(settings: LearnerSettings, data: Data) -> None:
+    torch.set_flush_denormal(True)  # As the learner's Ray actor does.
+    task, sample = task_and_sample(settings, data)
+    replay = SimpleNamespace(flow=Flow(), fetch=lambda _: sample, reprioritise=lambda *_: None)
+    learner = Learner(task, replay, SimpleNamespace(publish=lambda *_: None))
+    learner.step()
+    while getattr(settings, "compile", None) == "on" and not learner.report().compiled:
+        learner.step()
+    learner.step()
+    began, first = time.perf_counter(), learner.report().updates
+    while time.perf_counter() - began < SECONDS:
+        learner.step()
+    print((learner.report().updates - first) / (time.perf_counter() - began))
+
+
+if __name__ == "__main__":
+    main(LearnerSettings(**json.loads(sys.argv[1])), Data(**json.loads(sys.argv[2])))
