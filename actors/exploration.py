@@ -4,9 +4,41 @@ import numpy as np
 
 from actors.settings import ExplorationSettings
 from protos.arrays import Floats, Ints
+from protos.policy import Policy
+
+WARMUP_HOLD_FACTOR = 4
+
+
+class HeldNoise:
+    """Standard normal noise that each agent keeps for n steps, with a probability in proportion to n⁻ᵖ.
+
+    White noise cancels out before it moves a heavy body far. These holds last on every time scale.
+    """
+
+    def __init__(self, size: int, longest: int, power: float, random: np.random.Generator) -> None:
+        weights = np.arange(1.0, longest + 1) ** -power
+        self._cumulative, self._random = np.cumsum(weights / weights.sum())[:-1], random
+        self._values = np.zeros((0, size), np.float32)
+        self._steps_left = np.zeros(0, np.int64)
+
+    def begin(self, agents: Ints) -> None:
+        if (missing := agents[-1] + 1 - len(self._values)) > 0:
+            self._values = np.pad(self._values, ((0, missing), (0, 0)))
+            self._steps_left = np.pad(self._steps_left, (0, missing))
+        self._steps_left[agents] = 0
+
+    def draw(self, agents: Ints) -> Floats:
+        steps_left = self._steps_left[agents] - 1
+        self._steps_left[agents] = steps_left
+        if count := len(due := agents[steps_left < 0]):
+            self._values[due] = self._random.standard_normal((count, self._values.shape[1]), np.float32)
+            self._steps_left[due] = self._cumulative.searchsorted(self._random.random(count))
+        return self._values.take(agents, axis=0)
 
 
 class Explorer:
+    """Gives each agent its noise, which starts afresh with each episode."""
+
     def __init__(self, settings: ExplorationSettings, action_size: int, seed: int) -> None:
         self._settings = settings
         self._random = np.random.default_rng(seed)
@@ -14,6 +46,16 @@ class Explorer:
         self._drawn = np.zeros((0, 1), np.float32)
         self._scales = self._drawn
         self._state = np.zeros((0, action_size), np.float32)
+        hold = settings.longest_hold
+        self._noise = HeldNoise(action_size, 1 if settings.noise == "ou" else hold, 2.0, self._random)
+        self._random_play = HeldNoise(action_size, WARMUP_HOLD_FACTOR * hold, 1.5, self._random)
+
+    def samples(self, policy: Policy) -> bool:
+        """Whether actions are sampled from the policy, with `draw`, and not given to `perturb`."""
+        return self._settings.noise == "policy" and policy.networks[0].stochastic
+
+    def draw(self, agents: Ints) -> Floats:
+        return self._noise.draw(agents)
 
     def set_progress(self, transitions: int, episodes: int) -> None:
         """Takes the whole run's counts."""
@@ -31,6 +73,8 @@ class Explorer:
         mix = self._random.random((len(agents), 1))
         self._drawn[agents] = lowest**mix * scale ** (1 - mix)
         self._state[agents] = settings.ou_mean
+        self._noise.begin(agents)
+        self._random_play.begin(agents)
         self._apply_decay()
 
     def scale_of(self, agents: slice) -> float:
@@ -43,7 +87,7 @@ class Explorer:
         settings = self._settings
         if settings.noise == "off":
             return actions
-        noise = self._random.standard_normal(actions.shape, np.float32)
+        noise = self.draw(agents)
         noise *= self._scales.take(agents, axis=0)
         if settings.noise == "ou":
             # x ← x + θ (μ - x) + σ ε
@@ -53,8 +97,11 @@ class Explorer:
         actions += noise
         return np.minimum(np.maximum(actions, -1, out=actions), 1, out=actions)
 
-    def random_actions(self, rows: int) -> Floats:
-        return self._random.random((rows, self._state.shape[1]), np.float32) * 2 - 1
+    def random_actions(self, agents: Ints) -> Floats:
+        """Uniform without holds. Held ones lean towards the bounds, which go furthest."""
+        if self._settings.longest_hold > 1:
+            return np.tanh(1.5 * self._random_play.draw(agents))
+        return self._random.random((len(agents), self._state.shape[1]), np.float32) * 2 - 1
 
     def _apply_decay(self) -> None:
         floor = np.minimum(self._drawn, self._settings.floor)

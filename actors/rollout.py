@@ -39,6 +39,9 @@ class Rollout:
         self._playing = np.zeros(0, bool)
         self._starts: dict[int, tuple[int, float]] = {}
         self._begun = 0
+        self._measured_policy: Policy | None = None
+        self._policy_noise: float | None = None
+        """How far one deviation moves a sampled action, measured once for each policy."""
         self.step = env.reset()
         self._count_step()
 
@@ -49,11 +52,27 @@ class Rollout:
     def choose(self) -> Floats:
         """The actions for `step`."""
         agents, policy = self.step.agents, self.policy
-        observations, frames = self.step.observations, self.step.frames
         if policy is None or not len(agents):
-            return self.explorer.random_actions(len(agents))
+            return self.explorer.random_actions(agents)
+        if not self.explorer.samples(policy):
+            return self.explorer.perturb(agents, self._act(policy))
+        noise = self.explorer.draw(agents)
+        if policy is not self._measured_policy:
+            ones, self._measured_policy = np.ones_like(noise), policy
+            self._policy_noise = float(np.mean(self._act(policy, ones) - self._act(policy, -ones))) / 2
+        return self._act(policy, noise)
+
+    def advance(self, actions: Floats) -> list[Episode]:
+        """Takes a step, and returns the episodes that it ended."""
+        self.step = self.env.step(actions)
+        finished = [] if self.step.ends is None else self._finish(self.step.ends)
+        self._count_step()
+        return finished
+
+    def _act(self, policy: Policy, noise: Floats | None = None) -> Floats:
+        agents, observations, frames = self.step.agents, self.step.observations, self.step.frames
         if policy.shared:
-            actions = policy.unit_actions(observations, frames)
+            actions = policy.unit_actions(observations, frames, noise)
         elif len(agents) % self._size:
             raise InputError(
                 f"The policy has a network for each of {self._size} agents, but only {len(agents)} asked to "
@@ -62,17 +81,13 @@ class Rollout:
         else:
             by_scene = (len(agents) // self._size, self._size, -1)
             frames = None if frames is None else frames.reshape(by_scene)
-            actions = policy.unit_actions(observations.reshape(by_scene), frames).reshape(len(agents), -1)
+            noise = None if noise is None else noise.reshape(by_scene)
+            actions = policy.unit_actions(observations.reshape(by_scene), frames, noise).reshape(
+                len(agents), -1
+            )
         # Observations that are not finite must not come back to the environment as actions.
         actions[np.isnan(actions)] = 0
-        return self.explorer.perturb(agents, actions)
-
-    def advance(self, actions: Floats) -> list[Episode]:
-        """Takes a step, and returns the episodes that it ended."""
-        self.step = self.env.step(actions)
-        finished = [] if self.step.ends is None else self._finish(self.step.ends)
-        self._count_step()
-        return finished
+        return actions
 
     def _count_step(self) -> None:
         agents = self.step.agents
@@ -105,7 +120,7 @@ class Rollout:
             if scene in self._starts and not self._playing[agents].any():
                 order, began = self._starts.pop(scene)
                 returns, length = tuple(self._returns[agents].tolist()), int(self._lengths[agents].max())
-                noise = self.explorer.scale_of(agents)
+                noise = self.explorer.scale_of(agents) if self._policy_noise is None else self._policy_noise
                 finished.append(Episode(returns, length, now - began, now, noise, self.version, scene, order))
                 self._returns[agents] = self._lengths[agents] = 0
         return finished

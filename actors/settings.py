@@ -20,10 +20,14 @@ class WorkerSettings(Settings):
 
 
 class ExplorationSettings(Settings):
-    """Noise added to actions in [-1, 1] while training."""
+    """Noise in the actions, which are in [-1, 1], while training."""
 
-    noise: Literal["gaussian", "ou", "off"] = "gaussian"
-    """Gaussian or Ornstein-Uhlenbeck. Each agent has its own, which starts afresh with each episode."""
+    noise: Literal["policy", "gaussian", "ou", "off"] = "policy"
+    """Sample from the stochastic policy of sac, or add Gaussian or Ornstein-Uhlenbeck noise to its action.
+    With another algorithm, or with `scale` or any setting below it given, the default is gaussian."""
+    longest_hold: int = Field(default=16, ge=1, le=1000)
+    """Each agent keeps a draw of noise for a random number of steps, up to this, and a random action in
+    warm-up for longer. 1 gives white noise, which is the default with more than two actions."""
     scale: NonNegativeFloat = 0.3
     """The deviation, σ."""
     lowest_scale: PositiveFloat | None = 0.05

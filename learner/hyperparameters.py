@@ -1,4 +1,4 @@
-"""Everything that fixes the update rule. This module needs neither torch nor pydantic."""
+"""Every number that the update rule goes by. This module needs neither torch nor pydantic."""
 
 from dataclasses import dataclass
 
@@ -23,6 +23,8 @@ class Hyperparameters:
     batches: int = 32
     """In one call of `learn`: a multiple of the policy delay."""
     agents: str = "shared"
+    stochastic: bool = False
+    target_deviation: float = 0.15
     twin_critics: bool = True
     target_noise: float = 0.2
     target_noise_clip: float = 0.5
@@ -30,7 +32,7 @@ class Hyperparameters:
     categorical: bool = False
     atoms: int = 64
     tau: float = 0.005
-    reward_scale: float = 1.0
+    normalise_rewards: bool = False
     saturation_penalty: float = 0.0
     policy_average_updates: int = 0
     actor_lr: float = 1e-3
@@ -40,5 +42,17 @@ class Hyperparameters:
     actor_max_grad_norm: float | None = None
     critic_max_grad_norm: float | None = None
     normalise_observations: bool = True
+    observation_floor: float = 0.0
     critic_layer_norm: bool = False
     prioritised: bool = False
+
+
+@dataclass(frozen=True)
+class Adjustments:
+    """The values that change from fetch to fetch."""
+
+    rate_share: float = 1.0
+    """Multiplies the learning rates."""
+    reward_scale: float = 1.0
+    discount_power: float = 1.0
+    """Raising a row's discount to this power turns the workers' γ into the learner's."""

@@ -8,6 +8,8 @@ from functools import partial
 
 import torch
 
+from learner.adaptation import adjustments, describe_choices
+from learner.compilation import Compilation, wants_compiling
 from learner.messages import LearnerReport, LearnerTask
 from learner.mlp_policies import mlp_networks
 from learner.networks.policy import PolicyModule
@@ -19,17 +21,21 @@ from protos import policy_format
 from protos.errors import InputError, RunError
 from protos.policy import Networks, Policy
 from protos.roles import BatchSource, PolicySink, Sample
+from protos.transitions import Transitions
 
 SLOW_FETCH_SECONDS = 2.0
 """After a fetch that took longer, the learner keeps a copy of its state for anyone who asks in the next."""
 
 
 class Learner:
-    """One thread calls `step`. Any other may call the rest, and replace `replay`, `hub` or `last_version`."""
+    """One thread calls `step`. Any other may call the rest, and replace the public attributes."""
 
     def __init__(self, task: LearnerTask, replay: BatchSource, hub: PolicySink) -> None:
         self.replay, self.hub = replay, hub
         self.last_version = task.versions.stop - 1
+        self.progress: float | None = None
+        """The share of the run that is over, if its end is known."""
+        self.longest_episode = 0
         self._task, self._settings = task, task.settings
         self._version, self._updates = task.versions.start - 1, task.updates
         self._published: tuple[PolicySink, int] | None = None
@@ -38,7 +44,9 @@ class Learner:
         self._lock = threading.Lock()
         began = start(task, _prepare_device(task.settings))
         self._rule, self._held_networks = began.rule, began.held_networks
-        self._critic_only_updates = began.critic_only_updates
+        self._facts, self._critic_only_updates = began.facts, began.critic_only_updates
+        self._wants_compiling = wants_compiling(task, self._rule.device)
+        self._compilation: Compilation | None = None
         self._copy_networks = _network_copier(self._rule.policy, task)
         graph = self._settings.cuda_graph and self._rule.device.type == "cuda"
         self._pipeline = Pipeline(self._rule, graph=graph)
@@ -61,6 +69,9 @@ class Learner:
 
     def step(self) -> None:
         """Learns from one fetch, if one comes soon."""
+        if self._waits_for_compiler():
+            time.sleep(0.1)
+            return
         replay = self.replay
         sample = replay.fetch(self._updates)
         began = time.monotonic()
@@ -97,8 +108,19 @@ class Learner:
 
     def report(self) -> LearnerReport:
         outcome = self._outcome
-        losses = (outcome.critic_loss, outcome.actor_loss) if outcome else (None, None)
-        return LearnerReport(self._updates, self._version, self.replay.flow, self._rule.device.type, *losses)
+        compilation, learnt = self._compilation, self._updates > self._task.updates
+        notes = (learnt and describe_choices(self._settings, self._facts), compilation and compilation.note)
+        return LearnerReport(
+            self._updates,
+            self._version,
+            self.replay.flow,
+            self._rule.device.type,
+            critic_loss=outcome.critic_loss if outcome else None,
+            actor_loss=outcome.actor_loss if outcome else None,
+            gamma=self._facts.gamma if self._settings.gamma is None else self._settings.gamma,
+            compiled=self._pipeline.compiled,
+            notes=tuple(note for note in notes if isinstance(note, str)),
+        )
 
     def state(self) -> bytes:
         """The state after a whole fetch. A slow learner gives the one from before the fetch under way."""
@@ -110,11 +132,17 @@ class Learner:
         finally:
             self._lock.release()
 
+    def close(self) -> None:
+        """Ends a compilation that is under way, and removes its files."""
+        if self._compilation is not None:
+            self._compilation.close()
+
     def _learn(self, sample: Sample | None, replay: BatchSource) -> None:
         with self._lock:
             if sample is None:
                 outcome = self._pipeline.drain()
             else:
+                self._adapt(sample.rows)
                 outcome = self._pipeline.submit(sample, train_actor=not self._critic_only_updates)
                 self._updates += self._rule.hyper.batches
                 if self._critic_only_updates:
@@ -127,6 +155,28 @@ class Learner:
                 self._outcome = outcome
                 replay.reprioritise(outcome.ticket, outcome.errors)
 
+    def _adapt(self, rows: Transitions) -> None:
+        settings, rule = self._settings, self._rule
+        facts = self._facts = self._facts.after(rows, self.longest_episode)
+        if settings.has_twins(facts.terminates) and not rule.hyper.twin_critics:
+            rule.add_twin()
+            self._pipeline.capture()
+            self.close()
+            self._compilation = None
+        rule.adjust(adjustments(settings, facts, rows, self._updates, self.progress))
+        # Only now is it known how many critics there are to compile.
+        if self._compilation is None and self._wants_compiling:
+            self._compilation = Compilation(rule, self._task)
+
+    def _waits_for_compiler(self) -> bool:
+        """Switches to the compiled update if it is ready."""
+        compilation = self._compilation
+        if compilation is None or compilation.over:
+            return False
+        if learn_round := compilation.poll(self.progress):
+            self._pipeline.use_compiled(learn_round)
+        return self._settings.compile == "on" and not compilation.over
+
     def _encode_state(self) -> bytes:
         self._check_finite()
         rule, hyper = self._rule, self._rule.hyper
@@ -138,6 +188,7 @@ class Learner:
             updates=self._updates,
             critic_only_updates=self._critic_only_updates,
             tensors={name: tensor.cpu().numpy() for name, tensor in rule.state_dict().items()},
+            facts=self._facts,
         )
         return encode_state(state)
 
@@ -153,9 +204,10 @@ class Learner:
             raise self._divergence()
 
     def _divergence(self) -> RunError:
+        also = " or learner.reward_scale, or set learner.layer_norm"
         return RunError(
             f"The learner diverged: its values stopped being finite by update {self._updates:,}. The last "
-            "good policy is kept. Lower learner.critic_lr or learner.reward_scale, or set learner.layer_norm."
+            f"good policy is kept. Lower learner.critic_lr{'' if self._settings.algo == 'sac' else also}."
         )
 
 

@@ -2,11 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
 
 from learner.settings import LearnerSettings
 from protos.roles import Flow
 from protos.spec import EnvSpec
 from protos.transitions import TransitionLayout
+
+
+def cache_folder() -> Path:
+    """Where this user's compiled updates are kept."""
+    return platformdirs.user_cache_path("volley", appauthor=False) / "compiled"
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,10 @@ class LearnerTask:
     """The run began with --init."""
     locate_encoder: Callable[[], str] | None = None
     """Brings the files of `learner.encoder` to the learner's node, and gives its name there."""
+    has_target: bool = False
+    """The run may be solved, and so end, before its limit."""
+    cache_folder: Path | None = None
+    """For compiled updates. Unset, it is the user's own on the learner's node."""
 
     @property
     def has_encoders(self) -> bool:
@@ -49,3 +61,7 @@ class LearnerReport:
     device: str
     critic_loss: float | None
     actor_loss: float | None
+    gamma: float | None = None
+    compiled: bool = False
+    notes: tuple[str, ...] = ()
+    """Tell the user what it has decided for itself. Each is repeated for as long as it holds."""

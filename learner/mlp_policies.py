@@ -8,7 +8,11 @@ from torch import Tensor
 
 from learner.hyperparameters import ActorShape
 from learner.networks.policy import PolicyModule
+from learner.policy_heads import GaussianHead
 from protos.mlp_network import Layer, MlpNetwork
+
+NARROW_DEVIATION_BIAS = -1.5
+"""Its softplus is 0.2."""
 
 
 def mlp_networks(policy: PolicyModule, *, shared: bool) -> tuple[MlpNetwork, ...]:
@@ -18,7 +22,9 @@ def mlp_networks(policy: PolicyModule, *, shared: bool) -> tuple[MlpNetwork, ...
         [t.to("cpu", copy=True).numpy() for t in (each.weight, each.bias)] for each in actor.trunk.layers
     ]
     mean, scale = (tensor.to("cpu", copy=True).numpy() for tensor in _normalisation(policy))
-    layers[-1] = [tensor[..., : policy.head.actions] for tensor in layers[-1]]
+    actions = policy.head.actions
+    deviation_weight, deviation_bias = (tensor[..., actions:] for tensor in layers[-1])
+    layers[-1] = [tensor[..., :actions] for tensor in layers[-1]]
     networks = []
     for agent in range(actor.agents):
         *hidden, last = (Layer(weight[agent].T, bias[agent, 0], "tanh") for weight, bias in layers)
@@ -32,9 +38,11 @@ def mlp_networks(policy: PolicyModule, *, shared: bool) -> tuple[MlpNetwork, ...
             for layer in hidden
         ]
         observes = tuple(range(actor.agents)) if actor.sees_scene else None
-        networks.append(
-            MlpNetwork((*hidden, last), mean[agent], scale[agent], None if shared else agent, observes)
-        )
+        network = MlpNetwork((*hidden, last), mean[agent], scale[agent], None if shared else agent, observes)
+        if isinstance(policy.head, GaussianHead):
+            deviation = Layer(deviation_weight[agent].T, deviation_bias[agent, 0], "linear")
+            network = replace(network, deviation=deviation)
+        networks.append(network)
     return tuple(networks)
 
 
@@ -47,7 +55,11 @@ def load_mlp_networks(policy: PolicyModule, networks: tuple[MlpNetwork, ...]) ->
     for parameter in layers.parameters():
         parameter.zero_()
     for agent in range(policy.actor.agents):
-        for stacked, layer in zip(layers, networks[agent % len(networks)].folded().layers, strict=True):
+        network = networks[agent % len(networks)].folded()
+        *hidden, last = network.layers
+        if isinstance(policy.head, GaussianHead):
+            last = _with_deviations(last, network.deviation)
+        for stacked, layer in zip(layers, (*hidden, last), strict=True):
             outputs, inputs = layer.weight.shape
             stacked.weight[agent, :inputs, :outputs] = torch.tensor(layer.weight.T)
             stacked.bias[agent, 0, :outputs] = torch.tensor(layer.bias)
@@ -67,6 +79,13 @@ def mlp_shape(networks: tuple[MlpNetwork, ...]) -> ActorShape:
         negative_slope=first.negative_slope if first.activation == "leaky-relu" else 0.0,
         sees_scene=len(networks[0].observes or ()) > 1,
     )
+
+
+def _with_deviations(last: Layer, deviation: Layer | None) -> Layer:
+    """A deterministic network gets narrow deviations, so that it explores close to what it knows."""
+    weight = np.zeros_like(last.weight) if deviation is None else deviation.weight
+    bias = np.full_like(last.bias, NARROW_DEVIATION_BIAS) if deviation is None else deviation.bias
+    return replace(last, weight=np.concatenate([last.weight, weight]), bias=np.concatenate([last.bias, bias]))
 
 
 def _normalisation(policy: PolicyModule) -> list[Tensor]:

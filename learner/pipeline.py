@@ -5,12 +5,13 @@ do-nothing streams and events.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
 from learner import backends
-from learner.update import UpdateRule
+from learner.update import Round, UpdateRule
 from protos.arrays import Floats
 from protos.roles import Sample
 from protos.transitions import as_bytes
@@ -55,8 +56,17 @@ class Pipeline:
         self._module = torch.get_device_module(rule.device)
         self._transfers = self._module.Stream()
         self._slots = [_Slot(rule), _Slot(rule)]
-        replay = backends.cuda_graph(rule) if graph else None
-        self._learn, self.graphed = replay or rule.learn, replay is not None
+        self._graph = graph
+        self.capture()
+
+    def capture(self) -> None:
+        """Takes the rule as it is now, uncompiled."""
+        replay = backends.cuda_graph(self._rule) if self._graph else None
+        self._learn, self.graphed = replay or self._rule.learn, replay is not None
+        self.compiled = False
+
+    def use_compiled(self, learn_round: Round) -> None:
+        self._learn, self.compiled = partial(self._rule.learn, learn_round=learn_round), True
 
     def submit(self, sample: Sample, train_actor: bool = True) -> Outcome | None:
         """Starts learning from a sample, and returns the outcome of the one before."""

@@ -20,6 +20,8 @@ class LearnerRequest:
     """The highest policy version that has been reserved for it."""
     progress: float | None = None
     """How far the whole run is towards its nearest limit, from 0 to 1. None if it has no limit."""
+    longest_episode: int = 0
+    """The steps of the longest training episode so far."""
 
 
 class LearnerActor:
@@ -37,7 +39,8 @@ class LearnerActor:
     async def poll(self, request: LearnerRequest) -> Answer[LearnerReport]:
         if (learner := self._learner) is None:
             return Answer(self._loop.vitals(), None)
-        learner.last_version = request.last_version
+        learner.last_version, learner.progress = request.last_version, request.progress
+        learner.longest_episode = request.longest_episode
         vitals = self._loop.vitals(learner.updates_made, first_time=learner.in_first_updates)
         return Answer(vitals, learner.report())
 
@@ -56,6 +59,7 @@ class LearnerActor:
             return None
         await asyncio.to_thread(self._loop.stop, timeout_seconds=5)
         await asyncio.to_thread(self._learner.publish)
+        await asyncio.to_thread(self._learner.close)
         return self._learner.report()
 
     def _set_up(self) -> None:

@@ -10,6 +10,7 @@ from protos.transitions import TransitionLayout
 FETCH_BYTES = 64 * 2**20
 
 ALGORITHMS: dict[str, dict[str, Any]] = {
+    "sac": {"twin_critics": None, "target_noise": 0.0, "policy_delay": 2, "categorical": True},
     "ddpg": {"twin_critics": False, "target_noise": 0.0, "policy_delay": 1, "categorical": False},
     "td3": {"twin_critics": True, "target_noise": 0.2, "policy_delay": 2, "categorical": False},
     "d4pg": {"twin_critics": False, "target_noise": 0.0, "policy_delay": 2, "categorical": True},
@@ -17,18 +18,22 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
 
 GPU_DEFAULTS: dict[str, Any] = {"actor_hidden": (256, 256), "critic_hidden": (256, 256), "batch_size": 512}
 """At these sizes a GPU's time goes on launching kernels, so the extra width and rows cost little."""
+SAC_GPU_DEFAULTS: dict[str, Any] = {"critic_hidden": (512, 512), "actor_lr": 5e-4, "critic_lr": 5e-4}
+"""Normalised critics go on gaining from width, and wider networks need lower rates."""
 
 
 class LearnerSettings(Settings):
     """The update rule."""
 
-    algo: Literal["ddpg", "td3", "d4pg"] = "d4pg"
-    """Sets those of twin_critics, target_noise, policy_delay and categorical that are unset."""
+    algo: Literal["sac", "ddpg", "td3", "d4pg"] = "sac"
+    """With sac the actor network is stochastic. Each sets those of twin_critics, target_noise, policy_delay
+    and categorical that are unset, and the last three have other defaults too, as docs/settings.md lists."""
     agents: Literal["shared", "independent", "maddpg"] = "shared"
     """One policy for all agents; an actor network and a critic each; or that, with critics that see the
     whole scene."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Auto takes a GPU where there is one. A GPU has other defaults for the layers and the batch."""
+    """Auto takes a GPU where there is one. A GPU has other defaults for the layers, the batch and the
+    rates."""
     actor_hidden: tuple[PositiveInt, ...] = Field(default=(128, 128), min_length=1)
     """The actor network's hidden layers. A policy given to --init brings its own."""
     critic_hidden: tuple[PositiveInt, ...] = Field(default=(128, 128), min_length=1)
@@ -40,13 +45,16 @@ class LearnerSettings(Settings):
     """Adam's learning rate for the actor network."""
     critic_lr: PositiveFloat = 1e-3
     """Adam's learning rate for the critic."""
+    lr_decay: bool = True
+    """Lower both rates as the updates add up, and nearly to nothing at the end of a run that has a limit."""
     batch_size: PositiveInt = 128
     """Transitions in one update."""
-    gamma: float = Field(default=0.99, ge=0, le=1)
-    """The discount per step, γ."""
-    tau: float = Field(default=0.03, gt=0, le=1)
+    gamma: float | None = Field(default=None, ge=0, le=1)
+    """The discount per step, γ. Unset, it is 0.995 if episodes can terminate, and otherwise from 0.95 to 0.99
+    by their length."""
+    tau: float = Field(default=0.05, gt=0, le=1)
     """How far the targets move towards the networks at each update of the actor network, τ."""
-    n_step: int = Field(default=2, ge=1, le=100)
+    n_step: int = Field(default=1, ge=1, le=100)
     """Steps of reward that a transition spans."""
     actor_weight_decay: NonNegativeFloat = 0.0
     """The L2 penalty on the actor network, as in torch's Adam."""
@@ -56,16 +64,21 @@ class LearnerSettings(Settings):
     """Clip the gradient of each agent's actor network to this norm."""
     critic_max_grad_norm: PositiveFloat | None = None
     """Clip the gradient of each agent's critics to this norm."""
+    normalise_rewards: bool = True
+    """Scale rewards by their typical size, so that their units do not matter. Scores are never scaled."""
     reward_scale: PositiveFloat = 1.0
-    """Multiplies rewards for learning. Scores are never scaled."""
+    """Without normalise_rewards, multiplies rewards for learning."""
+    target_deviation: float = Field(default=0.15, gt=0, le=0.4)
+    """Sac tunes its temperature until the policy has the entropy of a Gaussian with this deviation."""
     saturation_penalty: NonNegativeFloat = 1e-3
-    """The weight of the mean square of the actor network's outputs before tanh, in its loss.
+    """The weight of the mean square of a deterministic actor network's outputs before tanh, in its loss.
     It competes with the values, so raise reward_scale if returns are far below 1. It is off after --init."""
-    policy_average_updates: NonNegativeInt = 1000
+    policy_average_updates: NonNegativeInt = 300
     """Publish a running average of the actor network over about this many updates, which is steadier than
     its newest weights. 0 publishes those."""
     twin_critics: bool | None = None
-    """Train two critics, and bootstrap from the lower."""
+    """Train two critics, and bootstrap from the lower. Unset, sac adds the second when an episode
+    terminates."""
     target_noise: NonNegativeFloat | None = None
     """The deviation of the noise that smooths target actions."""
     target_noise_clip: PositiveFloat = 0.5
@@ -73,14 +86,17 @@ class LearnerSettings(Settings):
     policy_delay: PositiveInt | None = None
     """Updates of the critic for each one of the actor network."""
     categorical: bool | None = None
-    """The critic gives a distribution over returns, whose range follows the rewards seen."""
+    """The critic gives a distribution over returns. Its range is fixed if rewards are normalised, and
+    otherwise follows the rewards seen."""
     atoms: int = Field(default=64, ge=2)
     """The points of that distribution. Only a categorical critic has any."""
-    layer_norm: bool = False
-    """Apply LayerNorm before each hidden activation."""
+    layer_norm: bool | None = None
+    """Apply LayerNorm before each hidden activation. Unset, only the critic has it."""
     normalise_observations: bool = True
     """Standardise observations by their running mean and deviation. Turned off for a resume or after --init,
     the statistics stay as they were."""
+    observation_floor: NonNegativeFloat = 0.0
+    """Added to each observation's deviation. Any floor but 0 hides observations that are smaller than it."""
     init_critic_updates: NonNegativeInt = 4000
     """After --init, the updates in which only the critic learns."""
     init_actor_lr_scale: PositiveFloat = 0.03
@@ -92,17 +108,31 @@ class LearnerSettings(Settings):
     """The least time between two versions of the policy."""
     threads: PositiveInt = 1
     """Threads for updates on the CPU. More than 1 pays only for wide networks with cores to spare."""
+    compile: Literal["auto", "on", "off"] = "auto"
+    """Compile the update for the CPU, and keep the result for later runs. Auto does so in the background,
+    once a run is long enough to gain. On waits for it, and needs a C++ compiler."""
     cuda_graph: bool = True
     """On a GPU, replay the updates as a CUDA graph."""
+
+    @property
+    def workers_gamma(self) -> float:
+        """The discount that transitions are made with."""
+        return 0.99 if self.gamma is None else self.gamma
 
     def switch(self, name: str) -> Any:
         """The setting of that name, or the algorithm's value where it is unset."""
         value = getattr(self, name)
         return ALGORITHMS[self.algo].get(name) if value is None else value
 
+    def has_twins(self, terminates: bool) -> bool:
+        """Too high a value for a step near a fall is costly. Without falls, a twin only slows the learner."""
+        twins: bool | None = self.switch("twin_critics")
+        return terminates if twins is None else twins
+
     def gpu_defaults(self) -> dict[str, Any]:
         """Those for settings that neither the user nor a preset has given."""
-        return {name: value for name, value in GPU_DEFAULTS.items() if name not in self.model_fields_set}
+        defaults = GPU_DEFAULTS | (SAC_GPU_DEFAULTS if self.algo == "sac" else {})
+        return {name: value for name, value in defaults.items() if name not in self.model_fields_set}
 
     def fetch_batches(self, layout: TransitionLayout) -> int:
         delay = self.switch("policy_delay")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 
 import torch
 
+from learner.adaptation import TaskFacts
 from learner.assembly import build_rule
 from learner.hyperparameters import ActorShape, Hyperparameters
 from learner.messages import LearnerTask
@@ -22,7 +23,7 @@ from protos.transitions import TransitionLayout
 
 log = logging.getLogger("volley.learner")
 
-_CRITICS = ("critic.", "value_head.", "policy.normaliser.")
+_CRITICS = ("critic.", "value_head.", "policy.normaliser.", "policy.head.")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Start:
     """A rule that is ready to learn."""
 
     rule: UpdateRule
+    facts: TaskFacts
     critic_only_updates: int = 0
     held_networks: tuple[MlpNetwork, ...] = ()
     """What the policy must go on computing during those updates, while its normalisation moves."""
@@ -40,16 +42,20 @@ def start(task: LearnerTask, device: torch.device) -> Start:
         return _from_state(task, task.state, device)
     if task.policy is not None:
         return _from_policy(task, policy_format.decode(task.policy), device)
-    return Start(_new_rule(task, device))
+    return Start(_new_rule(task, device, TaskFacts()), TaskFacts())
 
 
-def hyperparameters(settings: LearnerSettings, layout: TransitionLayout) -> Hyperparameters:
+def hyperparameters(
+    settings: LearnerSettings, layout: TransitionLayout, terminates: bool = False
+) -> Hyperparameters:
     same = {field.name for field in fields(Hyperparameters)} & LearnerSettings.model_fields.keys()
     return Hyperparameters(
-        **{name: settings.switch(name) for name in same},
+        **{name: settings.switch(name) for name in same - {"twin_critics"}},
+        twin_critics=settings.has_twins(terminates),
+        stochastic=settings.algo == "sac",
         batches=settings.fetch_batches(layout),
-        actor=ActorShape(settings.actor_hidden, settings.layer_norm),
-        critic_layer_norm=settings.layer_norm,
+        actor=ActorShape(settings.actor_hidden, bool(settings.layer_norm)),
+        critic_layer_norm=settings.layer_norm is not False,
     )
 
 
@@ -61,14 +67,14 @@ def hold_networks(rule: UpdateRule, networks: tuple[MlpNetwork, ...]) -> None:
 
 def _from_state(task: LearnerTask, data: bytes, device: torch.device) -> Start:
     state = decode_state(data)
-    rule = _new_rule(task, device, state.actor)
+    rule = _new_rule(task, device, state.facts, state.actor)
     if not _load(rule, state.tensors, ("",)):
         raise InputError(
             "The checkpoint's networks do not fit these learner settings. Keep the run's algorithm, "
             "layers and encoder, or start a new run from this one with --init."
         )
     held = () if rule.policy.has_encoders else mlp_networks(rule.policy, shared=state.mode == "shared")
-    return Start(rule, state.critic_only_updates, held)
+    return Start(rule, state.facts, state.critic_only_updates, held)
 
 
 def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Start:
@@ -78,27 +84,33 @@ def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Sta
         shape = graph_shape(policy.graph_networks, hyperparameters(task.settings, task.layout).actor)
     else:
         shape = mlp_shape(policy.mlp_networks)
-    rule = _new_rule(task, device, shape)
-    if task.critics is not None and not _load(rule, decode_state(task.critics).tensors, _CRITICS):
+    critics = None if task.critics is None else decode_state(task.critics)
+    facts = critics.facts if critics else TaskFacts()
+    rule = _new_rule(task, device, facts, shape)
+    if critics and not _load(rule, critics.tensors, _CRITICS):
         log.warning("The critics of --init do not fit these learner settings, so new ones start.")
+        facts = TaskFacts()
+        rule = _new_rule(task, device, facts, shape)
     if policy.mlp_networks and not rule.policy.has_encoders:
         load_mlp_networks(rule.policy, policy.mlp_networks)
     elif policy.mlp_networks:
         raise InputError("The policy of --init has no encoder. Leave out learner.encoder, or --init.")
     elif not (rule.policy.has_encoders and load_graph_networks(rule.policy, policy.graph_networks)):
         raise InputError(
-            "The policy of --init has another network than these settings give. Set learner.encoder and "
-            "learner.layer_norm as they were when it was trained."
+            "The policy of --init has another network than these settings give. Set learner.algo, "
+            "learner.encoder and learner.layer_norm as they were when it was trained."
         )
     elif policy.updates:
         rule.policy.normaliser.continue_from(NORMALISER_ROWS * policy.updates // rule.hyper.batches)
     rule.restart_actor_from_policy()
-    return Start(rule, task.settings.init_critic_updates, policy.mlp_networks)
+    return Start(rule, facts, task.settings.init_critic_updates, policy.mlp_networks)
 
 
-def _new_rule(task: LearnerTask, device: torch.device, actor: ActorShape | None = None) -> UpdateRule:
+def _new_rule(
+    task: LearnerTask, device: torch.device, facts: TaskFacts, actor: ActorShape | None = None
+) -> UpdateRule:
     settings = task.settings
-    hyper = hyperparameters(settings, task.layout)
+    hyper = hyperparameters(settings, task.layout, facts.terminates)
     hyper = replace(hyper, prioritised=task.prioritised, actor=actor or hyper.actor)
     if task.fine_tune:
         # Many trained networks live in tanh's tails, and the penalty would drag them out.

@@ -1,9 +1,10 @@
 """The learner's stored state: the update rule's state dictionary, and a description. It needs no torch."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from learner.adaptation import TaskFacts
 from learner.hyperparameters import ActorShape
 from protos.tensors import Tensors, pack, unpack
 
@@ -34,10 +35,11 @@ class LearnerState:
     critic_only_updates: int
     """Those that are left after --init."""
     tensors: Tensors
+    facts: TaskFacts = field(default_factory=TaskFacts)
 
 
 def encode_state(state: LearnerState) -> bytes:
-    description = vars(state) | {"actor": asdict(state.actor)}
+    description = vars(state) | {"actor": asdict(state.actor), "facts": asdict(state.facts)}
     return pack(FORMAT, FORMAT_VERSION, description, description.pop("tensors"))
 
 
@@ -45,8 +47,9 @@ def decode_state(data: bytes) -> LearnerState:
     version, description, tensors = unpack(data, FORMAT, FORMAT_VERSION)
     if version == 1:
         description, tensors = _from_version_1(description, tensors)
-    actor = description.pop("actor")
-    return LearnerState(**description, actor=ActorShape(tuple(actor.pop("hidden")), **actor), tensors=tensors)
+    actor, facts = description.pop("actor"), TaskFacts(**description.pop("facts", {}))
+    shape = ActorShape(tuple(actor.pop("hidden")), **actor)
+    return LearnerState(**description, actor=shape, tensors=tensors, facts=facts)
 
 
 def _from_version_1(description: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], Tensors]:

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from learner.networks.actor_critic import StackedNetwork
+from learner.networks.actor_critic import CriticNetwork, StackedNetwork
 
 NetworkType = TypeVar("NetworkType", bound=StackedNetwork)
 
@@ -19,12 +19,14 @@ class Adam(nn.Module):
     """
 
     steps: Tensor
+    lr: Tensor
 
     def __init__(self, parameters: dict[str, nn.Parameter], lr: float, weight_decay: float) -> None:
         super().__init__()
-        self._lr, self._weight_decay = lr, weight_decay
+        self.weight_decay = weight_decay
         self._targets: list[Tensor] = list(parameters.values())
         self.register_buffer("steps", torch.zeros((), device=self._targets[0].device))
+        self.register_buffer("lr", torch.full_like(self.steps, lr), persistent=False)
         self._moments: dict[str, list[Tensor]] = {"momentum": [], "variance": []}
         for kind, moments in self._moments.items():
             for name, parameter in parameters.items():
@@ -42,10 +44,10 @@ class Adam(nn.Module):
                 self._moments["variance"],
                 [],
                 [steps] * len(gradients),
-                lr=self._lr,
+                lr=self.lr,
                 beta1=0.9,
                 beta2=0.999,
-                weight_decay=self._weight_decay,
+                weight_decay=self.weight_decay,
                 eps=1e-8,
                 amsgrad=False,
                 maximize=False,
@@ -65,17 +67,17 @@ class Trainable(nn.Module, Generic[NetworkType]):
         self.online, self.target = network, frozen_copy(network)
         self.adam = Adam(trained, lr, weight_decay)
         self.target_average = RunningAverage(self.target, network)
-        self._trained, self._max_grad_norm = list(trained.values()), max_grad_norm
+        self._trained, self.max_grad_norm = list(trained.values()), max_grad_norm
 
     def minimise(self, loss: Tensor) -> None:
         """Takes one step on a loss that is a mean over the agents. No other network gets gradients."""
         gradients = [g.contiguous() for g in torch.autograd.grad(loss, self._trained, materialize_grads=True)]
-        if self._max_grad_norm is not None:
+        if self.max_grad_norm is not None:
             # Each agent is clipped as if it learnt alone. The mean has divided its gradient by their number.
             if self.online.encoder.agents:
                 # Autograd may give two of a user's parameters one tensor, which would be scaled twice.
                 gradients = [gradient.clone() for gradient in gradients]
-            limit = self._max_grad_norm / self.online.agents
+            limit = self.max_grad_norm / self.online.agents
             for own in self.online.by_agent(self._trained, gradients):
                 norm = torch.linalg.vector_norm(torch.stack([torch.linalg.vector_norm(part) for part in own]))
                 torch._foreach_mul_(own, (limit / (norm + 1e-6)).clamp_(max=1))
@@ -87,10 +89,11 @@ class RunningAverage:
 
     def __init__(self, average: StackedNetwork, network: StackedNetwork) -> None:
         pairs = zip(average.parameters(), network.parameters(), strict=True)
-        trained = [(kept.detach(), p.detach()) for kept, p in pairs if p.requires_grad]
+        trained = [(kept, p) for kept, p in pairs if p.requires_grad]
         self._averages, self._parameters = (list(tensors) for tensors in zip(*trained, strict=True))
         self._encoders = list(zip(average.encoder.agents, network.encoder.agents, strict=True))
 
+    @torch.no_grad()
     def update(self, share: float | Tensor) -> None:
         """An encoder's buffers, such as BatchNorm's statistics, are averages already, so they are copied."""
         if isinstance(share, Tensor):
@@ -105,3 +108,26 @@ class RunningAverage:
 def frozen_copy(network: NetworkType) -> NetworkType:
     """A copy in evaluation mode that takes no gradients."""
     return copy.deepcopy(network).requires_grad_(False).eval()
+
+
+@torch.no_grad()
+def with_twin(single: Trainable[CriticNetwork]) -> Trainable[CriticNetwork]:
+    """The critic and a twin, whose weights are the critic's plus new random ones.
+
+    Once there have been updates, the twin's target starts as the critic's. The lower of the two is the one
+    that is learnt from, so an untrained target would wipe out the values.
+    """
+    adam, twins = single.adam, single.online.new_twins()
+    both = Trainable(
+        twins, lr=float(adam.lr), weight_decay=adam.weight_decay, max_grad_norm=single.max_grad_norm
+    )
+    if adam.steps:
+        known = single.state_dict()
+        for name, tensor in both.state_dict().items():
+            if tensor.shape == known[name].shape:
+                tensor.copy_(known[name])
+                continue
+            first, second = tensor.chunk(2)
+            first.copy_(known[name])
+            second.copy_(second + first if name.startswith("online.") else first)
+    return both

@@ -1,20 +1,23 @@
-"""The update rule: DDPG, which its networks and heads make into TD3, D4PG or MADDPG.
+"""The update rule: DDPG, which its networks and heads make into TD3, D4PG, SAC or MADDPG.
 
 It keeps its state in tensors that it allocates once, and never looks at a value on the host, so a CUDA graph
 can replay it.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from learner.hyperparameters import Hyperparameters
+from learner.hyperparameters import Adjustments, Hyperparameters
 from learner.networks.actor_critic import ActorNetwork, CriticNetwork
 from learner.networks.normaliser import Normaliser
 from learner.networks.policy import PolicyModule
 from learner.policy_heads import PolicyHead
-from learner.trainable import RunningAverage, Trainable, frozen_copy
+from learner.trainable import RunningAverage, Trainable, frozen_copy, with_twin
 from learner.value_heads import ValueHead
 from protos.transitions import TransitionLayout
 
@@ -32,9 +35,14 @@ class Batch(NamedTuple):
     next_frame: Tensor
     reward: Tensor
     discount: Tensor
+    weight: Tensor
+    noise: Tensor
 
     def split(self, rows: int) -> list["Batch"]:
         return list(map(Batch._make, zip(*(field.split(rows, 1) for field in self), strict=True)))
+
+
+Round = Callable[[Batch], tuple[Tensor, Tensor]]
 
 
 class UpdateRule(nn.Module):
@@ -79,69 +87,102 @@ class UpdateRule(nn.Module):
         self.errors = torch.zeros(shape, device=self.device)
         self.losses = torch.zeros(2, device=self.device)
         """The critic's and the actor network's, in the last update."""
+        self._reward_scale, self._discount_power = torch.ones(2, device=self.device)
 
-    def learn(self, train_actor: bool = True) -> None:
-        """One update on each batch in `rows`."""
-        hyper, fetch = self.hyper, self._prepare()
-        batches = fetch.split(hyper.batch_size)
-        # The target networks move once in each policy delay, so one pass through them serves all its batches.
-        for number, joined in enumerate(fetch.split(hyper.policy_delay * hyper.batch_size)):
-            targets = self._target(joined).split(hyper.batch_size, 1)
-            for index, target in enumerate(targets, number * hyper.policy_delay):
-                critic_loss = self._update_critic(index, batches[index], target)
-            self.critic.target_average.update(hyper.tau)
-            if train_actor:
-                actor_loss = self._update_actor(batches[index])
-                self.actor.target_average.update(hyper.tau)
-        self.losses[0] = critic_loss
+    def adjust(self, adjustments: Adjustments) -> None:
+        self.actor.adam.lr.fill_(self.hyper.actor_lr * adjustments.rate_share)
+        self.critic.adam.lr.fill_(self.hyper.critic_lr * adjustments.rate_share)
+        self._reward_scale.fill_(adjustments.reward_scale)
+        self._discount_power.fill_(adjustments.discount_power)
+
+    def learn(self, train_actor: bool = True, learn_round: Round | None = None) -> None:
+        """One update on each batch in `rows`. A back end may bring its own version of `learn_round`."""
+        hyper, learn_round = self.hyper, learn_round or partial(self.learn_round, train_actor=train_actor)
+        errors, losses = zip(*map(learn_round, self.prepare()), strict=True)
+        if hyper.prioritised:
+            torch.cat(errors, out=self.errors.view(-1))
+        self.losses[: len(losses[-1])] = losses[-1]
         if train_actor:
-            self.losses[1] = actor_loss
             # Until there have been enough updates, the average is over those, and not over the random start.
             span = (self.actor.adam.steps * hyper.policy_delay).clamp_(max=hyper.policy_average_updates)
             self._policy_average.update(hyper.batches / span.clamp_(min=hyper.batches))
+
+    def learn_round(self, joined: Batch, train_actor: bool = True) -> tuple[Tensor, Tensor]:
+        """A policy delay's updates of the critic, and one of the actor network. Gives errors and losses."""
+        hyper, errors = self.hyper, []
+        # The target networks move once in a round, so one pass through them serves all its batches.
+        targets = self._target(joined).split(hyper.batch_size, 1)
+        for batch, target in zip(joined.split(hyper.batch_size), targets, strict=True):
+            error, loss = self._update_critic(batch, target)
+            errors.append(error)
+        self.critic.target_average.update(hyper.tau)
+        losses = [loss]
+        if train_actor:
+            losses.append(self._update_actor(batch))
+            self.actor.target_average.update(hyper.tau)
+        return torch.cat(errors), torch.stack(losses)
+
+    def prepare(self) -> list[Batch]:
+        """Normalises the whole fetch and draws its noise. Gives each round's rows, in contiguous memory."""
+        hyper, columns, normaliser = self.hyper, self.columns, self.policy.normaliser
+        if hyper.normalise_observations:
+            normaliser.observe(columns["observation"][:NORMALISER_ROWS])
+            normaliser.make_room_for(columns["observation"])
+            # What follows an episode's end is never used, and may be anything.
+            following = torch.where(columns["discount"] > 0, columns["next_observation"], normaliser.mean)
+            normaliser.make_room_for(following)
+        action = columns["action"]
+        by_row = Batch(
+            observation=normaliser(columns["observation"]),
+            frame=columns["frames"][:, 0],
+            action=action,
+            next_observation=normaliser(columns["next_observation"]),
+            next_frame=columns["frames"][:, 1],
+            reward=columns["reward"] * self._reward_scale,
+            discount=columns["discount"] ** self._discount_power,
+            weight=self.weights.view(-1, 1, 1),
+            noise=torch.randn_like(action),
+        )
+        self.value_head.observe(by_row.reward, by_row.discount)
+        rounds = hyper.batches // hyper.policy_delay
+        fields = (field.unflatten(0, (rounds, -1)).transpose(1, 2).contiguous() for field in by_row)
+        return list(map(Batch._make, zip(*(field.unbind() for field in fields), strict=True)))
+
+    def tensors(self) -> list[Tensor]:
+        """All that a round reads or changes, apart from its batch."""
+        return [*self.parameters(), *self.buffers()]
+
+    def add_twin(self) -> None:
+        """Gives a single critic a twin. A back end that has captured the rule must be made again."""
+        self.hyper = replace(self.hyper, twin_critics=True)
+        self.critic = with_twin(self.critic)
 
     def restart_actor_from_policy(self) -> None:
         """Gives the actor network and its target the published policy's weights."""
         for network in (self.actor.online, self.actor.target):
             network.load_state_dict(self.policy.actor.state_dict())
 
-    def _prepare(self) -> Batch:
-        """Normalises the observations and scales the rewards of the whole fetch."""
-        columns, normaliser = self.columns, self.policy.normaliser
-        if self.hyper.normalise_observations:
-            normaliser.observe(columns["observation"][:NORMALISER_ROWS])
-        by_row = Batch(
-            observation=normaliser(columns["observation"]),
-            frame=columns["frames"][:, 0],
-            action=columns["action"],
-            next_observation=normaliser(columns["next_observation"]),
-            next_frame=columns["frames"][:, 1],
-            reward=columns["reward"] * self.hyper.reward_scale,
-            discount=columns["discount"].contiguous(),
-        )
-        self.value_head.observe(by_row.reward, by_row.discount)
-        return Batch._make(field.transpose(0, 1) for field in by_row)
-
     @torch.no_grad()
     def _target(self, batch: Batch) -> Tensor:
-        following = batch.next_observation, batch.next_frame
-        next_action = self.policy.head.target_action(self.actor.target(*following))
-        return self.value_head.target(
-            self.critic.target(*following, next_action), batch.reward, batch.discount
-        )
+        following, reward = (batch.next_observation, batch.next_frame), batch.reward
+        next_action, bonus = self.policy.head.target_action(self.actor.target(*following), batch.noise)
+        if bonus is not None:
+            reward = torch.addcmul(reward, batch.discount, bonus)
+        return self.value_head.target(self.critic.target(*following, next_action), reward, batch.discount)
 
-    def _update_critic(self, index: int, batch: Batch, target: Tensor) -> Tensor:
+    def _update_critic(self, batch: Batch, target: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self.critic.online(batch.observation, batch.frame, batch.action)
-        losses = self.value_head.loss(outputs, target)
+        losses, errors = self.value_head.loss(outputs, target), target.new_zeros(1)
         if self.hyper.prioritised:
-            losses = losses * self.weights[index, :, None]
-            self.errors[index] = self.value_head.error(outputs.detach(), target).abs_().mean((0, 1, 3))
+            losses = losses * batch.weight
+            errors = self.value_head.error(outputs.detach(), target).abs_().mean((0, 1, 3))
         loss = losses.mean()
         self.critic.minimise(loss)
-        return loss.detach()
+        return errors, loss.detach()
 
     def _update_actor(self, batch: Batch) -> Tensor:
-        action, penalty = self.policy.head.learning_action(self.actor.online(batch.observation, batch.frame))
+        outputs = self.actor.online(batch.observation, batch.frame)
+        action, penalty = self.policy.head.learning_action(outputs, batch.noise)
         outputs = self.critic.online.judge(batch.observation, batch.frame, action, batch.action)
         loss = -self.value_head.value(outputs).mean()
         self.actor.minimise(loss if penalty is None else loss + penalty)

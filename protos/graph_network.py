@@ -50,8 +50,12 @@ class GraphNetwork:
     """The agent of a scene that it acts for, or None for every agent."""
     observes: ClassVar[None] = None
     """It reads only the agent that it acts for."""
+    stochastic: ClassVar[bool] = False
+    """It gives only the noise-free action, and so has no use for `noise`."""
 
-    def __call__(self, observations: Floats, frames: Bytes | None = None) -> Floats:
+    def __call__(
+        self, observations: Floats, frames: Bytes | None = None, noise: Floats | None = None
+    ) -> Floats:
         """Maps [..., obs] and [..., frame] to [..., act]. Bytes become floats in [0, 1]."""
         leading, sensors = observations.shape[:-1], []
         for sensor, at in zip(self.sensors, self._slices, strict=True):

@@ -8,6 +8,7 @@ import numpy as np
 from protos.arrays import Bytes, Floats
 
 LAYER_NORM_EPSILON = 1e-5
+LEAST_DEVIATION = 1e-3
 
 Activation = Literal["relu", "leaky-relu", "tanh"]
 
@@ -20,7 +21,7 @@ class Layer:
     """[outputs, inputs]"""
     bias: Floats
     activation: Activation | Literal["linear"]
-    """Only a critic has a linear layer."""
+    """Only a critic's last layer, and a layer of deviations, are linear."""
     negative_slope: float = 0.0
     layer_norm: bool = False
 
@@ -50,13 +51,25 @@ class MlpNetwork:
     """The agent of a scene that it acts for, or None for every agent."""
     observes: tuple[int, ...] | None = None
     """The agents whose observations, joined, are its input, or None for the agent that it acts for."""
+    deviation: Layer | None = None
+    """A stochastic network has this beside its last layer. It gives the deviations before a softplus."""
 
-    def __call__(self, observations: Floats, frames: Bytes | None = None) -> Floats:
-        """It has no use for frames."""
+    @property
+    def stochastic(self) -> bool:
+        return self.deviation is not None
+
+    def __call__(
+        self, observations: Floats, frames: Bytes | None = None, noise: Floats | None = None
+    ) -> Floats:
+        """With standard normal `noise`, a stochastic network samples. It has no use for frames."""
         x = (observations - self.mean) * self.scale
-        for layer in self.layers:
+        *hidden, last = self.layers
+        for layer in hidden:
             x = layer(x)
-        return x
+        if noise is None or self.deviation is None:
+            return last(x)
+        deviation = np.logaddexp(self.deviation(x), 0) + LEAST_DEVIATION
+        return np.tanh(x @ last.weight.T + last.bias + deviation * noise)
 
     def folded(self) -> "MlpNetwork":
         """The same function, with the normalisation moved into the first layer."""

@@ -78,14 +78,17 @@ class Policy:
             )
         return (high + low) / 2 + (high - low) / 2 * self.unit_actions(x, frames)
 
-    def unit_actions(self, observations: Floats, frames: Bytes | None = None) -> Floats:
-        """As `act`, but unchecked and in [-1, 1]."""
+    def unit_actions(
+        self, observations: Floats, frames: Bytes | None = None, noise: Floats | None = None
+    ) -> Floats:
+        """As `act`, but unchecked and in [-1, 1]. Given normal `noise`, a stochastic policy samples."""
         if self.shared:
-            return self.networks[0](observations, frames)
+            return self.networks[0](observations, frames, noise)
         actions = [
             network(
                 np.concatenate([observations[..., seen, :] for seen in network.observes or (agent,)], -1),
                 None if frames is None else frames[..., agent, :],
+                None if noise is None else noise[..., agent, :],
             )
             for agent, network in enumerate(self.networks)
         ]
@@ -152,4 +155,5 @@ def _observing_all(networks: tuple[MlpNetwork, ...]) -> tuple[MlpNetwork, ...]:
 def _split_outputs(network: MlpNetwork, agents: int) -> tuple[MlpNetwork, ...]:
     *hidden, last = network.layers
     parts = zip(np.split(last.weight, agents), np.split(last.bias, agents), strict=True)
+    network = replace(network, deviation=None)
     return tuple(replace(network, layers=(*hidden, replace(last, weight=w, bias=b))) for w, b in parts)

@@ -80,6 +80,9 @@ def _encode_mlps(networks: tuple[MlpNetwork, ...]) -> tuple[dict[str, Any], Tens
         for i, layer in enumerate(network.layers):
             tensors[f"networks.{n}.layers.{i}.weight"] = layer.weight
             tensors[f"networks.{n}.layers.{i}.bias"] = layer.bias
+        if network.deviation is not None:
+            tensors[f"networks.{n}.deviation.weight"] = network.deviation.weight
+            tensors[f"networks.{n}.deviation.bias"] = network.deviation.bias
         layers = [
             {
                 "activation": each.activation,
@@ -122,8 +125,13 @@ def _mlp(entry: dict[str, Any], tensors: Tensors, prefix: str) -> MlpNetwork:
         for i, layer in enumerate(entry["layers"])
     )
     observes = None if entry["observes"] is None else tuple(map(int, entry["observes"]))
+    deviation = None
+    if f"{prefix}.deviation.weight" in tensors:
+        deviation = Layer(
+            tensors[f"{prefix}.deviation.weight"], tensors[f"{prefix}.deviation.bias"], "linear"
+        )
     return MlpNetwork(
-        layers, tensors[f"{prefix}.mean"], tensors[f"{prefix}.scale"], entry["drives"], observes
+        layers, tensors[f"{prefix}.mean"], tensors[f"{prefix}.scale"], entry["drives"], observes, deviation
     )
 
 
@@ -178,6 +186,9 @@ def _check_mlp(policy: Policy, network: MlpNetwork, n: int) -> None:
         width = len(layer.bias)
     if width != policy.action_size or network.layers[-1].activation != "tanh":
         raise ValueError(f"network {n} does not end in {policy.action_size} tanh outputs")
+    last, deviation = network.layers[-1], network.deviation
+    if deviation and (deviation.weight.shape, deviation.bias.shape) != (last.weight.shape, last.bias.shape):
+        raise ValueError(f"the deviations of network {n} do not have the shape of its last layer")
 
 
 def _check_graph(policy: Policy, network: GraphNetwork) -> None:

@@ -12,6 +12,9 @@ settings.load_profile("volley")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+# A run that lasts would compile its update, which takes a minute of a core. Tests of that bring a compiler
+# back.
+os.environ["CXX"] = "no-compiler"
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -21,6 +24,11 @@ SLOW = ("cluster", "end_to_end", "faults", "learner")
 def pytest_collection_modifyitems(items):
     """Slow tests go first, so that parallel processes finish together."""
     items.sort(key=lambda item: item.path.parent.name not in SLOW)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def empty_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")

@@ -51,6 +51,53 @@ class PlainEcho(Echo):
         return super()._observe() * np.float32([1, 0, 0])
 
 
+class Point(gymnasium.Env):
+    """A point steers to a goal for 30 steps, and pays its distance. Going straight scores about -3.3.
+
+    Standing still scores about -31. The arguments give other units, one freak reward, and a costly outer
+    wall.
+    """
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (4,), np.float32)
+    action_space = gymnasium.spaces.Box(-1, 1, (2,), np.float32)
+
+    def __init__(self, observation_scale=1.0, reward_size=1.0, freak=0.0, wall=0.0):
+        self._observation_scale, self._reward_size = observation_scale, reward_size
+        self._freak, self._wall, self._steps = freak, wall, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._places, self._left = self.np_random.uniform(-1, 1, (2, 2)), 30
+        return self._observe(), {}
+
+    def step(self, action):
+        self._steps, self._left = self._steps + 1, self._left - 1
+        at = self._places[0] = np.clip(self._places[0] + 0.15 * action, -2, 2)
+        reward = -np.linalg.norm(at - self._places[1]) - self._wall * (np.abs(at).max() > 1.7)
+        reward += self._freak * (self._steps == 2000)
+        return self._observe(), reward * self._reward_size, False, not self._left, {}
+
+    def _observe(self):
+        return (self._places.ravel() * self._observation_scale).astype(np.float32)
+
+
+class FarPrize(gymnasium.Env):
+    """A prize of 100 lies 25 full steps away, against a drift that beats white noise. Moving costs."""
+
+    observation_space = gymnasium.spaces.Box(0, 30, (1,), np.float32)
+    action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._at, self._left = 0.0, 200
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self._at, self._left = max(self._at + float(action[0]) - 0.2, 0), self._left - 1
+        won = self._at >= 20
+        return np.float32([self._at]), 100 * won - 0.1 * float(action[0]) ** 2, won, not self._left, {}
+
+
 class Dot(gymnasium.Env):
     """A bright dot lies somewhere along an image's middle row, and the best action says where.
 

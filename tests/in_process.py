@@ -62,7 +62,14 @@ class LocalRun:
         )
         self.learner = Learner(task, self.replay, self.hub)
         chunk_rows = int(plan.fetch_rows / config.replay.min_samples_per_insert)
-        work = (config.exploration, plan.layout, config.learner.n_step, config.learner.gamma, chunk_rows, 1e9)
+        work = (
+            config.exploration,
+            plan.layout,
+            config.learner.n_step,
+            config.learner.workers_gamma,
+            chunk_rows,
+            1e9,
+        )
         task = WorkerTask(*work, seed, random_start=not start)
         self.worker = Worker(task, plan.source.open(Launch(seed)), self.replay, self.hub)
         self.episodes = []
@@ -75,5 +82,6 @@ class LocalRun:
             self.learner.publish()
             report = self.worker.report()
             self.episodes += report.episodes
+            self.learner.longest_episode = max((episode.length for episode in report.episodes), default=0)
             self.worker.command = WorkerCommand(report.transitions, len(self.episodes))
         return self

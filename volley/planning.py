@@ -13,8 +13,9 @@ from protos.errors import EnvError, InputError, VolleyError, describe_error
 from protos.spec import EnvSpec, describe_sensors
 from protos.transitions import TransitionLayout
 from replay_server.settings import ReplaySettings
+from volley.config.algorithms import defaults_for_sizes
 from volley.config.overrides import Overrides, resolve, value_overrides
-from volley.config.presets import PRESETS
+from volley.config.presets import preset_for
 from volley.config.schema import Config
 
 PRIORITY_BYTES = 16
@@ -83,6 +84,7 @@ def layout_for(spec: EnvSpec, agents: str) -> TransitionLayout:
 
 def learner_task(config: Config, spec: EnvSpec, start: LearnerStart) -> LearnerTask:
     """All of a learner's task that is known before the run starts."""
+    stop = config.stop
     return LearnerTask(
         settings=config.learner,
         spec=spec,
@@ -92,6 +94,7 @@ def learner_task(config: Config, spec: EnvSpec, start: LearnerStart) -> LearnerT
         policy=start.policy,
         critics=start.critics,
         fine_tune=config.run.init is not None,
+        has_target=not stop.past_target and (stop.target, stop.target_evaluation) != (None, None),
     )
 
 
@@ -122,6 +125,12 @@ def _blaming_input(source: EnvSource) -> Iterator[None]:
         raise InputError(f"{source.name} failed to start: {describe_error(error)}") from error
 
 
+def chosen_algo(overrides: Sequence[Overrides]) -> str | None:
+    """None if the overrides leave it open."""
+    chosen = any(each.key == "learner.algo" for given in overrides for each in given.assignments)
+    return resolve(overrides).learner.algo if chosen else None
+
+
 def examine_environment(
     env: EnvArgument, overrides: Sequence[Overrides], look: Callable[[EnvSource], EnvSpec] = probe
 ) -> EnvFacts:
@@ -130,7 +139,7 @@ def examine_environment(
     source = identify(env, draft.env, draft.unity)
     spec = look(source)
     known = source.kind == "task" or "Unity" in spec.kind or "unityagents" in spec.kind
-    preset = PRESETS.get(spec.name, {}) if known else {}
+    preset = preset_for(spec.name, chosen_algo(overrides)) if known else {}
     if source.kind != "task":
         preset = {key: value for key, value in preset.items() if not key.startswith("env.")}
     overrides = (
@@ -141,7 +150,9 @@ def examine_environment(
     config = resolve(overrides)
     if source.kind == "task":
         spec = task_spec(source.name, config.env)
-    return EnvFacts(replace(source, env=config.env), spec, overrides, config)
+    by_sizes = defaults_for_sizes(config, spec.scenes * spec.scene_size, spec.action_size)
+    overrides = (value_overrides(by_sizes, "the default for these sizes"), *overrides)
+    return EnvFacts(replace(source, env=config.env), spec, overrides, resolve(overrides))
 
 
 def make_plan(env: EnvArgument, overrides: Sequence[Overrides]) -> Plan:

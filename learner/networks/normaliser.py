@@ -7,8 +7,10 @@ from torch import Tensor, nn
 
 from protos.spec import Sensor, sensor_slices
 
-STD_FLOOR = 1e-2
-"""Added to the deviation, so that a constant observation is not blown up when it first moves."""
+CONSTANT_SHARE = 1e-6
+"""An observation whose deviation is below this share of its mean is a constant, and is scaled by its size."""
+MOST_DEVIATIONS = 50
+"""Without a floor, the deviation is widened until no value lies further than this from the mean."""
 
 
 class Standardise(nn.Module):
@@ -29,6 +31,7 @@ class Standardise(nn.Module):
 class Normaliser(Standardise):
     """Standardises [..., agents, obs] by each agent's running mean and deviation.
 
+    `floor` is added to the deviation. With none, the result is the same in any units.
     For an encoder only vector sensors are changed, since the zeros that pad an entity list must stay zeros.
     """
 
@@ -36,11 +39,13 @@ class Normaliser(Standardise):
     count: Tensor
     _is_vector: Tensor
 
-    def __init__(self, sensors: Sequence[Sensor], agents: int, *, for_encoder: bool) -> None:
+    def __init__(
+        self, sensors: Sequence[Sensor], agents: int, *, for_encoder: bool, floor: float = 0.0
+    ) -> None:
         floats = (sensor for sensor in sensors if sensor.dtype == "float32")
         is_vector = [s.kind == "vector" or not for_encoder for s in floats for _ in range(s.size)]
         super().__init__(torch.zeros(agents, len(is_vector)), torch.ones(agents, len(is_vector)))
-        self._sensors = sensors
+        self._sensors, self._floor = sensors, floor
         self.register_buffer("variance", torch.zeros_like(self.mean))
         self.register_buffer("count", torch.zeros(1))
         self.register_buffer("_is_vector", torch.tensor(is_vector, dtype=torch.bool), persistent=False)
@@ -55,11 +60,18 @@ class Normaliser(Standardise):
         shift = mean - self.mean
         self.variance.lerp_(variance + (1 - share) * shift.square(), share)
         self.mean.addcmul_(shift, share)
-        self.scale.copy_(torch.where(self._is_vector, 1 / (self.variance.sqrt() + STD_FLOOR), 1.0))
+        self._set_scale()
+
+    def make_room_for(self, values: Tensor) -> None:
+        """Keeps an observation that has hardly moved so far from swamping the networks when it does."""
+        if not self._floor:
+            furthest = (values - self.mean).abs_().amax(0) * self._is_vector
+            self.variance.clamp_(min=(furthest / MOST_DEVIATIONS).square_())
+            self._set_scale()
 
     def continue_from(self, rows: int) -> None:
         """Takes the present mean and scale to be those of so many rows, where nothing else was stored."""
-        self.variance.copy_((1 / self.scale - STD_FLOOR).square() * self._is_vector)
+        self.variance.copy_((1 / self.scale - self._floor).square() * self._is_vector)
         self.count.fill_(rows)
 
     def single(self, agent: int) -> list[nn.Module]:
@@ -70,3 +82,9 @@ class Normaliser(Standardise):
             else nn.Identity()
             for sensor, at in zip(self._sensors, sensor_slices(self._sensors), strict=True)
         ]
+
+    def _set_scale(self) -> None:
+        deviation, size = self.variance.sqrt() + self._floor, self.mean.abs()
+        if not self._floor:
+            deviation = torch.where(deviation > CONSTANT_SHARE * size, deviation, size)
+        self.scale.copy_(torch.where(self._is_vector & (deviation > 1e-18), 1 / deviation, 1.0))

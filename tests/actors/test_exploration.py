@@ -18,10 +18,22 @@ def noise(explorer):
 
 
 def test_gaussian_noise_has_its_scale_and_no_memory():
-    source = explorer(scale=0.1, lowest_scale=None)
+    source = explorer(scale=0.1, lowest_scale=None, longest_hold=1)
     first, second = noise(source), noise(source)
     assert first.std() == pytest.approx(0.1, rel=0.05)
     assert abs(np.corrcoef(first[:, 0], second[:, 0])[0, 1]) < 0.1
+
+
+def test_held_noise_lasts_on_every_time_scale_up_to_its_limit_and_not_past_an_episode():
+    source = explorer(longest_hold=8)
+    draws = np.stack([source.draw(AGENTS)[:, 0] for _ in range(9)])
+    lengths = (draws == draws[0]).sum(0)
+    weights = 1 / np.arange(1, 9) ** 2
+    np.testing.assert_allclose(np.bincount(lengths)[1:] / len(AGENTS), weights / weights.sum(), atol=0.025)
+    assert draws[-1].std() == pytest.approx(1, rel=0.05)
+    source.begin(AGENTS[:1000])
+    same = source.draw(AGENTS)[:, 0] == draws[-1]
+    assert (same[:1000].sum(), same[1000:].mean() > 0.3) == (0, True)
 
 
 def test_ou_noise_wanders_around_its_mean_and_restarts_only_with_its_own_agent():

@@ -26,7 +26,7 @@ def stored(run):
 
 
 def test_warm_up_is_random_and_later_rows_name_the_policy_that_acted():
-    run = LocalRun(ECHO, SMALL | {"noise": "off"})
+    run = LocalRun(ECHO, SMALL | {"noise": "off", "longest_hold": 1})
     policies = {}
     for _ in range(5):
         policy = policy_format.decode(run.train(1).hub.policy)

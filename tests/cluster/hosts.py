@@ -67,6 +67,7 @@ class Host(Namespaces):
             "PATH": os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"])),
             "HOME": str(self.home),
             "TMPDIR": str(self.home),
+            "CXX": os.environ["CXX"],
             "RAY_AUTH_TOKEN": network.ray_token,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "RAY_USAGE_STATS_ENABLED": "0",

@@ -34,11 +34,9 @@ def test_a_sensor_kind_needs_only_its_encoder(monkeypatch):
 
 def test_a_policy_head_learns_and_its_policy_is_format_1(monkeypatch):
     names = dict(vars(policy_heads))
-    exec(example("architecture.md", "GaussianHead"), names)
-    monkeypatch.setattr(
-        assembly, "DeterministicHead", lambda actions, *_: names["GaussianHead"](actions, 0.01)
-    )
-    policy = policy_of(LocalRun(ECHO, SMALL).train(1000))
+    exec(example("architecture.md", "SmoothHead"), names)
+    monkeypatch.setattr(assembly, "DeterministicHead", lambda actions, *_: names["SmoothHead"](actions, 0.1))
+    policy = policy_of(LocalRun(ECHO, SMALL | {"algo": "d4pg"}).train(1000))
     assert policy.mlp_networks
     assert volley.evaluate(policy, ECHO, episodes=20).mean_score > -1
 

@@ -27,6 +27,7 @@ def policy_of(run):
 @pytest.mark.parametrize(
     "settings",
     [
+        {"algo": "sac", "categorical": False, "normalise_rewards": False},
         {"algo": "ddpg"},
         {"algo": "td3"},
         {"algo": "d4pg"},
@@ -56,7 +57,8 @@ def test_maddpg_beats_random_play_with_three_agents():
 
 def test_a_gpu_changes_only_the_sizes_that_nobody_chose():
     chosen = [value_overrides({"critic_hidden": (8,), "batch_size": 128}, "the test")]
-    assert make_plan("Pendulum-v1", chosen).config.learner.gpu_defaults() == {"actor_hidden": (256, 256)}
+    changed = make_plan("Pendulum-v1", chosen).config.learner.gpu_defaults()
+    assert changed == {"actor_hidden": (256, 256), "actor_lr": 5e-4, "critic_lr": 5e-4}
     assert make_plan("reacher", []).config.learner.gpu_defaults() == {}
 
 
@@ -66,12 +68,11 @@ def test_a_seed_fixes_the_networks_and_zero_is_a_seed():
     assert not np.array_equal(first.act(OBSERVATIONS), other.act(OBSERVATIONS))
 
 
-def test_state_brings_everything_back():
-    run = LocalRun(ECHO, SMALL | {"algo": "d4pg"}).train(64)
+@pytest.mark.parametrize("algo", ["sac", "d4pg"])
+def test_state_brings_everything_back(algo):
+    run = LocalRun(ECHO, SMALL | {"algo": algo}).train(64)
     state = run.learner.state()
-    again = LocalRun(
-        ECHO, SMALL | {"algo": "d4pg"}, seed=1, state=state, updates=64, versions=range(500, 600)
-    )
+    again = LocalRun(ECHO, SMALL | {"algo": algo}, seed=1, state=state, updates=64, versions=range(500, 600))
     assert sorted(again.learner.state()) == sorted(state)
     assert np.array_equal(policy_of(again).act(OBSERVATIONS), policy_of(run).act(OBSERVATIONS))
     assert (policy_of(again).version, policy_of(again).updates) == (500, 64)

@@ -7,7 +7,7 @@ from torch import nn
 from learner.networks.actor_critic import ActorNetwork
 from learner.networks.encoders import ImageEncoder, StackedEncoder
 from learner.networks.mlp import Mlp, MlpShape
-from learner.networks.normaliser import STD_FLOOR, Normaliser
+from learner.networks.normaliser import Normaliser
 from learner.trainable import Trainable
 from protos.spec import Sensor, vector_sensors
 
@@ -62,6 +62,15 @@ def test_steps_are_those_of_torchs_adam_with_decay_and_clipping():
     torch.testing.assert_close(ours.target(x, NO_FRAMES), reference.eval()(x, NO_FRAMES))
 
 
+@pytest.mark.parametrize("value", [0.1, -3.3e-7, 123456.7])
+def test_a_constant_stays_near_zero_and_a_small_change_on_a_large_offset_is_seen(value):
+    normaliser = Normaliser(vector_sensors([(2,)]), agents=1, for_encoder=False)
+    seen = value * (1 + torch.linspace(-1, 1, 1024).view(-1, 1, 1) * torch.tensor([0, 3e-5]))
+    for _ in range(20):
+        normaliser.observe(seen)
+    assert normaliser(seen).abs().amax((0, 1)).tolist() == pytest.approx([0, 3**0.5], abs=0.05)
+
+
 def test_the_normaliser_has_the_statistics_of_all_it_has_seen_and_leaves_entities_alone():
     torch.manual_seed(0)
     parts = [torch.randn(rows, 2, 7) * size + size for rows, size in ((5, 1), (100, 1000), (30, 10))]
@@ -72,7 +81,7 @@ def test_the_normaliser_has_the_statistics_of_all_it_has_seen_and_leaves_entitie
         normaliser.observe(part)
     seen = torch.cat(parts)
     torch.testing.assert_close(normaliser.mean[:, :3], seen.mean(0)[:, :3])
-    torch.testing.assert_close(normaliser.scale[:, :3], 1 / (seen.std(0, correction=0)[:, :3] + STD_FLOOR))
+    torch.testing.assert_close(normaliser.scale[:, :3], 1 / seen.std(0, correction=0)[:, :3])
     assert torch.equal(normaliser(seen)[..., 3:], seen[..., 3:])
 
 

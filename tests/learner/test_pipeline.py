@@ -24,6 +24,10 @@ RULES = {
         replace(BASE, twin_critics=False, categorical=True, saturation_penalty=0.1, policy_average_updates=8),
         1,
     ),
+    "sac": (
+        replace(BASE, stochastic=True, categorical=True, normalise_rewards=True, critic_layer_norm=True),
+        1,
+    ),
     "switches": (
         replace(BASE, categorical=True, atoms=5, critic_layer_norm=True, critic_max_grad_norm=1.0),
         1,
@@ -68,7 +72,9 @@ def learn_directly(rule):
         pytest.param("cuda", True, marks=needs_cuda),
     ],
 )
-def test_the_buffered_path_learns_what_the_cpu_rule_does(name, device, graph):
+def test_the_buffered_path_learns_what_the_cpu_rule_does(name, device, graph, monkeypatch):
+    # Each device has random numbers of its own.
+    monkeypatch.setattr(torch, "randn_like", lambda like: like.flip(0))
     expected, errors = learn_directly(make(name))
     rule = make(name, device)
     feed = Pipeline(rule, graph=graph)

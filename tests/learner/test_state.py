@@ -11,6 +11,7 @@ from tests.learner.rules import rule_for
 
 VERSION_1 = Path(__file__).with_name("version_1")
 COMMON = {"batch_size": 8, "batches": 4, "target_noise": 0.0, "tau": 0.1, "policy_average_updates": 8}
+COMMON |= {"observation_floor": 0.01}
 CASES = {
     "shared": ({"saturation_penalty": 0.1, "critic_max_grad_norm": 0.1}, 1),
     "maddpg": ({"agents": "maddpg", "categorical": True, "atoms": 5, "critic_layer_norm": True}, 2),

@@ -1,12 +1,14 @@
 import copy
+import math
 from dataclasses import replace
 
 import pytest
 import torch
 from torch import nn
+from torch.distributions import Normal, TanhTransform
 
-from learner.hyperparameters import ActorShape, Hyperparameters
-from learner.value_heads import CategoricalHead
+from learner.hyperparameters import ActorShape, Adjustments, Hyperparameters
+from learner.value_heads import GrowingHead, SymlogHead
 from tests.learner.rules import filled, flat
 
 PLAIN = Hyperparameters(
@@ -26,7 +28,8 @@ def weight(network, layer):
 
 @pytest.mark.parametrize(("twins", "delay"), [(1, 1), (2, 2)])
 def test_updates_match_the_papers_written_plainly(twins, delay):
-    rule = filled(replace(PLAIN, twin_critics=twins == 2, policy_delay=delay, tau=0.3, reward_scale=2.0))
+    rule = filled(replace(PLAIN, twin_critics=twins == 2, policy_delay=delay, tau=0.3))
+    rule.adjust(Adjustments(reward_scale=2.0))
     actor, actor_target = module(rule.actor.online, 0), module(rule.actor.online, 0)
     critics, targets = (nn.ModuleList(module(rule.critic.online, i) for i in range(twins)) for _ in range(2))
     actor_adam, critic_adam = (torch.optim.Adam(part.parameters(), 1e-3) for part in (actor, critics))
@@ -53,6 +56,86 @@ def test_updates_match_the_papers_written_plainly(twins, delay):
         torch.testing.assert_close(
             module(network, index).state_dict(), expected.state_dict(), atol=2e-5, rtol=0
         )
+
+
+def test_sac_matches_the_paper_written_plainly():
+    hyper = replace(PLAIN, stochastic=True, twin_critics=False, policy_delay=1, batches=1, tau=0.3)
+    rule = filled(hyper)
+    head, [batch] = rule.policy.head, rule.prepare()
+    head.log_temperature.fill_(math.log(0.5))
+    actor, critic, target = (
+        module(n, 0) for n in (rule.actor.online, rule.critic.online, rule.critic.target)
+    )
+    s, a, s2, r, d = (rule.columns[name][:, 0] for name in COLUMNS)
+
+    def sample(observation):
+        mean, spread = actor(observation).chunk(2, 1)
+        gaussian = Normal(mean, nn.functional.softplus(spread) + 1e-3)
+        x = mean + gaussian.scale * batch.noise[0]
+        entropy = gaussian.entropy() + TanhTransform().log_abs_det_jacobian(x, x.tanh())
+        return torch.cat([observation, x.tanh()], 1), entropy.sum(1, keepdim=True)
+
+    def step(network, loss):
+        adam = torch.optim.Adam(network.parameters(), 1e-3)
+        adam.zero_grad()
+        loss.backward()
+        adam.step()
+        return network[-1].bias.grad
+
+    inputs, entropy = sample(s2)
+    y = (r + d * (target(inputs) + 0.5 * entropy)).detach()
+    critic_gradient = step(critic, (critic(torch.cat([s, a], 1)) - y).square().mean()).clone()
+    inputs, entropy = sample(s)
+    actor_gradient = step(actor, -(critic(inputs) + 0.5 * entropy).mean())
+
+    rule.learn_round(batch)
+    for trained, gradient in ((rule.critic, critic_gradient), (rule.actor, actor_gradient)):
+        momentum = trained.adam.state_dict()["momentum/trunk/layers/1/bias"]
+        torch.testing.assert_close(10 * momentum.flatten(), gradient, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("deviation", "direction"), [(0.1, 1), (0.15, 0), (0.25, -1)])
+def test_the_temperature_rises_while_the_policy_is_narrower_than_its_target(deviation, direction):
+    head = filled(replace(PLAIN, stochastic=True)).policy.head
+    before = head.log_temperature.item()
+    outputs = torch.tensor([0, 0, *[math.log(math.expm1(deviation))] * 2]).expand(1, 1000, 4)
+    head.learning_action(outputs, torch.randn(1, 1000, 2))
+    assert round((head.log_temperature.item() - before) / 2e-3) == direction
+
+
+def test_adjustments_scale_the_steps_and_change_the_discount():
+    moves = []
+    for share in (1.0, 0.25):
+        rule = filled(replace(PLAIN, batches=1, policy_delay=1))
+        rule.adjust(Adjustments(rate_share=share, discount_power=2.0))
+        before = [flat(each.online) for each in (rule.actor, rule.critic)]
+        rule.learn()
+        moves += [
+            (flat(n.online) - b).abs().max() for n, b in zip((rule.actor, rule.critic), before, strict=True)
+        ]
+    assert moves == pytest.approx([1e-3, 1e-3, 2.5e-4, 2.5e-4], rel=0.01)
+    assert rule.prepare()[0].discount.unique().tolist() == pytest.approx([0, 0.81])
+
+
+def test_a_twin_that_joins_late_changes_no_target_and_learns_on_its_own():
+    rule = filled(replace(PLAIN, twin_critics=False, agents="independent"), agents=2)
+    rule.learn()
+    batch, first = rule.prepare()[0], weight(rule.critic.online, 0).clone()
+    before = rule._target(batch)
+    rule.add_twin()
+    torch.testing.assert_close(rule._target(batch), before)
+    kept, added = weight(rule.critic.online, 0).clone().chunk(2)
+    assert (torch.equal(kept, first), torch.equal(added, first), rule.critic.adam.steps) == (True, False, 4)
+    rule.learn()
+    assert not torch.equal(weight(rule.critic.online, 0)[2:], added)
+
+
+def test_the_symlog_target_keeps_a_prize_and_bounds_a_freak():
+    head, rewards = SymlogHead(64), torch.tensor([0.0, 0.3, -4.0, 30.0, -1e9]).view(1, -1, 1)
+    target = head.target(torch.zeros(1, 1, 5, 64), rewards, torch.zeros_like(rewards))
+    assert (target * head.support).sum(-1).flatten().tolist() == pytest.approx(
+        [0, 0.3, -4, 30, -50], rel=0.01, abs=1e-3
+    )
 
 
 def test_the_published_policy_averages_only_weights_that_have_been_trained():
@@ -127,7 +210,7 @@ def test_rows_of_no_weight_teach_nothing_and_errors_are_td_errors():
 @pytest.mark.parametrize("size", [1e-3, 1.0, 1e4])
 def test_the_categorical_target_keeps_the_mean_at_any_size_of_reward(size):
     torch.manual_seed(0)
-    head = CategoricalHead(51)
+    head = GrowingHead(51)
     rewards, discounts = size * torch.randn(1, 200, 1), 0.95 * torch.randint(2, (1, 200, 1))
     head.observe(rewards, discounts)
     logits = 3 * torch.randn(2, 1, 200, 51)

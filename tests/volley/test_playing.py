@@ -12,7 +12,7 @@ from tests.in_process import LocalRun
 from tests.players import real_player
 from tests.support import ROOT, volley
 from volley.config.overrides import file_overrides, resolve
-from volley.config.presets import PRESETS
+from volley.config.presets import preset_for
 from volley.config.writing import to_markdown
 
 
@@ -92,6 +92,8 @@ def test_the_classic_ddpg_config_leaves_nothing_to_the_preset():
     config = resolve([file_overrides(ROOT / "examples" / "classic-ddpg.yaml")])
     assert (config.learner.actor_hidden, config.learner.switch("policy_delay")) == ((400, 300), 1)
     spelt_out = file_overrides(ROOT / "examples" / "classic-ddpg.yaml").keys()
-    left = {key for key in PRESETS["reacher"] if not key.startswith(("stop", "evaluation"))} - spelt_out
+    left = {
+        key for key in preset_for("reacher", "ddpg") if not key.startswith(("stop", "evaluation"))
+    } - spelt_out
     assert left == {"learner.atoms", "learner.init_critic_updates", "learner.init_actor_lr_scale"}
     assert not config.learner.switch("categorical")

@@ -51,7 +51,7 @@ def train(
     cpus: Cpus = None,
     workers: Workers = None,
     shards: Shards = None,
-    algo: Annotated[str | None, _text("ddpg|td3|d4pg", "The update rule.")] = None,
+    algo: Annotated[str | None, _text("sac|ddpg|td3|d4pg", "The update rule.")] = None,
     agents: Annotated[str | None, _text("shared|independent|maddpg", "How agents share networks.")] = None,
     target: Target = None,
     target_evaluation: TargetEvaluation = None,

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from protos.errors import InputError, suggestion
 from volley.config import names
+from volley.config.algorithms import implied_defaults
 from volley.config.document import Unquoted, YamlMapping, parse, read_document
 from volley.config.names import Setting
 from volley.config.schema import Config
@@ -90,6 +91,9 @@ def resolve(overrides: Sequence[Overrides]) -> Config:
     """The defaults, with each source's overrides applied in turn."""
     final = {assignment.key: assignment for given in overrides for assignment in given.assignments}
     values: dict[str, dict[str, Any]] = {section: {} for section in names.sections()}
+    for key, value in implied_defaults({key: given.value for key, given in final.items()}).items():
+        section_name, field = key.split(".")
+        values[section_name][field] = value
     for assignment in final.values():
         section, field = values[assignment.setting.section], assignment.setting.field
         if assignment.entry is None:

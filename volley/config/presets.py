@@ -3,6 +3,7 @@
 from typing import Any
 
 _SMALL_AND_QUICK: dict[str, Any] = {
+    "learner.algo": "d4pg",
     "learner.actor_hidden": (64, 64),
     "learner.critic_hidden": (64, 64),
     "learner.atoms": 32,
@@ -15,7 +16,6 @@ _SMALL_AND_QUICK: dict[str, Any] = {
 }
 
 _REACHER = _SMALL_AND_QUICK | {
-    "stop.target": 30.0,
     "learner.batch_size": 512,
     "learner.n_step": 4,
     "learner.gamma": 0.9,
@@ -27,7 +27,6 @@ _REACHER = _SMALL_AND_QUICK | {
     "exploration.scale": 0.4,
     "replay.warmup": 10_000,
     "replay.min_samples_per_insert": 1.5,
-    "evaluation.episodes": 3,
 }
 
 _BUILT_IN_REACHER = _REACHER | {
@@ -46,8 +45,6 @@ _BUILT_IN_REACHER = _REACHER | {
 """Making a transition here costs less than learning from it, so exploration is wide and replay is small."""
 
 _TENNIS = _SMALL_AND_QUICK | {
-    "stop.target": 0.5,
-    "score.reduction": "max",
     "learner.critic_lr": 3e-3,
     "learner.gamma": 0.98,
     "learner.reward_scale": 10.0,
@@ -56,29 +53,38 @@ _TENNIS = _SMALL_AND_QUICK | {
     "replay.capacity": 300_000,
     "replay.warmup": 10_000,
     "replay.min_samples_per_insert": 4.0,
-    "evaluation.episodes": 50,
 }
 
-_BUILT_IN_TENNIS = _TENNIS | {"learner.policy_average_updates": 1200, "evaluation.interval_seconds": 1.0}
-"""A policy can learn and lose a rally within seconds, so it is averaged for longer and evaluated often."""
+_BUILT_IN_TENNIS = _TENNIS | {"learner.policy_average_updates": 1200}
+"""A policy can learn and lose a rally within seconds, so it is averaged for longer."""
 
-_BALL = _SMALL_AND_QUICK | {
-    "learner.algo": "td3",
-    "learner.gamma": 0.97,
-    "learner.saturation_penalty": 1e-2,
-    "exploration.half_life_transitions": 3e5,
-    "replay.min_samples_per_insert": 8.0,
-    "evaluation.episodes": 12,
+_TUNED: dict[str, dict[str, Any]] = {
+    "reacher": _BUILT_IN_REACHER,
+    "reacher-1": _BUILT_IN_REACHER,
+    "tennis": _BUILT_IN_TENNIS,
+    "ReacherBrain": _REACHER,
+    "TennisBrain": _TENNIS,
 }
+"""For `d4pg`, and the other deterministic algorithms. They solve these tasks sooner than the default does."""
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "reacher": _BUILT_IN_REACHER | {"env.scenes": 10},
-    "reacher-1": _BUILT_IN_REACHER | {"env.scenes": 100, "evaluation.episodes": 20},
-    "tennis": _BUILT_IN_TENNIS | {"env.scenes": 32},
-    "ReacherBrain": _REACHER | {"evaluation.episodes": 1},
-    "TennisBrain": _TENNIS | {"evaluation.episodes": 5},
+_REACHER_TASK = {"stop.target": 30.0}
+_TENNIS_TASK = {"stop.target": 0.5, "score.reduction": "max"}
+
+_TASKS: dict[str, dict[str, Any]] = {
+    "reacher": _REACHER_TASK | {"env.scenes": 10, "evaluation.episodes": 3},
+    "reacher-1": _REACHER_TASK | {"env.scenes": 100, "evaluation.episodes": 20},
+    # A policy can learn and lose a rally within seconds.
+    "tennis": _TENNIS_TASK
+    | {"env.scenes": 32, "evaluation.episodes": 50, "evaluation.interval_seconds": 1.0},
+    "ReacherBrain": _REACHER_TASK | {"evaluation.episodes": 1},
+    "TennisBrain": _TENNIS_TASK | {"evaluation.episodes": 5},
     "CrawlerBrain": {"stop.target": 2000.0, "evaluation.episodes": 12},
-    "Ball3DBrain": _BALL,
 }
-"""Presets by `EnvSpec.name`. Only a built-in task's preset may set `env`, because any other environment
-has to be opened before its name is known."""
+"""How each task is played and scored. Only a built-in task may set `env`, because any other environment has
+to be opened before its name is known."""
+
+
+def preset_for(name: str, algo: str | None) -> dict[str, Any]:
+    """By `EnvSpec.name`, and by the algorithm if the user has chosen one."""
+    tuned = {} if algo == "sac" else _TUNED.get(name, {})
+    return _TASKS.get(name, {}) | tuned

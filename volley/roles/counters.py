@@ -26,6 +26,8 @@ class Counters:
     dropped: int = 0
     updates: int = 0
     waited_seconds: float = 0.0
+    longest_episode: int = 0
+    """In steps, since the run began or resumed."""
     learner: LearnerReport | None = None
     """The current learner's latest report."""
     workers: dict[int, WorkerReport] = field(default_factory=dict)
@@ -40,6 +42,7 @@ class Counters:
         self.waited_seconds += report.waited_seconds - (last.waited_seconds if last else 0)
         merge_statistics(self.statistics, report.statistics)
         self.workers[index] = report
+        self.longest_episode = max([self.longest_episode, *(episode.length for episode in report.episodes)])
         offset = asked_at - report.clock
         return [FinishedEpisode(index, episode.finished_at + offset, episode) for episode in report.episodes]
 

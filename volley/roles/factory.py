@@ -8,7 +8,7 @@ from typing import Any
 from actors.envs.interface import Launch
 from actors.ray_actors import EvaluatorActor, EvaluatorReport, WorkerActor
 from actors.worker import WorkerCommand, WorkerReport, WorkerTask
-from learner.messages import LearnerReport
+from learner.messages import LearnerReport, cache_folder
 from learner.ray_actor import LearnerActor, LearnerRequest
 from protos.loop import StatusRequest
 from replay_server.clients import ReplayReader, ReplayWriter
@@ -87,6 +87,8 @@ class RoleFactory:
             versions=versions,
             updates=updates,
             locate_encoder=self._encoder_locator,
+            # Embedded Ray's processes have a scratch HOME.
+            cache_folder=cache_folder() if self._cluster.embedded else None,
         )
         placement = self._cluster.for_learner(plan.learner_gpus, replacement=replacement)
         clients = (self.replay_reader(shards), HubWriter(hub.actor))
@@ -123,7 +125,7 @@ class RoleFactory:
             exploration=config.exploration,
             layout=self._plan.layout,
             n_step=config.learner.n_step,
-            gamma=config.learner.gamma,
+            gamma=config.learner.workers_gamma,
             chunk_rows=config.worker.chunk_rows or chunk_rows,
             chunk_seconds=config.worker.chunk_seconds,
             seed=self._seeds.draw("noise", index),

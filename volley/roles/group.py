@@ -73,7 +73,11 @@ class RoleGroup:
     def poll(self, episodes: int, progress: float | None) -> list[FinishedEpisode]:
         """Does one round of polling. Takes how far the run is, and returns the new episodes."""
         self._adjust_workers(episodes)
-        learner_request = LearnerRequest(last_version=self._last_reserved_version(), progress=progress)
+        learner_request = LearnerRequest(
+            last_version=self._last_reserved_version(),
+            progress=progress,
+            longest_episode=self._counters.longest_episode,
+        )
         self._poller.poll(
             [
                 *(Poll(shard, StatusRequest()) for shard in self.shards),
@@ -239,6 +243,9 @@ class RoleGroup:
                     "Ray gave the learner a GPU, but its torch cannot use one, so it learns on the CPU. "
                     "Install a CUDA build of torch, or start afresh with --device cpu for smaller networks."
                 )
+        for note in report.notes:
+            if self._counters.learner is None or note not in self._counters.learner.notes:
+                log.info("%s", note)
         self._counters.add_learner_report(report)
 
     def _replace_lost(self, episodes: int) -> None:

@@ -11,6 +11,7 @@ from protos import policy_format, user_code
 from protos.errors import InputError
 from protos.spec import EnvSpec
 from volley.cluster.resources import ClusterResources, Machine, Resources
+from volley.config.algorithms import ignored_settings
 from volley.config.overrides import Overrides, resolve, value_overrides
 from volley.config.schema import ClusterSettings, Config
 from volley.files import user_path
@@ -18,6 +19,7 @@ from volley.planning import (
     EnvFacts,
     LearnerStart,
     RunPlan,
+    chosen_algo,
     describe,
     draw_seed,
     examine_environment,
@@ -95,6 +97,8 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     env = examine_environment(request.env, overrides, lambda source: _describe(source, overrides, platform))
     asked, in_editor = env.config, env.source.kind == "editor"
     networks = _find_networks(request, env)
+    for name, cause in ignored_settings(asked).items():
+        log.warning("%s has no effect with %s.", name, cause)
     preflight.check_agents(networks.agents, env.spec)
     if not in_editor:
         preflight.check_rendering(env.source, asked.evaluation)
@@ -136,7 +140,7 @@ def _inherited_overrides(request: RunRequest) -> list[Overrides]:
         return []
     return [
         inheritance.environment_overrides(run, request.env, path),
-        inheritance.network_overrides(run, path),
+        inheritance.network_overrides(run, chosen_algo(request.overrides), path),
     ]
 
 
@@ -225,6 +229,8 @@ def _introduction(env: EnvFacts, agents: str) -> str:
     config, goal = env.config, "no target"
     if config.stop.target is not None:
         goal = f"target {config.stop.target:g} over {count(config.score.window, 'episode')}"
+    elif config.stop.target_evaluation is not None:
+        goal = f"target {config.stop.target_evaluation:g} without noise"
     return f"{describe(env.spec)}; {goal}. Learning with {config.learner.algo}, {agents} agents."
 
 

@@ -34,7 +34,8 @@ def check_target_evaluation(env: EnvArgument, config: Config) -> None:
 def check_resumable(config: Config, spec: EnvSpec, earlier: Config, checkpoint: Checkpoint) -> None:
     """Refuses changes that the checkpoint's networks or transitions could not survive."""
     was, now = earlier.learner, config.learner
-    for name in NETWORK_SETTINGS:
+    # Only sac's actor network gives deviations.
+    for name in ("algo", *NETWORK_SETTINGS) if "sac" in (was.algo, now.algo) else NETWORK_SETTINGS:
         if was.switch(name) != now.switch(name):
             raise InputError(
                 f"learner.{name} is {was.switch(name)} in this run's checkpoint, and cannot become "

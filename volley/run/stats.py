@@ -130,6 +130,7 @@ class RunStats:
             more_workers_help=throughput.bottleneck == "workers",
             dropped_transitions=counters.dropped,
             policy_lag=lag,
+            gamma=learner.gamma if learner else status.gamma,
             critic_loss=learner.critic_loss if learner else None,
             actor_loss=learner.actor_loss if learner else None,
             last_score=scores[-1] if scores else None,

@@ -15,6 +15,7 @@ NETWORK_SETTINGS = (
     "categorical",
     "atoms",
     "layer_norm",
+    "normalise_rewards",
 )
 """The learner's settings that stored networks depend on."""
 
@@ -36,7 +37,10 @@ def environment_overrides(run: Config, env: EnvArgument, origin: object) -> Over
     return value_overrides(sections, str(origin))
 
 
-def network_overrides(run: Config, origin: object) -> Overrides:
-    """With the settings that give the critics' values their units."""
-    names = ("algo", "policy_delay", "target_noise", "gamma", "reward_scale", "encoder", *NETWORK_SETTINGS)
-    return value_overrides({"learner": run.learner.model_dump(include=set(names))}, str(origin))
+def network_overrides(run: Config, algo: str | None, origin: object) -> Overrides:
+    """With the settings that give the critics' values their units, unless `algo` needs new critics."""
+    names = {"agents", "actor_hidden", "critic_hidden", "encoder"}
+    if algo is None or (algo == "sac") == (run.learner.algo == "sac"):
+        names |= {"algo", "policy_delay", "target_noise", "gamma", "reward_scale", "observation_floor"}
+        names |= set(NETWORK_SETTINGS)
+    return value_overrides({"learner": run.learner.model_dump(include=names)}, str(origin))

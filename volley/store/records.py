@@ -91,6 +91,8 @@ class Summary(Counts):
     target_evaluation: float | None = None
     solved_evaluation: float | None = None
     """The mean score of the confirmation that solved the run. None if the score window solved it."""
+    gamma: float | None = None
+    """The discount that the learner last used."""
     run_id: str = ""
     format_version: int = 1
 

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from protos.errors import InputError
 from protos.policy import Policy
-from volley.config.overrides import file_overrides, resolve
+from volley.config.overrides import file_overrides, resolve, value_overrides
 from volley.config.schema import Config
 from volley.files import user_path
 from volley.store.folder import RunFolder
@@ -49,7 +49,12 @@ class Run:
 
     @cached_property
     def config(self) -> Config:
-        return resolve([file_overrides(RunFolder(self.path).config)])
+        """Where γ was left to the learner, it is the learner's choice."""
+        config = resolve([stored := file_overrides(RunFolder(self.path).config)])
+        if config.learner.gamma is not None:
+            return config
+        gamma = self.summary.gamma or config.learner.workers_gamma
+        return resolve([stored, value_overrides({"learner.gamma": gamma}, "the learner's choice")])
 
     @cached_property
     def episodes(self) -> pa.Table:

@@ -125,7 +125,7 @@ PIECES += [*"[]{},.'\"|#!=", "1", "1e999", "no", "~", "---", "format_version"]
 @given(st.binary(max_size=40) | st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_any_input_gives_a_config_or_a_message_that_names_its_source(read, content):
     try:
-        assert read(content).learner.gamma > 0
+        assert read(content).learner.workers_gamma > 0
     except InputError as error:
         assert "mine.yaml" in str(error)
 

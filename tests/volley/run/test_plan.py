@@ -168,6 +168,11 @@ def test_an_initial_run_brings_its_critics_and_the_settings_that_they_need(store
     assert plan("tennis", init=str(stored), gamma=0.9).config.learner.gamma == 0.9
 
 
+def test_an_initial_run_of_another_family_brings_only_its_layers(stored):
+    learner = plan("tennis", init=str(stored), algo="sac").config.learner
+    assert (learner.actor_hidden, learner.gamma, learner.normalise_rewards) == ((8,), None, True)
+
+
 def test_a_resume_starts_from_its_checkpoint_with_its_own_settings(stored):
     made = resume(stored, KnownPlatform(gpus=1), workers=2)
     assert (made.learner_start, made.learner_gpus) == (LearnerStart(state=b"state"), 1)

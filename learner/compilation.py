@@ -1,0 +1,135 @@
+"""Gets a learner its compiled update: from the cache, or from a compiler that works while it learns."""
+
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from learner import backends
+from learner.compile_cache import CompileCache
+from learner.messages import LearnerTask, cache_folder
+from learner.update import Round, UpdateRule
+from protos.errors import InputError
+
+log = logging.getLogger("volley.learner")
+
+COMPILE_SECONDS = 75.0
+"""About what compiling takes of a slow core."""
+MEASURING_SECONDS = 5.0
+NO_COMPILER = "it needs g++ on Linux or clang++ on macOS, and there is none"
+
+
+def is_worth_compiling(seconds: float, seconds_left: float | None, *, has_target: bool) -> bool:
+    """After so many seconds of learning. `seconds_left` is until the run's limit, if it has one.
+
+    A run that may end at any time first has to last about as long as compiling would take. So neither waiting
+    nor compiling in vain can cost much more than that.
+    """
+    patience = 0.8 * COMPILE_SECONDS if has_target or seconds_left is None else MEASURING_SECONDS
+    return seconds >= patience and (seconds_left is None or seconds_left >= 2 * COMPILE_SECONDS)
+
+
+def has_compiler() -> bool:
+    """Whether the C++ compiler that torch would call is there."""
+    usual = "clang++" if sys.platform == "darwin" else "g++"
+    return sys.platform != "win32" and shutil.which(os.environ.get("CXX", usual)) is not None
+
+
+def wants_compiling(task: LearnerTask, device: torch.device) -> bool:
+    """A GPU has its CUDA graph, and an encoder is Python code that one recorded pass may not stand for."""
+    setting, possible = task.settings.compile, device.type == "cpu" and not task.has_encoders
+    if setting == "on" and not possible:
+        log.warning("learner.compile is on, but only a CPU's update without encoders can be compiled.")
+    elif setting == "on" and not has_compiler():
+        raise InputError(f"learner.compile is on, but {NO_COMPILER}. Install one, or set it to auto.")
+    return possible and setting != "off"
+
+
+class Compilation:
+    """Call `poll` between fetches until it is `over`."""
+
+    _scratch: Path
+
+    def __init__(self, rule: UpdateRule, task: LearnerTask) -> None:
+        layout = rule.layout
+        sizes = layout.agents, layout.observation_size, layout.action_size
+        self._description = json.dumps([asdict(rule.hyper), sizes])
+        self._cache = CompileCache(self._description, task.cache_folder or cache_folder())
+        self._rule, self._library = rule, self._cache.find()
+        self._required, self._has_target = task.settings.compile == "on", task.has_target
+        self._began: tuple[float, float] | None = None
+        self._compiler: subprocess.Popen[bytes] | None = None
+        self.over = False
+        self.note: str | None = None
+        """What to tell the user about how far it has come."""
+
+    def poll(self, progress: float | None) -> Round | None:
+        """Gives the compiled round once, when it is ready. `progress` is how far the run has come."""
+        try:
+            library = self._library or self._compile(progress)
+            learn_round = None if library is None else backends.compiled_round(self._rule, library)
+        except (OSError, RuntimeError) as error:
+            self.close()
+            problem = f"The update cannot be compiled: {str(error).rstrip('.')}."
+            if self._required:
+                raise InputError(f"{problem} Set learner.compile to auto or off.") from None
+            self.note = f"{problem} Training goes on, at about half the speed that it could have."
+            return None
+        if learn_round is not None:
+            self.close()
+            self.note = "The learner is using a compiled update."
+        return learn_round
+
+    def close(self) -> None:
+        """The compiler ends, and removes its scratch folder, when its input closes or this process dies."""
+        self.over = True
+        compiler, self._compiler = self._compiler, None
+        if compiler is not None:
+            compiler.communicate()
+
+    def _compile(self, progress: float | None) -> Path | None:
+        if self._compiler is None:
+            if self._required or self._is_worth_it(progress):
+                self._start()
+        elif (library := self._scratch / "update.so").exists():
+            return self._cache.add(library)
+        elif (failure := self._scratch / "failure.txt").exists():
+            raise RuntimeError(failure.read_text("utf-8"))
+        elif self._compiler.poll() is not None:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            raise RuntimeError(f"the compiler ended with status {self._compiler.returncode}")
+        return None
+
+    def _is_worth_it(self, progress: float | None) -> bool:
+        began, first_progress = self._began = self._began or (time.monotonic(), progress or 0.0)
+        seconds, left = time.monotonic() - began, None
+        if progress is not None and progress > first_progress:
+            left = seconds * (1 - progress) / (progress - first_progress)
+        return is_worth_compiling(seconds, left, has_target=self._has_target)
+
+    def _start(self) -> None:
+        if not has_compiler():
+            raise RuntimeError(NO_COMPILER)
+        self._cache.folder.mkdir(parents=True, exist_ok=True)
+        self._scratch = Path(tempfile.mkdtemp(dir=self._cache.folder))
+        import_path = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+        self._compiler = subprocess.Popen(
+            [sys.executable, "-P", "-m", "learner.compiler", self._description, self._scratch],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            env=os.environ
+            | {"PYTHONPATH": os.pathsep.join(import_path)}
+            | dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), str(self._scratch)),
+            process_group=0,
+        )
+        self.note = (
+            "Compiling the update, which later runs of these sizes will reuse. It takes about a minute."
+        )

@@ -1,0 +1,110 @@
+"""Compiles one round of an update rule to a library.
+
+`make_fx` records the round, with its backward passes and optimiser steps, and AOTInductor turns that into
+C++. Unlike with `torch.compile`, a learner loads the result in milliseconds and never imports the compiler
+stack.
+"""
+
+import io
+import json
+import warnings
+import zipfile
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._inductor import aoti_compile_and_package
+from torch._inductor.inductor_prims import force_stride_order
+from torch._prims_common import make_contiguous_strides_for
+from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from learner.assembly import build_rule
+from learner.hyperparameters import ActorShape, Hyperparameters
+from learner.update import Batch, UpdateRule
+from protos.spec import vector_sensors
+from protos.transitions import TransitionLayout
+
+aten = torch.ops.aten
+
+
+def described_rule(description: str) -> UpdateRule:
+    """A rule like the one that `Compilation` described."""
+    torch.set_num_threads(1)
+    hyper, (agents, observations, actions) = json.loads(description)
+    hyper = Hyperparameters(**hyper | {"actor": ActorShape(**hyper["actor"])})
+    layout = TransitionLayout(agents, observations, actions)
+    return build_rule(hyper, vector_sensors([(observations,)]), layout, torch.device("cpu"), seed=0)
+
+
+def trace_round(rule: UpdateRule) -> tuple[GraphModule, tuple[Tensor, ...]]:
+    """A graph, and inputs for it: a batch's fields, and then `rule.tensors()`, which it changes in place."""
+    fields = len(Batch._fields)
+    inputs = (*(field.clone() for field in rule.prepare()[0]), *rule.tensors())
+    graph = make_fx(lambda *given: rule.learn_round(Batch._make(given[:fields])), _DECOMPOSITIONS)(*inputs)
+    return graph, tuple(tensor.detach() for tensor in inputs)
+
+
+def compile_round(rule: UpdateRule) -> bytes:
+    """A shared library that computes what `trace_round` records."""
+    program = torch.export.export(*trace_round(rule))
+    with warnings.catch_warnings(action="ignore"):
+        aoti_compile_and_package(
+            program, package_path=(package := io.BytesIO()), inductor_configs=dict(_OPTIONS)
+        )
+    with zipfile.ZipFile(package) as files:
+        return files.read(next(name for name in files.namelist() if name.endswith(".so")))
+
+
+def _adam(
+    parameters: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+    momenta: Sequence[Tensor],
+    variances: Sequence[Tensor],
+    _largest_variances: Sequence[Tensor],
+    steps: Sequence[Tensor],
+    *,
+    lr: Tensor,
+    beta1: float,
+    beta2: float,
+    weight_decay: float,
+    eps: float,
+    **_switched_off: object,
+) -> None:
+    """The fused kernel in plain operations. The compiler would copy all that the kernel changes, twice."""
+    rate, correction = _stored(lr / (1 - beta1 ** steps[0])), _stored((1 - beta2 ** steps[0]).rsqrt())
+    for parameter, gradient, momentum, variance in zip(
+        parameters, gradients, momenta, variances, strict=True
+    ):
+        decayed = gradient + weight_decay * parameter if weight_decay else gradient
+        momentum.copy_(beta1 * momentum + (1 - beta1) * decayed)
+        variance.copy_(beta2 * variance + (1 - beta2) * decayed.square())
+        parameter.sub_(rate * momentum / (variance.sqrt() * correction + eps))
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """MKL takes longer over a transposed right side than it takes to copy that first."""
+    return torch.bmm(left, _stored(right)) if not right.is_contiguous() else NotImplemented
+
+
+def _stored(tensor: Tensor) -> Tensor:
+    """Computed once into contiguous memory, and not again in each loop that reads it."""
+    return force_stride_order(tensor, make_contiguous_strides_for(tensor.shape))
+
+
+_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten._fused_adam_.tensor_lr: _adam,
+    aten.bmm.default: _product,
+    # The bias is then added in the loop that follows the product.
+    aten.baddbmm.default: lambda bias, x, weight: torch.bmm(x, weight) + bias,
+}
+
+_OPTIONS: dict[str, Any] = {
+    "cpp.threads": 1,
+    "compile_threads": 1,
+    # These two halve the time to compile. The wrapper only calls the kernels.
+    "cpp.vec_isa_ok": True,
+    "aot_inductor.compile_wrapper_opt_level": "O0",
+    "aot_inductor.precompile_headers": False,
+}

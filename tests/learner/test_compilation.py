@@ -1,0 +1,119 @@
+"""The compiled update computes what the plain one does, is kept, and is never needed."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+from learner.compilation import is_worth_compiling
+from learner.state import decode_state
+from learner.tracing import trace_round
+from protos.errors import InputError
+from tests.in_process import LocalRun
+from tests.learner.rules import filled
+from tests.learner.test_learner import SMALL
+from tests.learner.test_pipeline import RULES
+from tests.live import ENVIRONMENTS
+from tests.support import ROOT, alive, require, wait_for
+
+ECHO = f"{ENVIRONMENTS}:PlainEcho"
+SETTINGS = SMALL | {"batches_per_fetch": 4, "actor_hidden": (16,), "critic_hidden": (16,), "gamma": None}
+SETTINGS |= {"prioritised": True, "min_samples_per_insert": 16}
+
+
+@pytest.fixture
+def compiler(monkeypatch):
+    require(shutil.which("g++") or shutil.which("clang++"), "no C++ compiler")
+    monkeypatch.setenv("CXX", shutil.which("g++") or "clang++")
+
+
+def tensors_after(updates, **settings):
+    run = LocalRun(ECHO, SETTINGS | settings).train(updates)
+    return run.learner.report(), decode_state(run.learner.state()).tensors
+
+
+def test_it_is_compiled_once_learns_as_the_plain_rule_and_is_reused_while_whole(
+    compiler, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (report, compiled), (plain_report, plain) = (tensors_after(40, compile=mode) for mode in ("on", "off"))
+    assert (report.compiled, plain_report.compiled) == (True, False)
+    for name in plain:
+        np.testing.assert_allclose(compiled[name], plain[name], atol=2e-4, rtol=1e-3, err_msg=name)
+    assert report.critic_loss == pytest.approx(plain_report.critic_loss, rel=1e-3)
+    [library] = (path for path in tmp_path.rglob("*") if path.is_file())
+
+    monkeypatch.setenv("CXX", "no-compiler")
+    assert tensors_after(8)[0].compiled
+    assert not tensors_after(8, tau=0.5)[0].compiled
+    damaged = library.read_bytes()[:-100]
+    library.unlink()  # This process has it mapped.
+    library.write_bytes(damaged)
+    assert not tensors_after(8)[0].compiled
+
+
+@pytest.mark.parametrize("name", [name for name in RULES if name != "encoders"])
+def test_what_the_compiler_is_given_computes_what_each_plain_rule_does(name):
+    hyper, agents = RULES[name]
+    hyper = replace(hyper, target_noise=0.2, critic_weight_decay=0.1)
+    graph, _ = trace_round(filled(hyper, agents))
+    plain, traced = filled(hyper, agents), filled(hyper, agents)
+    for rule, learn_round in ((plain, None), (traced, lambda batch: graph(*batch, *traced.tensors()))):
+        torch.manual_seed(1)
+        with torch.set_grad_enabled(rule is plain):
+            rule.learn(learn_round=learn_round)
+    torch.testing.assert_close(traced.state_dict(), plain.state_dict(), atol=2e-5, rtol=1e-4)
+    torch.testing.assert_close(
+        [traced.errors, traced.losses], [plain.errors, plain.losses], atol=1e-5, rtol=1e-4
+    )
+
+
+def test_without_a_compiler_auto_says_so_and_learns_on_and_on_is_refused(monkeypatch):
+    monkeypatch.setattr("learner.compilation.is_worth_compiling", lambda *_, **__: True)
+    report, _ = tensors_after(40)
+    assert (report.updates, report.compiled, "needs g++" in report.notes[-1]) == (40, False, True)
+    with pytest.raises(InputError, match=r"learner\.compile is on, but it needs g\+\+"):
+        LocalRun(ECHO, SETTINGS | {"compile": "on"})
+
+
+def test_a_failure_of_the_compiler_is_named_and_leaves_nothing(compiler, tmp_path, monkeypatch):
+    monkeypatch.setattr("learner.compilation.asdict", lambda hyper: {})
+    with pytest.raises(InputError, match="cannot be compiled: KeyError"):
+        LocalRun(ECHO, SETTINGS | {"compile": "on"}, cache_folder=tmp_path).train(8)
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_compiler_ends_with_a_killed_learner(compiler, tmp_path):
+    code = (
+        "import pathlib, sys; from tests.in_process import LocalRun; cache = pathlib.Path(sys.argv[2]);"
+        "LocalRun(sys.argv[1], {'compile': 'on', 'warmup': 10}, cache_folder=cache).train(128)"
+    )
+    with subprocess.Popen([sys.executable, "-c", code, ECHO, tmp_path], cwd=ROOT) as learner:
+        try:
+            [child] = wait_for(psutil.Process(learner.pid).children, 180)
+        finally:
+            learner.kill()
+    wait_for(lambda: not alive(child.pid))
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("seconds", "seconds_left", "has_target", "expected"),
+    [
+        (6, 480, False, True),
+        (6, 100, False, False),
+        (6, 480, True, False),
+        (70, 400, True, True),
+        (70, 100, True, False),
+        (30, None, False, False),
+        (70, None, False, True),
+    ],
+)
+def test_auto_compiles_only_for_a_run_that_will_gain(seconds, seconds_left, has_target, expected):
+    assert is_worth_compiling(seconds, seconds_left, has_target=has_target) == expected

@@ -1,0 +1,64 @@
+import pytest
+
+from tests.support import ROOT
+from volley.config.algorithms import ignored_settings
+from volley.config.overrides import file_overrides, resolve, value_overrides
+from volley.planning import make_plan
+
+
+def config(env="Pendulum-v1", **settings):
+    return make_plan(env, [value_overrides(settings, "the test")]).config
+
+
+@pytest.mark.parametrize("algo", ["ddpg", "td3", "d4pg"])
+def test_the_deterministic_algorithms_keep_their_released_defaults(algo):
+    made = config(algo=algo, scenes=8)
+    learner = made.learner
+    assert (learner.gamma, learner.tau, learner.n_step, learner.layer_norm) == (0.99, 0.03, 2, False)
+    assert (learner.policy_average_updates, made.replay.min_samples_per_insert) == (1000, 32)
+    assert (made.exploration.noise, config(algo=algo, tau=0.5).learner.tau) == ("gaussian", 0.5)
+
+
+def test_a_released_runs_settings_switch_on_nothing_that_it_lacked():
+    stored = resolve([file_overrides(ROOT / "tests" / "release" / "fixtures" / "shared" / "config.yaml")])
+    learner = stored.learner
+    assert (learner.lr_decay, learner.normalise_rewards, learner.observation_floor) == (False, False, 0.01)
+    assert stored.exploration.longest_hold == 1
+
+
+def test_a_given_scale_of_noise_is_obeyed():
+    noises = [config(**given).exploration.noise for given in ({}, {"scale": 0.1}, {"longest_hold": 4})]
+    assert noises == ["policy", "gaussian", "policy"]
+
+
+@pytest.mark.parametrize("name", ["reward_scale", "saturation_penalty", "target_noise", "target_noise_clip"])
+def test_a_setting_that_sac_has_no_use_for_keeps_the_released_default(name):
+    assert config(**{name: 0.3}) == config(algo="d4pg", **{name: 0.3})
+    assert ignored_settings(config(**{name: 0.3})) == {}
+    assert list(ignored_settings(config(algo="sac", **{name: 0.3}))) == [f"learner.{name}"]
+
+
+def test_added_noise_is_white_and_its_scale_means_nothing_to_the_policys_own():
+    assert config(scale=0.1).exploration.longest_hold == 1
+    assert ignored_settings(config()) == {}
+    assert list(ignored_settings(config(noise="policy", scale=0.1))) == ["exploration.scale"]
+
+
+def test_the_floor_of_samples_per_insert_falls_with_a_workers_agents_unless_it_is_given():
+    given = ({}, {"scenes": 2}, {"scenes": 16}, {"scenes": 16, "min_samples_per_insert": 32})
+    assert [config(**each).replay.min_samples_per_insert for each in given] == [32, 32, 4, 32]
+
+
+def test_sac_on_a_built_in_task_is_the_default_with_that_tasks_scoring():
+    made = config("tennis", algo="sac")
+    assert (made.learner, made.exploration) == (config(algo="sac").learner, resolve([]).exploration)
+    assert (made.stop.target, made.score.reduction) == (0.5, "max")
+
+
+def test_noise_is_held_only_with_few_actions_unless_that_is_given():
+    made = [
+        config("tennis", algo="sac"),
+        config("reacher", algo="sac"),
+        config("reacher", algo="sac", longest_hold=4),
+    ]
+    assert [each.exploration.longest_hold for each in made] == [16, 1, 4]

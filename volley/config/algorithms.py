@@ -1,0 +1,73 @@
+"""Defaults that follow from other settings. The schema's own defaults are those of `sac`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from actors.settings import ExplorationSettings
+from volley.config.schema import Config
+
+MOST_HELD_ACTIONS = 2
+"""Held noise carries a vehicle far, but it throws a body with many joints on its back."""
+
+_DETERMINISTIC: dict[str, Any] = {
+    "learner.gamma": 0.99,
+    "learner.tau": 0.03,
+    "learner.n_step": 2,
+    "learner.layer_norm": False,
+    "learner.lr_decay": False,
+    "learner.normalise_rewards": False,
+    "learner.observation_floor": 0.01,
+    "learner.policy_average_updates": 1000,
+    "exploration.noise": "gaussian",
+    "exploration.longest_hold": 1,
+}
+"""For `ddpg`, `td3` and `d4pg`. A run of version 0.1 lacks some of these keys, and relies on these values."""
+
+_NOT_OF_SAC = ("saturation_penalty", "target_noise", "target_noise_clip")
+_OF_ADDED_NOISE = tuple(
+    name for name in ExplorationSettings.model_fields if name not in ("noise", "longest_hold")
+)
+
+
+def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those under which the given settings have an effect. Both map dotted names to values."""
+    asks_for_d4pg = any(f"learner.{name}" in given for name in ("reward_scale", *_NOT_OF_SAC))
+    if (algo := given.get("learner.algo", "d4pg" if asks_for_d4pg else "sac")) != "sac":
+        return {"learner.algo": algo} | _DETERMINISTIC
+    shapes_noise = any(f"exploration.{name}" in given for name in _OF_ADDED_NOISE)
+    noise = given.get("exploration.noise", "gaussian" if shapes_noise else "policy")
+    return {} if noise == "policy" else {"exploration.noise": noise, "exploration.longest_hold": 1}
+
+
+def ignored_settings(config: Config) -> dict[str, str]:
+    """The settings that differ from their defaults to no effect, each with the setting that overrules it."""
+    learner, exploration, usual = config.learner, config.exploration, Config()
+    overruled = {"reward_scale": "learner.normalise_rewards"} if learner.normalise_rewards else {}
+    if learner.algo == "sac":
+        overruled |= dict.fromkeys(_NOT_OF_SAC, "learner.algo=sac")
+    ignored = {
+        f"learner.{name}": cause
+        for name, cause in overruled.items()
+        if learner.switch(name) != usual.learner.switch(name)
+    }
+    if learner.algo == "sac" and exploration.noise == "policy":
+        ignored |= {
+            f"exploration.{name}": "exploration.noise=policy"
+            for name in _OF_ADDED_NOISE
+            if getattr(exploration, name) != getattr(usual.exploration, name)
+        }
+    return ignored
+
+
+def defaults_for_sizes(config: Config, agents: int, actions: int) -> dict[str, Any]:
+    """For a worker that steps so many agents at once, which each have so many actions."""
+    defaults: dict[str, Any] = {}
+    if config.learner.algo != "sac":
+        return defaults
+    floor = config.replay.min_samples_per_insert
+    if floor is not None and "min_samples_per_insert" not in config.replay.model_fields_set:
+        # If the learner went over each agent's steps as often as a lone agent's, episodes would take minutes.
+        defaults["replay.min_samples_per_insert"] = min(floor, round(2 * floor / agents, 2) or 0.01)
+    if actions > MOST_HELD_ACTIONS:
+        defaults["exploration.longest_hold"] = 1
+    return defaults
