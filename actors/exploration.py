@@ -6,7 +6,35 @@ from actors.settings import ExplorationSettings
 from protos.arrays import Floats, Ints
 from protos.policy import Policy
 
+LONGEST_HOLD = 16
 WARMUP_HOLD_FACTOR = 4
+
+
+class RewardProbe:
+    """Finds out from the first steps, whose noise is white, whether the rewards show the way.
+
+    A reward that depends on where the agent is resembles the one before it. A constant, a cost of acting,
+    and a prize that is never won do not.
+    """
+
+    PAIRS = 600
+    LEAST_COVARIANCE = 0.15
+    """Chance gives 0 ± 0.04, and the tasks that pay for running give 0.25 or more."""
+
+    def __init__(self) -> None:
+        self._last: dict[int, float] = {}
+        self._pairs: list[tuple[float, float]] = []
+
+    def shows_the_way(self, agents: Ints, rewards: Floats) -> bool | None:
+        """Takes one step's rewards, and answers once it has had enough."""
+        now = dict(zip(agents.tolist(), np.nan_to_num(rewards).tolist(), strict=True))
+        self._pairs += [(self._last[agent], reward) for agent, reward in now.items() if agent in self._last]
+        self._last |= now
+        if len(self._pairs) < self.PAIRS:
+            return None
+        # Only its side of the median counts, so neither units nor freaks matter.
+        sides = np.sign(self._pairs - np.median(self._pairs, axis=0))
+        return bool(np.cov(sides.T)[0, 1] >= self.LEAST_COVARIANCE)
 
 
 class HeldNoise:
@@ -15,11 +43,14 @@ class HeldNoise:
     White noise cancels out before it moves a heavy body far. These holds last on every time scale.
     """
 
-    def __init__(self, size: int, longest: int, power: float, random: np.random.Generator) -> None:
-        weights = np.arange(1.0, longest + 1) ** -power
-        self._cumulative, self._random = np.cumsum(weights / weights.sum())[:-1], random
+    def __init__(self, size: int, power: float, random: np.random.Generator) -> None:
+        self._power, self._random, self._cumulative = power, random, np.zeros(0)
         self._values = np.zeros((0, size), np.float32)
         self._steps_left = np.zeros(0, np.int64)
+
+    def hold_for(self, longest: int) -> None:
+        weights = np.arange(1.0, longest + 1) ** -self._power
+        self._cumulative = np.cumsum(weights / weights.sum())[:-1]
 
     def begin(self, agents: Ints) -> None:
         if (missing := agents[-1] + 1 - len(self._values)) > 0:
@@ -46,9 +77,22 @@ class Explorer:
         self._drawn = np.zeros((0, 1), np.float32)
         self._scales = self._drawn
         self._state = np.zeros((0, action_size), np.float32)
-        hold = settings.longest_hold
-        self._noise = HeldNoise(action_size, 1 if settings.noise == "ou" else hold, 2.0, self._random)
-        self._random_play = HeldNoise(action_size, WARMUP_HOLD_FACTOR * hold, 1.5, self._random)
+        self._noise = HeldNoise(action_size, 2.0, self._random)
+        self._random_play = HeldNoise(action_size, 1.5, self._random)
+        self._hold_for(settings.longest_hold or 1)
+        self._probe = None if settings.longest_hold else RewardProbe()
+        self.note: str | None = None
+        """Tells the user what it has chosen."""
+
+    def see_rewards(self, agents: Ints, rewards: Floats) -> None:
+        if self._probe is None or (guided := self._probe.shows_the_way(agents, rewards)) is None:
+            return
+        self._probe = None
+        if not guided:
+            self._hold_for(LONGEST_HOLD)
+            self.note = (
+                "The first rewards do not show the way, so noise is held over steps, to search widely."
+            )
 
     def samples(self, policy: Policy) -> bool:
         """Whether actions are sampled from the policy, with `draw`, and not given to `perturb`."""
@@ -99,9 +143,14 @@ class Explorer:
 
     def random_actions(self, agents: Ints) -> Floats:
         """Uniform without holds. Held ones lean towards the bounds, which go furthest."""
-        if self._settings.longest_hold > 1:
+        if self._holds:
             return np.tanh(1.5 * self._random_play.draw(agents))
         return self._random.random((len(agents), self._state.shape[1]), np.float32) * 2 - 1
+
+    def _hold_for(self, longest: int) -> None:
+        self._holds = longest > 1
+        self._noise.hold_for(1 if self._settings.noise == "ou" else longest)
+        self._random_play.hold_for(WARMUP_HOLD_FACTOR * longest)
 
     def _apply_decay(self) -> None:
         floor = np.minimum(self._drawn, self._settings.floor)

@@ -25,9 +25,10 @@ class ExplorationSettings(Settings):
     noise: Literal["policy", "gaussian", "ou", "off"] = "policy"
     """Sample from the stochastic policy of sac, or add Gaussian or Ornstein-Uhlenbeck noise to its action.
     With another algorithm, or with `scale` or any setting below it given, the default is gaussian."""
-    longest_hold: int = Field(default=16, ge=1, le=1000)
+    longest_hold: int | None = Field(default=None, ge=1, le=1000)
     """Each agent keeps a draw of noise for a random number of steps, up to this, and a random action in
-    warm-up for longer. 1 gives white noise, which is the default with more than two actions."""
+    warm-up for longer. 1 gives white noise. By default it is 1 if the rewards of the first steps show the
+    way, and otherwise 16."""
     scale: NonNegativeFloat = 0.3
     """The deviation, σ."""
     lowest_scale: PositiveFloat | None = 0.05

@@ -68,6 +68,8 @@ class WorkerReport:
     players: tuple[int, ...]
     clock: float
     """`time.monotonic` here and now."""
+    note: str | None = None
+    """Tells the user what it has decided for itself."""
 
 
 class Worker:
@@ -116,6 +118,7 @@ class Worker:
             statistics,
             self._rollout.env.player_pids(),
             time.monotonic(),
+            self._rollout.explorer.note,
         )
 
     def _take_policy(self) -> bool:
@@ -137,6 +140,7 @@ class Worker:
             actions = rollout.choose()
             self._assembler.note(rollout.step, actions, rollout.version)
             finished = rollout.advance(actions)
+            rollout.explorer.see_rewards(rollout.step.agents, rollout.step.rewards)
             self.transitions += len(actions)
             self._episodes.extend(finished)
         with self._statistics_lock:

@@ -36,6 +36,31 @@ def test_held_noise_lasts_on_every_time_scale_up_to_its_limit_and_not_past_an_ep
     assert (same[:1000].sum(), same[1000:].mean() > 0.3) == (0, True)
 
 
+REWARDS = {
+    "a distance": (lambda walk, cost: -np.abs(walk), False),
+    "a distance in small units, with freaks": (
+        lambda walk, cost: np.where(cost > 6, 1e9, -1e-6 * walk),
+        False,
+    ),
+    "nothing": (lambda walk, cost: 0 * cost, True),
+    "a cost of acting": (lambda walk, cost: 1 - cost, True),
+    "a coin": (lambda walk, cost: 1.0 * (cost > 0.4), True),
+}
+
+
+@pytest.mark.parametrize("agents", [1, 20])
+@pytest.mark.parametrize(("reward", "held"), REWARDS.values(), ids=REWARDS)
+def test_noise_is_held_only_if_the_rewards_do_not_show_the_way_and_nothing_was_given(reward, held, agents):
+    steps = np.random.default_rng(0).standard_normal((700, agents))
+    for settings, expected in (({}, held), ({"longest_hold": 1}, False)):
+        source = explorer(**settings)
+        for rewards in reward(steps.cumsum(0), steps**2):
+            source.see_rewards(AGENTS[:agents], rewards)
+        for draw in (source.draw, source.random_actions):
+            assert ((draw(AGENTS) == draw(AGENTS)).mean() > 0.1) == expected
+        assert (source.note is not None) == expected
+
+
 def test_ou_noise_wanders_around_its_mean_and_restarts_only_with_its_own_agent():
     source = explorer(noise="ou", scale=0.05, lowest_scale=None, ou_theta=0.1, ou_mean=0.2)
     *_, before, last = (noise(source) for _ in range(100))

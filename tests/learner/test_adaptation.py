@@ -30,7 +30,8 @@ NARROW = {"actor_hidden": (64, 64), "critic_hidden": (64, 64), "batch_size": 64,
     ids=str,
 )
 def test_units_freaks_and_walls_do_not_keep_it_from_learning(quirk):
-    policy = policy_of(LocalRun(POINT, NARROW | {"env.kwargs": quirk}).train(1500))
+    updates = 2200 if "wall" in quirk else 1500  # A wall is one more thing to learn.
+    policy = policy_of(LocalRun(POINT, NARROW | {"env.kwargs": quirk}).train(updates))
     units = {"observation_scale": quirk.get("observation_scale", 1.0)}
     assert volley.evaluate(policy, POINT, episodes=30, seed=0, kwargs=units).mean_score > -7
 

@@ -6,9 +6,6 @@ from typing import Any
 from actors.settings import ExplorationSettings
 from volley.config.schema import Config
 
-MOST_HELD_ACTIONS = 2
-"""Held noise carries a vehicle far, but it throws a body with many joints on its back."""
-
 _DETERMINISTIC: dict[str, Any] = {
     "learner.gamma": 0.99,
     "learner.tau": 0.03,
@@ -59,15 +56,10 @@ def ignored_settings(config: Config) -> dict[str, str]:
     return ignored
 
 
-def defaults_for_sizes(config: Config, agents: int, actions: int) -> dict[str, Any]:
-    """For a worker that steps so many agents at once, which each have so many actions."""
-    defaults: dict[str, Any] = {}
-    if config.learner.algo != "sac":
-        return defaults
-    floor = config.replay.min_samples_per_insert
-    if floor is not None and "min_samples_per_insert" not in config.replay.model_fields_set:
-        # If the learner went over each agent's steps as often as a lone agent's, episodes would take minutes.
-        defaults["replay.min_samples_per_insert"] = min(floor, round(2 * floor / agents, 2) or 0.01)
-    if actions > MOST_HELD_ACTIONS:
-        defaults["exploration.longest_hold"] = 1
-    return defaults
+def defaults_for_agents(config: Config, agents: int) -> dict[str, Any]:
+    """For a worker that steps so many agents at once."""
+    floor, given = config.replay.min_samples_per_insert, config.replay.model_fields_set
+    if config.learner.algo != "sac" or floor is None or "min_samples_per_insert" in given:
+        return {}
+    # If the learner went over each agent's steps as often as a lone agent's, episodes would take minutes.
+    return {"replay.min_samples_per_insert": min(floor, round(2 * floor / agents, 2) or 0.01)}

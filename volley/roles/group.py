@@ -53,6 +53,7 @@ class RoleGroup:
         self._store, self._counters = store, counters
         self._best: PublishedPolicy | None = None
         self._pause_seconds = 0.0
+        self._told: set[str] = set()
         self.hub = self._start_hub(replacement=False)
         self.shards = [factory.shard(index) for index in range(plan.config.replay.shards)]
 
@@ -94,6 +95,7 @@ class RoleGroup:
         for index, worker in enumerate(self.workers):
             if worker.report is not None:
                 worker.state.players = worker.report.players
+                self._tell_once(worker.report.note)
                 finished += self._counters.add_worker_report(index, worker.report, worker.state.asked_at)
         self._replace_lost(episodes)
         return finished
@@ -244,9 +246,13 @@ class RoleGroup:
                     "Install a CUDA build of torch, or start afresh with --device cpu for smaller networks."
                 )
         for note in report.notes:
-            if self._counters.learner is None or note not in self._counters.learner.notes:
-                log.info("%s", note)
+            self._tell_once(note)
         self._counters.add_learner_report(report)
+
+    def _tell_once(self, note: str | None) -> None:
+        if note is not None and note not in self._told:
+            self._told.add(note)
+            log.info("%s", note)
 
     def _replace_lost(self, episodes: int) -> None:
         """Shards and the hub come first, so that a new learner or worker gets clients that work."""

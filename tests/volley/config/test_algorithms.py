@@ -53,12 +53,3 @@ def test_sac_on_a_built_in_task_is_the_default_with_that_tasks_scoring():
     made = config("tennis", algo="sac")
     assert (made.learner, made.exploration) == (config(algo="sac").learner, resolve([]).exploration)
     assert (made.stop.target, made.score.reduction) == (0.5, "max")
-
-
-def test_noise_is_held_only_with_few_actions_unless_that_is_given():
-    made = [
-        config("tennis", algo="sac"),
-        config("reacher", algo="sac"),
-        config("reacher", algo="sac", longest_hold=4),
-    ]
-    assert [each.exploration.longest_hold for each in made] == [16, 1, 4]
