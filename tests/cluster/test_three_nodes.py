@@ -173,6 +173,9 @@ def test_a_submitted_job_is_solved_in_real_players_though_a_node_is_cut_off(clus
     train = ("--working-dir", outsider.home / "job", "--", "volley", "train", "./ball", "--target", 10)
     flags = ("--workers", 2, "--shards", 3, "--serve", "0.0.0.0:50051", "--set", "evaluation.episodes=0")
     flags += ("--set", "stop.past_target=true", "--set", "report.picture=false")
+    # The sizes for a GPU would take minutes, since this one is only declared.
+    for size in ("actor_hidden=[64,64]", "critic_hidden=[64,64]", "batch_size=128"):
+        flags += ("--set", f"learner.{size}")
     with Training(cluster, "job").through(outsider, *submit, *train, *flags) as run:
         status = run.until(lambda status: len(nodes(status, "player")) == 2 and status["updates"])
         assert lost.address in nodes(status, "player")

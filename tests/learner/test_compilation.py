@@ -42,10 +42,12 @@ def test_it_is_compiled_once_learns_as_the_plain_rule_and_is_reused_while_whole(
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("HOME", str(tmp_path))
+    # The worker runs ahead while this learner waits for the compiler, so only the next run is comparable.
+    assert tensors_after(8, compile="on")[0].compiled
     (report, compiled), (plain_report, plain) = (tensors_after(40, compile=mode) for mode in ("on", "off"))
     assert (report.compiled, plain_report.compiled) == (True, False)
     for name in plain:
-        np.testing.assert_allclose(compiled[name], plain[name], atol=2e-4, rtol=1e-3, err_msg=name)
+        np.testing.assert_allclose(compiled[name], plain[name], atol=2e-5, rtol=1e-4, err_msg=name)
     assert report.critic_loss == pytest.approx(plain_report.critic_loss, rel=1e-3)
     [library] = (path for path in tmp_path.rglob("*") if path.is_file())
 
