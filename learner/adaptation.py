@@ -86,6 +86,8 @@ def adjustments(
 
 def describe_choices(settings: LearnerSettings, facts: TaskFacts) -> str | None:
     """For the user, about the settings that were left to the learner."""
+    if not (facts.terminates or facts.longest_episode):
+        return None  # The first episode to end would change them.
     choices = []
     if settings.switch("twin_critics") is None:
         choices.append("takes the lower of two critics" if facts.terminates else "uses one critic")

@@ -9,7 +9,6 @@ from volley.config.schema import Config
 _DETERMINISTIC: dict[str, Any] = {
     "learner.gamma": 0.99,
     "learner.tau": 0.03,
-    "learner.n_step": 2,
     "learner.layer_norm": False,
     "learner.lr_decay": False,
     "learner.normalise_rewards": False,
