@@ -73,7 +73,8 @@ def _adam(
     **_switched_off: object,
 ) -> None:
     """The fused kernel in plain operations. The compiler would copy all that the kernel changes, twice."""
-    rate, correction = _stored(lr / (1 - beta1 ** steps[0])), _stored((1 - beta2 ** steps[0]).rsqrt())
+    # A lone number is never stored, so its power would be worked out again for every weight.
+    rate, correction = _stored(torch.stack([lr / (1 - beta1 ** steps[0]), (1 - beta2 ** steps[0]).rsqrt()]))
     for parameter, gradient, momentum, variance in zip(
         parameters, gradients, momenta, variances, strict=True
     ):
