@@ -61,4 +61,4 @@ def defaults_for_agents(config: Config, agents: int) -> dict[str, Any]:
     if config.learner.algo != "sac" or floor is None or "min_samples_per_insert" in given:
         return {}
     # If the learner went over each agent's steps as often as a lone agent's, episodes would take minutes.
-    return {"replay.min_samples_per_insert": min(floor, round(2 * floor / agents, 2) or 0.01)}
+    return {"replay.min_samples_per_insert": round(floor / agents, 2) or 0.01}
