@@ -6,8 +6,8 @@ compiled loop, and JAX keeps its compiled code in the temporary folder.
 
 - Pendulum has the Zoo's learning rate, and the Zoo's discount and noise for TD3. The networks, the batch and
   the warm-up are the smaller ones of RLtools' own comparison with SBX, and the targets move faster.
-- Hopper has the sizes, rates and replay ratio with which Volley learns it on a CPU. An update then has about
-  an eighth of the arithmetic of the Zoo's, which has 256 units and 256 rows.
+- Hopper has the sizes, rates, two-step targets and replay ratio with which Volley learns it on a CPU. An
+  update then has about an eighth of the arithmetic of the Zoo's, which has 256 units and 256 rows.
 """
 
 import sys
@@ -40,6 +40,7 @@ SETTINGS = {
         "learning_starts": 5000,
         "train_freq": 16,
         "policy_delay": 2,
+        "n_steps": 2,
     },
 }
 ENVIRONMENTS = {"Pendulum-v1": 4, "Hopper-v5": 8}
