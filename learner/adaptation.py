@@ -16,8 +16,8 @@ LARGEST_PRIZE = 10.0
 """The most that a usual prize at an episode's end may be scaled to."""
 REWARD_MEMORY_FETCHES = 20
 
-SHORTEST_HORIZON, LONGEST_HORIZON = 20, 100
-"""In steps: 1 / (1 - γ)."""
+SHORTEST_HORIZON, LONGEST_HORIZON, HORIZON_IF_TERMINATES = 20, 100, 200
+"""In steps: 1 / (1 - γ). A fall has to be seen from further away than a better stride does."""
 HORIZONS_PER_EPISODE = 5
 
 RATE_DECAY_UPDATES = 50_000
@@ -44,12 +44,9 @@ class TaskFacts:
 
     @property
     def gamma(self) -> float:
-        """A short horizon is learnt sooner, and short episodes have no use for a long one.
-
-        Episodes that terminate may be short only because the agent still falls.
-        """
+        """A short horizon is learnt sooner, and short episodes have no use for a long one."""
         if self.terminates:
-            return 1 - 1 / LONGEST_HORIZON
+            return 1 - 1 / HORIZON_IF_TERMINATES
         horizon = self.longest_episode / HORIZONS_PER_EPISODE or LONGEST_HORIZON
         return 1 - 1 / min(max(horizon, SHORTEST_HORIZON), LONGEST_HORIZON)
 

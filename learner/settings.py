@@ -50,8 +50,8 @@ class LearnerSettings(Settings):
     batch_size: PositiveInt = 128
     """Transitions in one update."""
     gamma: float | None = Field(default=None, ge=0, le=1)
-    """The discount per step, γ. Unset, it is 0.99, or as low as 0.95 where episodes are short and never
-    terminate."""
+    """The discount per step, γ. Unset, it is 0.995 if episodes can terminate, and otherwise from 0.95 to 0.99
+    by their length."""
     tau: float = Field(default=0.05, gt=0, le=1)
     """How far the targets move towards the networks at each update of the actor network, τ."""
     n_step: int = Field(default=2, ge=1, le=100)

@@ -56,7 +56,7 @@ def test_a_second_critic_joins_once_an_episode_terminates_and_the_learner_says_s
     run.replay.insert(rows)
     state = run.train(64).learner.state()
     assert (len(critics_in(state)), decode_state(state).facts.terminates) == (2, True)
-    assert "lower of two critics and has γ = 0.99." in run.learner.report().notes[0]
+    assert "lower of two critics and has γ = 0.995" in run.learner.report().notes[0]
     assert len(critics_in(LocalRun(POINT, NARROW, state=state).train(64).learner.state())) == 2
 
 
