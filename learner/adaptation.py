@@ -15,6 +15,8 @@ TYPICAL_RETURN = 5.0
 LARGEST_PRIZE = 10.0
 """The most that a usual prize at an episode's end may be scaled to."""
 REWARD_MEMORY_FETCHES = 20
+LONE_PRIZE_FETCHES = 100
+"""Beside other rewards, a prize that is not won again within so many fetches is taken for a freak."""
 
 SHORTEST_HORIZON, LONGEST_HORIZON, HORIZON_IF_TERMINATES = 20, 100, 200
 """In steps: 1 / (1 - γ). A fall has to be seen from further away than a better stride does."""
@@ -41,6 +43,13 @@ class TaskFacts:
     """
     rewarded_fetches: int = 0
     """Fetches since the first one with a reward."""
+    lone_prize_fetches: int | None = 0
+    """Fetches since the first one with a prize. None once more than one episode is known to have won."""
+
+    @property
+    def trusted_prize(self) -> float:
+        is_freak = self.typical_reward and (self.lone_prize_fetches or 0) > LONE_PRIZE_FETCHES
+        return 0.0 if is_freak else self.prize
 
     @property
     def gamma(self) -> float:
@@ -50,12 +59,16 @@ class TaskFacts:
         horizon = self.longest_episode / HORIZONS_PER_EPISODE or LONGEST_HORIZON
         return 1 - 1 / min(max(horizon, SHORTEST_HORIZON), LONGEST_HORIZON)
 
-    def after(self, rows: Transitions, longest_episode: int = 0) -> "TaskFacts":
+    def after(self, rows: Transitions, longest_episode: int = 0, n_step: int = 1) -> "TaskFacts":
         terminates = self.terminates or not rows["discount"].all()
         rewards, prize = rows["reward"], self.prize
         if (won := (rewards > 0) & (rows["discount"] == 0)).any():
             median = float(np.median(rewards[won]))
-            prize += (median - prize) / (REWARD_MEMORY_FETCHES if prize else 1)
+            prize += (min(median, 4 * prize) - prize) / REWARD_MEMORY_FETCHES if prize else median
+        if (lone := self.lone_prize_fetches) is not None and prize:
+            # An episode's end is in n rows, and each of those can be drawn many times.
+            winning_rows = {row.tobytes() for row in rows[won.any((1, 2))]}
+            lone = None if len(winning_rows) > n_step else lone + 1
         typical = typical_size(np.where(won, 0, rewards))
         fetches = self.rewarded_fetches + bool(typical or self.rewarded_fetches)
         share = 1 / min(max(fetches, 1), REWARD_MEMORY_FETCHES)
@@ -65,6 +78,7 @@ class TaskFacts:
             typical_reward=self.typical_reward + share * (typical - self.typical_reward),
             prize=prize,
             rewarded_fetches=fetches,
+            lone_prize_fetches=lone,
         )
 
 
@@ -78,9 +92,8 @@ def adjustments(
     if settings.normalise_rewards and (facts.typical_reward or facts.prize):
         # A return is about r / (1 - d), where the mean of d allows for episodes that end early.
         lost_per_row = max(1 - float(np.mean(rows["discount"] ** power)), 1e-3)
-        scale = 1 / max(
-            facts.typical_reward / lost_per_row / TYPICAL_RETURN, facts.prize / LARGEST_PRIZE, 1e-30
-        )
+        typical_return = facts.typical_reward / lost_per_row
+        scale = 1 / max(typical_return / TYPICAL_RETURN, facts.trusted_prize / LARGEST_PRIZE, 1e-30)
     return Adjustments(rate_share(updates, progress) if settings.lr_decay else 1.0, scale, power)
 
 

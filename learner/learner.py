@@ -157,7 +157,7 @@ class Learner:
 
     def _adapt(self, rows: Transitions) -> None:
         settings, rule = self._settings, self._rule
-        facts = self._facts = self._facts.after(rows, self.longest_episode)
+        facts = self._facts = self._facts.after(rows, self.longest_episode, settings.n_step)
         if settings.has_twins(facts.terminates) and not rule.hyper.twin_critics:
             rule.add_twin()
             self._pipeline.capture()
@@ -189,6 +189,7 @@ class Learner:
             critic_only_updates=self._critic_only_updates,
             tensors={name: tensor.cpu().numpy() for name, tensor in rule.state_dict().items()},
             facts=self._facts,
+            normalised_rewards=self._settings.normalise_rewards,
         )
         return encode_state(state)
 

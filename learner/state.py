@@ -36,6 +36,8 @@ class LearnerState:
     """Those that are left after --init."""
     tensors: Tensors
     facts: TaskFacts = field(default_factory=TaskFacts)
+    normalised_rewards: bool = False
+    """The critics' values are in scaled units, and not in the task's own."""
 
 
 def encode_state(state: LearnerState) -> bytes:

@@ -93,6 +93,28 @@ def test_a_final_prize_has_one_scale_however_often_it_is_won():
     assert scales == pytest.approx([0.1] * 3)
 
 
+def scale_after(*fetches):
+    """Each fetch has small costs, and an episode's end for each of the given rewards, in two rows each."""
+    facts = TaskFacts()
+    for prizes in fetches:
+        rows = TransitionLayout(1, 1, 1).zeros(2000)
+        rows["reward"], rows["discount"], rows["action"] = -0.01, 0.99, np.arange(2000).reshape(-1, 1, 1)
+        ends = rows[: 2 * len(prizes)]
+        ends["reward"], ends["discount"] = np.repeat(prizes, 2).reshape(-1, 1, 1), 0
+        facts = facts.after(np.concatenate([rows, rows]), n_step=2)
+    return adjustments(LearnerSettings(), facts, rows, 0, None).reward_scale
+
+
+def test_a_freak_that_ends_an_episode_does_not_set_the_scale_for_good():
+    assert scale_after(*[[1e6]] * 101, []) == pytest.approx(scale_after(*[[0]] * 101, []))
+    assert scale_after([100, 100], [1e6]) == pytest.approx(0.1, rel=0.15)
+
+
+def test_a_prize_that_is_won_again_sets_the_scale_however_late():
+    assert scale_after([100, 100], *[[]] * 101) == pytest.approx(0.1)
+    assert scale_after([100], *[[]] * 101, [100, 100]) == pytest.approx(0.1)
+
+
 def test_a_gain_that_is_often_made_counts_in_full_and_a_penalty_does_not():
     rewards = np.where(np.arange(1000) < 10, 100, -0.01).astype(np.float32)
     assert (typical_size(rewards), typical_size(-rewards)) == pytest.approx((1.01, 0.0103), rel=0.01)
