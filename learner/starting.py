@@ -86,8 +86,11 @@ def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Sta
         shape = mlp_shape(policy.mlp_networks)
     critics = None if task.critics is None else decode_state(task.critics)
     facts = critics.facts if critics else TaskFacts()
+    if policy.environment != task.spec.name:
+        facts = TaskFacts(terminates=facts.terminates)  # That decides how many critics there are.
     rule = _new_rule(task, device, facts, shape)
-    if critics and not _load(rule, critics.tensors, _CRITICS):
+    same_units = critics and critics.normalised_rewards == task.settings.normalise_rewards
+    if critics and not (same_units and _load(rule, critics.tensors, _CRITICS)):
         log.warning("The critics of --init do not fit these learner settings, so new ones start.")
         facts = TaskFacts()
         rule = _new_rule(task, device, facts, shape)

@@ -141,6 +141,16 @@ def test_critics_come_along_and_can_be_read_without_torch():
 
 
 @pytest.mark.parametrize("algo", ["td3", "d4pg"])
+@pytest.mark.parametrize(("before", "now"), [(False, False), (False, True), (True, False), (True, True)])
+def test_initial_critics_are_kept_only_if_their_values_are_in_the_same_units(algo, before, now, caplog):
+    start = LocalRun(ECHO, SMALL | {"algo": algo, "normalise_rewards": before}).train(32)
+    settings = SMALL | {"algo": algo, "normalise_rewards": now}
+    run = LocalRun(ECHO, settings, policy=start.hub.policy, critics=start.learner.state())
+    kept = int(run.learner._rule.critic.adam.steps) > 0
+    assert (kept, "new ones start" not in caplog.text) == (before == now, before == now)
+
+
+@pytest.mark.parametrize("algo", ["td3", "d4pg"])
 def test_a_diverged_learner_says_so_and_publishes_nothing_broken(algo):
     run = LocalRun(ECHO, SMALL | {"algo": algo, "reward_scale": 1e38})
     with pytest.raises(RunError, match="diverged"):
