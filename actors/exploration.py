@@ -81,18 +81,14 @@ class Explorer:
         self._random_play = HeldNoise(action_size, 1.5, self._random)
         self._hold_for(settings.longest_hold or 1)
         self._probe = None if settings.longest_hold else RewardProbe()
-        self.note: str | None = None
-        """Tells the user what it has chosen."""
+        self.chosen_hold: int | None = None
+        """The longest hold, once it has chosen one because the settings have none."""
 
     def see_rewards(self, agents: Ints, rewards: Floats) -> None:
         if self._probe is None or (guided := self._probe.shows_the_way(agents, rewards)) is None:
             return
-        self._probe = None
-        if not guided:
-            self._hold_for(LONGEST_HOLD)
-            self.note = (
-                "The first rewards do not show the way, so noise is held over steps, to search widely."
-            )
+        self._probe, self.chosen_hold = None, 1 if guided else LONGEST_HOLD
+        self._hold_for(self.chosen_hold)
 
     def samples(self, policy: Policy) -> bool:
         """Whether actions are sampled from the policy, with `draw`, and not given to `perturb`."""

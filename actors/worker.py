@@ -68,8 +68,8 @@ class WorkerReport:
     players: tuple[int, ...]
     clock: float
     """`time.monotonic` here and now."""
-    note: str | None = None
-    """Tells the user what it has decided for itself."""
+    chosen_hold: int | None = None
+    """The longest hold of its noise, if it has chosen that itself."""
 
 
 class Worker:
@@ -118,7 +118,7 @@ class Worker:
             statistics,
             self._rollout.env.player_pids(),
             time.monotonic(),
-            self._rollout.explorer.note,
+            self._rollout.explorer.chosen_hold,
         )
 
     def _take_policy(self) -> bool:

@@ -58,7 +58,7 @@ def test_noise_is_held_only_if_the_rewards_do_not_show_the_way_and_nothing_was_g
             source.see_rewards(AGENTS[:agents], rewards)
         for draw in (source.draw, source.random_actions):
             assert ((draw(AGENTS) == draw(AGENTS)).mean() > 0.1) == expected
-        assert (source.note is not None) == expected
+        assert source.chosen_hold == (None if settings else 16 if held else 1)
 
 
 def test_ou_noise_wanders_around_its_mean_and_restarts_only_with_its_own_agent():

@@ -28,6 +28,9 @@ class Counters:
     waited_seconds: float = 0.0
     longest_episode: int = 0
     """In steps, since the run began or resumed."""
+    chosen_hold: int | None = None
+    """The longest hold of noise that the first worker chose. Later ones are given it: they act with a policy,
+    and only random play tells whether the rewards show the way."""
     learner: LearnerReport | None = None
     """The current learner's latest report."""
     workers: dict[int, WorkerReport] = field(default_factory=dict)
@@ -42,6 +45,7 @@ class Counters:
         self.waited_seconds += report.waited_seconds - (last.waited_seconds if last else 0)
         merge_statistics(self.statistics, report.statistics)
         self.workers[index] = report
+        self.chosen_hold = self.chosen_hold or report.chosen_hold
         self.longest_episode = max([self.longest_episode, *(episode.length for episode in report.episodes)])
         offset = asked_at - report.clock
         return [FinishedEpisode(index, episode.finished_at + offset, episode) for episode in report.episodes]

@@ -118,11 +118,12 @@ class RoleFactory:
         state = RoleState("worker", index, patience_seconds=self._patience_seconds)
         return WorkerHandle(actor, state, lambda report: report.episodes)
 
-    def worker_task(self, index: int, *, random_start: bool) -> WorkerTask:
+    def worker_task(self, index: int, chosen_hold: int | None, *, random_start: bool) -> WorkerTask:
         config = self._config
+        hold = config.exploration.longest_hold or chosen_hold
         chunk_rows = default_chunk_rows(self._plan.fetch_rows, config.replay.min_samples_per_insert)
         return WorkerTask(
-            exploration=config.exploration,
+            exploration=config.exploration.model_copy(update={"longest_hold": hold}),
             layout=self._plan.layout,
             n_step=config.learner.n_step,
             gamma=config.learner.workers_gamma,

@@ -95,8 +95,11 @@ class RoleGroup:
         for index, worker in enumerate(self.workers):
             if worker.report is not None:
                 worker.state.players = worker.report.players
-                self._tell_once(worker.report.note)
                 finished += self._counters.add_worker_report(index, worker.report, worker.state.asked_at)
+        if (self._counters.chosen_hold or 1) > 1 and self._plan.config.exploration.longest_hold is None:
+            self._tell_once(
+                "The first rewards did not show the way, so noise is held over steps, to search widely."
+            )
         self._replace_lost(episodes)
         return finished
 
@@ -178,7 +181,7 @@ class RoleGroup:
         worker.state.period_seconds = self._pause_seconds
         untrained = self.learner_start.policy is None and not self._counters.updates
         worker.actor.begin.remote(
-            self._factory.worker_task(index, random_start=untrained),
+            self._factory.worker_task(index, self._counters.chosen_hold, random_start=untrained),
             self._factory.replay_writer(self.shards, index),
             self._hub_reader(),
             self._command(index, episodes),
@@ -249,8 +252,8 @@ class RoleGroup:
             self._tell_once(note)
         self._counters.add_learner_report(report)
 
-    def _tell_once(self, note: str | None) -> None:
-        if note is not None and note not in self._told:
+    def _tell_once(self, note: str) -> None:
+        if note not in self._told:
             self._told.add(note)
             log.info("%s", note)
 

@@ -23,6 +23,7 @@ class RunStats:
             transitions=start.counts.transitions,
             dropped=start.dropped_transitions,
             updates=start.counts.updates,
+            chosen_hold=start.chosen_hold,
         )
         self.episodes = start.counts.episodes
         self.solved_at = start.solved_at if _has_same_target(start, config) else None
@@ -112,6 +113,7 @@ class RunStats:
             history=history,
             restarts=restarts,
             dropped_transitions=self.counters.dropped,
+            chosen_hold=self.counters.chosen_hold,
         )
 
     def update(self, status: Status) -> Status:

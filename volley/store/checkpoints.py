@@ -47,6 +47,8 @@ class Progress:
     solved_evaluation: float | None = None
     """The mean score of the confirmation behind `solved_at`. None if the score window solved the run."""
     solved_target_evaluation: float | None = None
+    chosen_hold: int | None = None
+    """What the run has chosen for `exploration.longest_hold`."""
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+from actors.worker import WorkerReport
 from tests.volley.run.samples import Clock, config, played
 from volley.roles.counters import FinishedEpisode
 from volley.run.stats import RunStats
@@ -88,3 +89,10 @@ def test_a_confirmation_solves_the_run_for_as_long_as_its_target_stays():
     assert (on.outcome(), on.solved_at, on.solved_evaluation) == (None, Counts(3), 8)
     raised = stats_for(progress, target=5, target_evaluation=9)
     assert (raised.outcome(), raised.solved_at, raised.solved_evaluation) == (None, None, None)
+
+
+def test_the_first_choice_of_a_hold_outlasts_later_ones_and_a_resume():
+    stats = stats_for()
+    for index, hold in enumerate((None, 16, 1)):
+        stats.counters.add_worker_report(index, WorkerReport(0, 0, 0, 0, (), {}, (), 0, hold), 0)
+    assert stats_for(stats.progress(HistoryMark(), 0)).counters.chosen_hold == 16
