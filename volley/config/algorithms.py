@@ -25,6 +25,14 @@ _OF_ADDED_NOISE = tuple(
 )
 
 
+def repeats_sac_default(name: str, value: Any) -> bool:
+    """Whether this is the value that `sac` has anyway, of a setting for which the others have another."""
+    if name not in _DETERMINISTIC:
+        return False
+    section, field = name.split(".")
+    return bool(value == getattr(getattr(Config(), section), field))
+
+
 def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     """Those under which the given settings have an effect. Both map dotted names to values."""
     asks_for_d4pg = any(f"learner.{name}" in given for name in ("reward_scale", *_NOT_OF_SAC))
@@ -41,6 +49,8 @@ def ignored_settings(config: Config) -> dict[str, str]:
     overruled = {"reward_scale": "learner.normalise_rewards"} if learner.normalise_rewards else {}
     if learner.algo == "sac":
         overruled |= dict.fromkeys(_NOT_OF_SAC, "learner.algo=sac")
+    else:
+        overruled["target_deviation"] = f"learner.algo={learner.algo}"
     ignored = {
         f"learner.{name}": cause
         for name, cause in overruled.items()

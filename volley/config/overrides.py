@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from protos.errors import InputError, suggestion
 from volley.config import names
-from volley.config.algorithms import implied_defaults
+from volley.config.algorithms import implied_defaults, repeats_sac_default
 from volley.config.document import Unquoted, YamlMapping, parse, read_document
 from volley.config.names import Setting
 from volley.config.schema import Config
@@ -89,7 +89,7 @@ def value_overrides(values: Mapping[str, Any], origin: str) -> Overrides:
 
 def resolve(overrides: Sequence[Overrides]) -> Config:
     """The defaults, with each source's overrides applied in turn."""
-    final = {assignment.key: assignment for given in overrides for assignment in given.assignments}
+    final = _last_assignments(overrides)
     values: dict[str, dict[str, Any]] = {section: {} for section in names.sections()}
     for key, value in implied_defaults({key: given.value for key, given in final.items()}).items():
         section_name, field = key.split(".")
@@ -104,6 +104,18 @@ def resolve(overrides: Sequence[Overrides]) -> Config:
         return Config.model_validate(values)
     except ValidationError as error:
         raise InputError(_explain(error.errors(), final)) from None
+
+
+def _last_assignments(overrides: Sequence[Overrides]) -> dict[str, Assignment]:
+    """A printed config spells out the defaults of `sac`. They do not outlast a change of algorithm."""
+    final: dict[str, Assignment] = {}
+    algos = [{one.key: one.value for one in given.assignments}.get("learner.algo") for given in overrides]
+    last_algo = next(filter(None, reversed(algos)), None)
+    for given, algo in zip(overrides, algos, strict=True):
+        for one in given.assignments:
+            if not (algo == "sac" != last_algo and repeats_sac_default(one.key, one.value)):
+                final[one.key] = one
+    return final
 
 
 def _assign_all(values: Mapping[Any, Any], prefix: str, source: str) -> Iterator[Assignment]:

@@ -3,6 +3,7 @@ import pytest
 from tests.support import ROOT
 from volley.config.algorithms import ignored_settings
 from volley.config.overrides import file_overrides, resolve, value_overrides
+from volley.config.writing import to_yaml
 from volley.planning import make_plan
 
 
@@ -24,6 +25,19 @@ def test_a_released_runs_settings_switch_on_nothing_that_it_lacked():
     learner = stored.learner
     assert (learner.lr_decay, learner.normalise_rewards, learner.observation_floor) == (False, False, 0.01)
     assert stored.exploration.longest_hold == 1
+
+
+def test_a_printed_config_of_sac_does_not_change_what_another_algorithm_means(tmp_path):
+    (file := tmp_path / "printed.yaml").write_text(to_yaml(config(tau=0.2), help=False))
+    made = resolve([file_overrides(file), value_overrides({"algo": "td3"}, "the test")])
+    assert made == config(algo="td3", tau=0.2)
+
+
+def test_only_sac_has_a_target_deviation():
+    assert ignored_settings(config(target_deviation=0.3)) == {}
+    assert ignored_settings(config("reacher", target_deviation=0.3)) == {
+        "learner.target_deviation": "learner.algo=d4pg"
+    }
 
 
 def test_a_given_scale_of_noise_is_obeyed():
