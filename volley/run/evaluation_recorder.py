@@ -59,7 +59,7 @@ class EvaluationRecorder:
         counts = self._stats.counts()
         if not counts.updates:
             log.warning("The run ended before its first update, so its policy has learnt nothing.")
-        if self.newest_policy_score is not None:
+        if self.newest_policy_score is not None and not (may_solve and self._evaluations.is_confirming):
             return
         if not may_solve:
             self._evaluations.target = None

@@ -69,6 +69,8 @@ class _Pending:
     is_confirmation: bool = False
     scores: tuple[float, ...] = ()
     """Those of the rounds so far."""
+    cpu_seconds: float = 0.0
+    """What this policy has cost so far, from its evaluation on."""
 
 
 class Evaluations:
@@ -132,6 +134,10 @@ class Evaluations:
                 time.sleep(0.02)
         return finished
 
+    @property
+    def is_confirming(self) -> bool:
+        return self._pending is not None and self._pending.is_confirmation
+
     def restart(self) -> None:
         """Forgets any evaluation under way, because the evaluator has been closed."""
         self._pending = None
@@ -151,14 +157,15 @@ class Evaluations:
         if result is None or pending is None or result.version != pending.policy.version:
             return None
         self._pending, self._failing = None, False
-        self._due_at = self._clock() + self._pause_seconds(pending.counts.seconds, result.cpu_seconds)
+        pending.cpu_seconds += result.cpu_seconds
+        self._due_at = self._clock() + self._pause_seconds(pending.counts.seconds, pending.cpu_seconds)
         pending.scores += tuple(self._reduce(episode.returns) for episode in result.episodes)
         evaluation = Evaluation(pending.policy, pending.counts, pending.scores)
         if self.target is None:
             return evaluation
         if not pending.is_confirmation:
             if statistics.mean(pending.scores) >= self.target:
-                self._begin(_Pending(pending.policy, pending.counts, is_confirmation=True))
+                self._begin(replace(pending, is_confirmation=True, scores=()))
             return evaluation
         verdict = judge_confirmation(pending.scores, self.target, self._settings.confirmation_episodes)
         if verdict == "undecided":

@@ -1,10 +1,12 @@
 import math
+from unittest.mock import Mock
 
 import pytest
 
 from actors.ray_actors import EvaluationResult
 from protos.errors import EnvError
 from tests.volley.run.samples import Clock, config, played
+from volley.run.evaluation_recorder import EvaluationRecorder
 from volley.run.evaluations import RETRY_SECONDS, Evaluations
 from volley.store.records import Counts
 from volley.weights.ray_actor import PublishedPolicy
@@ -184,3 +186,25 @@ def test_a_target_shortens_the_pause_and_a_small_machine_lengthens_it(
         evaluator.clock.now += seconds
         evaluations.poll(SECOND, COLLECTING)
         assert len(evaluator.asked) == asked
+
+
+def test_a_failed_confirmation_counts_towards_the_pause(evaluator):
+    evaluations = evaluations_for(evaluator, init="policy", target=10, cpus=2, confirmation_episodes=2)
+    evaluator.results = [scored(FIRST, 10, 10, cpu_seconds=3), scored(FIRST, 0, 0, cpu_seconds=3)]
+    for _ in range(2):
+        evaluations.poll(FIRST, COLLECTING)
+    for seconds, asked in ((13.99, 2), (0.02, 3)):
+        evaluator.clock.now += seconds
+        evaluations.poll(SECOND, COLLECTING)
+        assert len(evaluator.asked) == asked
+
+
+def test_a_limit_does_not_drop_the_confirmation_of_the_last_policy(evaluator):
+    evaluations = evaluations_for(evaluator, init="policy", target=10, confirmation_episodes=2)
+    roles, stats = Mock(policy=FIRST, version=FIRST.version), Mock(solved_at=None)
+    stats.counts.return_value = counts = Counts(transitions=1, updates=1)
+    recorder = EvaluationRecorder(config().stop, evaluations, roles, stats, Mock())
+    evaluator.results = [scored(FIRST, 20, 20)] * 3
+    recorder.poll()
+    recorder.evaluate_last_policy(lambda: False, may_solve=True)
+    stats.solve_by_evaluation.assert_called_once_with(counts, 20)
