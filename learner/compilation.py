@@ -130,6 +130,4 @@ class Compilation:
             | dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), str(self._scratch)),
             process_group=0,
         )
-        self.note = (
-            "Compiling the update, which later runs of these sizes will reuse. It takes about a minute."
-        )
+        self.note = "Compiling the update, for later runs with these settings too. It takes a minute or two."
