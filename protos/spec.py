@@ -3,7 +3,10 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
+
+if TYPE_CHECKING:
+    from protos.spaces import Space
 
 Shapes = tuple[tuple[int, ...], ...]
 """Each sensor's shape, in the environment's order."""
@@ -12,7 +15,11 @@ Bounds = tuple[tuple[float, ...], ...]
 """[1, act] where all agents have the same bounds, otherwise [scene_size, act]."""
 
 SensorDtype = Literal["float32", "uint8"]
-SensorKind = Literal["vector", "image", "entities"]
+SensorKind = Literal["vector", "image", "grid", "entities"]
+"""An image comes from a camera, and means the same when it is shifted a little. A grid's cells do not."""
+
+SMALLEST_CAMERA_SIDE = 20
+"""A picture with a shorter side is taken for a grid."""
 
 
 @dataclass(frozen=True)
@@ -27,10 +34,22 @@ class Sensor:
     shape: tuple[int, ...]
     dtype: SensorDtype = "float32"
     kind: SensorKind = "vector"
+    channels_last: bool = False
+    """An image or a grid is [..., height, width], or with this [..., height, width, channels]."""
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_spatial(self) -> bool:
+        return self.kind in ("image", "grid")
+
+    @property
+    def planes(self) -> tuple[int, int, int]:
+        """An image's or a grid's channels, height and width. Stacked pictures count as further channels."""
+        height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+        return self.size // (height * width), height, width
 
     @property
     def is_plain(self) -> bool:
@@ -40,17 +59,19 @@ class Sensor:
 
 @dataclass(frozen=True)
 class ActionSpec:
-    """An agent's action is a row of its continuous values, followed by its choice in each branch."""
+    """An agent's action is a row of its continuous values, followed by its choice in each branch, from 0."""
 
     low: Bounds
     high: Bounds
     branches: tuple[int, ...] = ()
     """The number of choices in each discrete branch."""
+    agent_branches: tuple[tuple[int, ...], ...] = ()
+    """Each agent's own numbers, where those of a scene differ. Masks forbid an agent's spare choices."""
 
     @classmethod
-    def unit(cls, size: int) -> Self:
+    def unit(cls, size: int, branches: tuple[int, ...] = ()) -> Self:
         """Continuous actions in [-1, 1]."""
-        return cls(((-1.0,) * size,), ((1.0,) * size,))
+        return cls(((-1.0,) * size,), ((1.0,) * size,), branches)
 
     @property
     def continuous_size(self) -> int:
@@ -84,6 +105,9 @@ class EnvSpec:
     """Every behaviour that a Unity player has shown."""
     step_seconds: float | None = None
     """Simulated time per step, where known. It sets the speed of videos."""
+    observation_space: "Space | None" = None
+    action_space: "Space | None" = None
+    """How Gymnasium or PettingZoo nests the values, if all agents are alike. Policies keep these."""
 
     @property
     def shapes(self) -> Shapes:

@@ -99,7 +99,10 @@ class Environment(ABC):
 
     @abstractmethod
     def step(self, actions: Floats) -> Step:
-        """Takes [rows, act] in [-1, 1], a row for each agent of the last step, and does not change them."""
+        """Takes a row for each agent of the last step, and does not change them.
+
+        A row holds the continuous values in [-1, 1], and then each branch's choice, counted from 0.
+        """
 
     @abstractmethod
     def close(self) -> None:
