@@ -54,10 +54,11 @@ class Copies(Environment):
             frame = first.render()
             return None if frame is None else np.array(frame, np.uint8)
 
-    def _reset_scene(self, scene: int) -> Any:
+    def _reset_scene(self, scene: int) -> tuple[Any, Any]:
+        """The first observation and info."""
         self._steps[scene] = 0
-        observation, _ = self._copies[scene].reset(seed=self._unused_seeds.pop(scene, None))
-        return observation
+        observation, info = self._copies[scene].reset(seed=self._unused_seeds.pop(scene, None))
+        return observation, info
 
     def _count_step(self, scene: int) -> bool:
         """Whether this step reaches the cap on episode length."""

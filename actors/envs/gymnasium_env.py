@@ -4,16 +4,37 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from numpy.typing import NDArray
 
 from actors.envs.copies import Copies, missing_dependency, step_seconds
 from actors.envs.interface import End, Ends, Launch, Step
 from actors.envs.settings import EnvSettings
-from actors.envs.spaces import ActionFormat, ImageFormat, ObservationFormat
+from actors.envs.spaces import ActionFormat, ObservationFormat
 from actors.envs.tasks import TASKS
-from protos.arrays import Bytes, Floats
+from protos.arrays import Bools, Floats
 from protos.errors import InputError, suggestion
 from protos.spec import ActionSpec, EnvSpec
+
+
+class _Rows:
+    """What each scene observes after one step."""
+
+    __slots__ = ("_format", "_mask_size", "frames", "masks", "observations")
+
+    def __init__(self, format: ObservationFormat, scenes: int, sizes: tuple[int, int, int]) -> None:
+        observation_size, frame_size, self._mask_size = sizes
+        self._format = format
+        self.observations = np.empty((scenes, observation_size), np.float32)
+        self.frames = np.empty((scenes, frame_size), np.uint8) if frame_size else None
+        self.masks: Bools | None = None
+
+    def write(self, scene: int, observation: Any, info: Any) -> None:
+        self.observations[scene], frame, mask = self._format.read(observation, info)
+        if self.frames is not None and frame is not None:
+            self.frames[scene] = frame
+        if mask is not None and self.masks is None:
+            self.masks = np.ones((len(self.observations), self._mask_size), np.bool_)
+        if self.masks is not None:
+            self.masks[scene] = True if mask is None else mask
 
 
 class GymnasiumEnv(Copies):
@@ -26,61 +47,62 @@ class GymnasiumEnv(Copies):
                 "Return a gymnasium.Env, and set env.scenes for more copies."
             )
         name = first.spec.id if first.spec else type(first.unwrapped).__name__
-        self._actions = ActionFormat(getattr(first, "action_space", None), name)
-        space: Any = getattr(first, "observation_space", None)
-        self._observations = ImageFormat(space) if ImageFormat.fits(space) else ObservationFormat(space, name)
+        self._actions = actions = ActionFormat(getattr(first, "action_space", None), name)
+        self._observations = ObservationFormat(getattr(first, "observation_space", None), actions.space, name)
         self._agents = np.arange(self._settings.scenes, dtype=np.int64)
-        return EnvSpec(
+        spec = EnvSpec(
             name=name,
             kind="Gymnasium",
-            sensors=(self._observations.sensor,),
-            actions=ActionSpec((tuple(self._actions.low.tolist()),), (tuple(self._actions.high.tolist()),)),
+            sensors=self._observations.sensors,
+            actions=ActionSpec((actions.low,), (actions.high,), actions.branches),
             scenes=self._settings.scenes,
             step_seconds=step_seconds(first),
+            observation_space=self._observations.space,
+            action_space=actions.space,
         )
+        self._sizes = (spec.observation_size, spec.frame_size, spec.actions.mask_size)
+        return spec
 
     def reset(self) -> Step:
-        observations = np.empty((len(self._agents), self._observations.size), self._observations.sensor.dtype)
-        self._restart(self._agents.tolist(), observations)
-        return self._step(observations, np.zeros(len(self._agents), np.float32))
+        rows = _Rows(self._observations, len(self._agents), self._sizes)
+        self._restart(self._agents.tolist(), rows)
+        rewards = np.zeros(len(self._agents), np.float32)
+        return Step(self._agents, rows.observations, rewards, None, rows.frames, rows.masks)
 
     def step(self, actions: Floats) -> Step:
-        scaled = self._actions.scale(actions)
-        observations = np.empty((len(self._agents), self._observations.size), self._observations.sensor.dtype)
+        converted = self._actions.convert(actions)
+        rows = _Rows(self._observations, len(self._agents), self._sizes)
         rewards = np.empty(len(self._agents), np.float32)
         kinds: dict[int, End] = {}
         try:
             for scene, copy in enumerate(self._copies):
-                observation, reward, terminated, truncated, _ = copy.step(scaled[scene])
-                observations[scene] = self._observations.flatten(observation)
-                # Through a slice, because some environments give their reward as an array of one.
-                rewards[scene : scene + 1] = reward
+                observation, reward, terminated, truncated, info = copy.step(converted[scene])
+                rows.write(scene, observation, info)
+                # Some environments give their reward as an array of one, which needs the slower slice.
+                rewards[scene if isinstance(reward, float) else slice(scene, scene + 1)] = reward
                 if self._count_step(scene) or terminated or truncated:
                     kinds[scene] = End.TERMINATED if terminated else End.TRUNCATED
         except Exception as error:
             raise self._failure("step", error) from error
-        if not kinds:
-            return self._step(observations, rewards)
-        ended = np.array(list(kinds), np.int64)
-        last, frames = _by_dtype(observations[ended])
-        ends = Ends(ended, last, rewards[ended], np.array(list(kinds.values()), np.int64), frames)
-        rewards[ended] = 0
-        self._restart(list(kinds), observations)
-        return self._step(observations, rewards, ends)
+        ends = None
+        if kinds:
+            ended = np.array(list(kinds), np.int64)
+            ends = Ends(
+                ended,
+                rows.observations[ended],
+                rewards[ended],
+                np.array(list(kinds.values()), np.int64),
+                None if rows.frames is None else rows.frames[ended],
+                None if rows.masks is None else rows.masks[ended],
+            )
+            rewards[ended] = 0
+            self._restart(list(kinds), rows)
+        return Step(self._agents, rows.observations, rewards, ends, rows.frames, rows.masks)
 
-    def _step(self, values: NDArray[Any], rewards: Floats, ends: Ends | None = None) -> Step:
-        observations, frames = _by_dtype(values)
-        return Step(self._agents, observations, rewards, ends, frames)
-
-    def _restart(self, scenes: list[int], observations: NDArray[Any]) -> None:
+    def _restart(self, scenes: list[int], rows: _Rows) -> None:
         with self._blaming("reset"):
             for scene in scenes:
-                observations[scene] = self._observations.flatten(self._reset_scene(scene))
-
-
-def _by_dtype(values: NDArray[Any]) -> tuple[Floats, Bytes | None]:
-    """The one sensor's values as observations and frames."""
-    return (np.empty((len(values), 0), np.float32), values) if values.dtype == np.uint8 else (values, None)
+                rows.write(scene, *self._reset_scene(scene))
 
 
 def open_gymnasium_id(id: str, env: EnvSettings, launch: Launch) -> GymnasiumEnv:

@@ -9,7 +9,7 @@ from pettingzoo import ParallelEnv
 from actors.envs.interface import End, Launch
 from actors.envs.pettingzoo_env import PettingZooEnv, is_parallel_env
 from actors.envs.settings import EnvSettings
-from protos.errors import InputError
+from protos.errors import EnvError, InputError
 
 
 class Relay(ParallelEnv):
@@ -101,9 +101,114 @@ def test_agents_of_different_sizes_are_padded():
     assert steps[-1].ends.kinds.tolist() == [End.TRUNCATED] * 4
 
 
+def test_discrete_agents_that_are_alike_keep_their_spaces():
+    with PettingZooEnv(simple_spread_v4.parallel_env, EnvSettings(), Launch(0)) as env:
+        assert (env.spec.actions.branches, env.spec.actions.agent_branches) == ((5,), ())
+        assert (env.spec.observation_space.shape, env.spec.action_space.kind) == ((18,), "discrete")
+        env.reset()
+        step = env.step(np.float32([[1], [2], [4]]))
+    left, right, up = step.observations[:, :2]
+    assert (left[0] < -0.3, right[0] > 0.3, up[1] > 0.3, step.masks) == (True, True, True, None)
+
+
+def test_the_speakers_spare_choices_are_forbidden():
+    with PettingZooEnv(simple_speaker_listener_v4.parallel_env, EnvSettings(scenes=2), Launch(0)) as env:
+        assert (env.spec.actions.branches, env.spec.actions.agent_branches) == ((5,), ((3,), (5,)))
+        assert (env.spec.observation_space, env.spec.action_space) == (None, None)
+        steps = [env.reset()] + [env.step(np.float32([[2], [4], [0], [4]])) for _ in range(25)]
+    assert steps[1].observations[1::2, -3:].tolist() == [[0, 0, 1], [1, 0, 0]]
+    for rows in steps[0], steps[1], steps[-1].ends:
+        assert rows.masks.tolist() == [[1, 1, 1, 0, 0], [1] * 5] * 2
+
+
+class Table(ParallelEnv):
+    """Each agent has its own spaces, and always gets the same observation and info."""
+
+    metadata: ClassVar = {"name": "table"}
+
+    def __init__(self, **seats):
+        self.seats, self.possible_agents, self.agents = seats, list(seats), list(seats)
+
+    def observation_space(self, agent):
+        return self.seats[agent][0]
+
+    def action_space(self, agent):
+        return self.seats[agent][1]
+
+    def reset(self, seed=None, options=None):
+        return tuple({agent: seat[i] for agent, seat in self.seats.items()} for i in (2, 3))
+
+    def step(self, actions):
+        self.actions = actions
+        observations, infos = self.reset()
+        return observations, {}, {}, {}, infos
+
+
+def adapt(table, **settings):
+    return PettingZooEnv(lambda: table, EnvSettings(**settings), Launch(0))
+
+
+def test_each_agent_has_its_own_mask_from_its_observation_or_its_info():
+    state, three = spaces.Box(0, 9), spaces.Discrete(3)
+    masked = spaces.Dict(observation=state, action_mask=spaces.Box(0, 1, (3,), np.int8))
+    table = Table(
+        a=(masked, three, {"observation": [1], "action_mask": [0, 1, 0]}, {}),
+        b=(state, three, [2], {"action_mask": np.int8([1, 1, 0])}),
+        c=(state, three, [3], {}),
+    )
+    step = adapt(table).reset()
+    assert step.observations.tolist() == [[1], [2], [3]]
+    assert step.masks.tolist() == [[0, 1, 0], [1, 1, 0], [1, 1, 1]]
+
+
+def test_continuous_discrete_and_hybrid_agents_share_a_scene():
+    state, push = spaces.Discrete(1), spaces.Box(0, 10)
+    table = Table(
+        a=(state, spaces.Box(0, 2, (2,)), 0, {}),
+        b=(state, spaces.MultiDiscrete([2, 3]), 0, {"action_mask": ([0, 1], [1, 0, 1])}),
+        c=(state, spaces.Tuple([spaces.Discrete(4, start=1), push]), 0, {"action_mask": [0, 0, 1, 1]}),
+    )
+    env = adapt(table)
+    assert env.spec.actions.high == ((2, 2), (0, 0), (10, 0))
+    assert (env.spec.actions.branches, env.spec.actions.agent_branches) == ((4, 3), ((1, 1), (2, 3), (4, 1)))
+    env.reset()
+    step = env.step(np.float32([[-1, 1, 0, 0], [0.5, 0.5, 1, 2], [0.5, -1, 3, 0]]))
+    np.testing.assert_equal(table.actions, {"a": [0, 2], "b": [1, 2], "c": (4, [7.5])})
+    assert step.masks.tolist() == [[1, 0, 0, 0, 1, 0, 0], [0, 1, 0, 0, 1, 0, 1], [0, 0, 1, 1, 1, 0, 0]]
+
+
+def sighted(vector, side=20):
+    space = spaces.Dict(
+        board=spaces.Box(0, 9, (1, 1, 2)),
+        eye=spaces.Box(0, 255, (side, side), np.uint8),
+        state=spaces.Box(0, 9, (len(vector),)),
+    )
+    seen = {"board": [[[8, 9]]], "eye": np.full((side, side), vector[0], np.uint8), "state": vector}
+    return space, spaces.Discrete(2), seen, {}
+
+
+def test_padding_leaves_grids_and_images_in_their_places():
+    env = adapt(Table(a=sighted([1]), b=sighted([2, 3])), max_episode_steps=1)
+    assert env.spec.shapes == ((2,), (1, 1, 2), (20, 20))
+    env.reset()
+    step = env.step(np.zeros((2, 1), np.float32))
+    for rows in step, step.ends:
+        assert rows.observations.tolist() == [[1, 0, 8, 9], [2, 3, 8, 9]]
+        assert (rows.frames.dtype, rows.frames.tolist()) == (np.uint8, [[1] * 400, [2] * 400])
+
+
+def test_a_malformed_mask_names_its_agent():
+    env = adapt(Table(a=(spaces.Discrete(1), spaces.Discrete(3), 0, {"action_mask": [1]})))
+    with pytest.raises(EnvError, match=r"Agent a: .* 3 choices"):
+        env.reset()
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
-    [(simple_spread_v4.env, "AEC"), (simple_spread_v4.parallel_env, "agent_0 .* discrete actions")],
+    [
+        (simple_spread_v4.env, "AEC"),
+        (lambda: Table(a=sighted([1]), b=sighted([1], 30)), r"a has .*\[20, 20\].* b has .*\[30, 30\]"),
+    ],
 )
 def test_refusals(make, message):
     with pytest.raises(InputError, match=message):
