@@ -14,6 +14,7 @@ from actors.envs.unity.process.builds import find_build, looks_like_build
 from actors.envs.unity.settings import UnitySettings
 from protos import user_code
 from protos.errors import InputError
+from protos.spec import EnvSpec
 
 EnvArgument = str | os.PathLike[str] | Callable[..., Any]
 
@@ -29,6 +30,8 @@ class EnvSource:
     unity: UnitySettings
     factory: Callable[..., Any] | None = None
     """Given from Python, in place of a name to import."""
+    cameras: bool = False
+    """Whether the environment is known to have cameras."""
 
     def open(self, launch: Launch) -> Environment:
         # Each adapter's libraries load only in the processes that need them.
@@ -43,7 +46,12 @@ class EnvSource:
             return callables.adapt(factory, self.name, self.env, self.unity, launch)
         from actors.envs.unity.env import UnityEnv
 
-        return UnityEnv(Path(self.name) if self.kind == "build" else None, self.env, self.unity, launch)
+        executable = Path(self.name) if self.kind == "build" else None
+        return UnityEnv(executable, self.env, self.unity, launch, self.cameras)
+
+    def for_spec(self, spec: EnvSpec) -> "EnvSource":
+        """With what a first look has shown, so that a Unity player with cameras need not be started twice."""
+        return replace(self, cameras=spec.has_cameras)
 
     def for_episodes(self, episodes: int) -> "EnvSource":
         """With as many scenes as suit an evaluation of that length."""

@@ -141,11 +141,12 @@ class Agents(_message.Message):
     def __init__(self, agents: _Optional[_Iterable[_Union[Agent, _Mapping]]] = ...) -> None: ...
 
 class Agent(_message.Message):
-    __slots__ = ("reward", "done", "timed_out", "id", "observations", "group", "group_reward")
+    __slots__ = ("reward", "done", "timed_out", "id", "forbidden", "observations", "group", "group_reward")
     REWARD_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     TIMED_OUT_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    FORBIDDEN_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     GROUP_REWARD_FIELD_NUMBER: _ClassVar[int]
@@ -153,13 +154,14 @@ class Agent(_message.Message):
     done: bool
     timed_out: bool
     id: int
+    forbidden: _containers.RepeatedScalarFieldContainer[bool]
     observations: _containers.RepeatedCompositeFieldContainer[Observation]
     group: int
     group_reward: float
-    def __init__(self, reward: _Optional[float] = ..., done: _Optional[bool] = ..., timed_out: _Optional[bool] = ..., id: _Optional[int] = ..., observations: _Optional[_Iterable[_Union[Observation, _Mapping]]] = ..., group: _Optional[int] = ..., group_reward: _Optional[float] = ...) -> None: ...
+    def __init__(self, reward: _Optional[float] = ..., done: _Optional[bool] = ..., timed_out: _Optional[bool] = ..., id: _Optional[int] = ..., forbidden: _Optional[_Iterable[bool]] = ..., observations: _Optional[_Iterable[_Union[Observation, _Mapping]]] = ..., group: _Optional[int] = ..., group_reward: _Optional[float] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("shape", "compression", "image", "floats", "dimension_properties", "name")
+    __slots__ = ("shape", "compression", "image", "floats", "channel_mapping", "dimension_properties", "name")
     class Floats(_message.Message):
         __slots__ = ("values",)
         VALUES_FIELD_NUMBER: _ClassVar[int]
@@ -169,15 +171,17 @@ class Observation(_message.Message):
     COMPRESSION_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
+    CHANNEL_MAPPING_FIELD_NUMBER: _ClassVar[int]
     DIMENSION_PROPERTIES_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     shape: _containers.RepeatedScalarFieldContainer[int]
     compression: int
     image: bytes
     floats: Observation.Floats
+    channel_mapping: _containers.RepeatedScalarFieldContainer[int]
     dimension_properties: _containers.RepeatedScalarFieldContainer[int]
     name: str
-    def __init__(self, shape: _Optional[_Iterable[int]] = ..., compression: _Optional[int] = ..., image: _Optional[bytes] = ..., floats: _Optional[_Union[Observation.Floats, _Mapping]] = ..., dimension_properties: _Optional[_Iterable[int]] = ..., name: _Optional[str] = ...) -> None: ...
+    def __init__(self, shape: _Optional[_Iterable[int]] = ..., compression: _Optional[int] = ..., image: _Optional[bytes] = ..., floats: _Optional[_Union[Observation.Floats, _Mapping]] = ..., channel_mapping: _Optional[_Iterable[int]] = ..., dimension_properties: _Optional[_Iterable[int]] = ..., name: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
     __slots__ = ("teams", "kind", "side_channels")

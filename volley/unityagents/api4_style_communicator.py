@@ -8,7 +8,7 @@ import numpy as np
 
 from actors.envs.unity.protocol.communicator import Communicator
 from actors.envs.unity.protocol.errors import ProtocolError
-from actors.envs.unity.protocol.messages import Actions, AgentDetails, AgentRows, PlayerState
+from actors.envs.unity.protocol.messages import Actions, AgentRows, PlayerState
 
 _WAIT_SECONDS = 60.0
 
@@ -74,7 +74,7 @@ class Api4StyleCommunicator(Communicator):
                 self._order.setdefault(id_, len(self._order))
             ids = sorted(by_id, key=self._order.__getitem__)
             self._positions[name] = [by_id[id_].position for id_ in ids]
-            merged[name] = _merged_rows(ids, [by_id[id_] for id_ in ids], bool(self.behaviours[name].cameras))
+            merged[name] = _merged_rows(ids, [by_id[id_] for id_ in ids])
         return PlayerState(merged)
 
 
@@ -98,7 +98,7 @@ def _collect_rows(
     return deciding
 
 
-def _merged_rows(ids: list[int], agents: list[_AgentMessages], has_cameras: bool) -> AgentRows:
+def _merged_rows(ids: list[int], agents: list[_AgentMessages]) -> AgentRows:
     """Builds one row per agent. An agent that has ended and not decided since shows its final observation."""
     observed = [reference for agent in agents if (reference := agent.decision or agent.end)]
     rewarded = [reference for agent in agents if (reference := agent.end or agent.decision)]
@@ -108,7 +108,5 @@ def _merged_rows(ids: list[int], agents: list[_AgentMessages], has_cameras: bool
         [rows.rewards[row] for rows, row in rewarded],
         [rows.done[row] for rows, row in rewarded],
         [rows.timed_out[row] for rows, row in rewarded],
-        lambda: AgentDetails(
-            images=[rows.details().images[row] for rows, row in observed] if has_cameras else ()
-        ),
+        images=[rows.images[row] for rows, row in observed if rows.images],
     )

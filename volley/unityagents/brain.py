@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from actors.envs.unity.protocol.messages import AgentRows, Behaviour, Camera
+from actors.envs.unity.protocol.messages import AgentRows, Behaviour
+from protos.spec import Sensor
 
 Doubles = NDArray[np.float64]
 
@@ -32,16 +33,21 @@ class BrainParameters:
     @classmethod
     def of(cls, behaviour: Behaviour) -> Self:
         discrete = bool(behaviour.discrete_branches) and not behaviour.continuous_actions
+        states = sum(form.states for form in behaviour.formats)
+        cameras = [sensor.shape for sensor in behaviour.compressed_sensors]
         return cls(
             behaviour.name,
-            behaviour.discrete_states or behaviour.observation_size // behaviour.stacks,
-            "discrete" if behaviour.discrete_states else "continuous",
+            states or behaviour.float_count // behaviour.stacks,
+            "discrete" if states else "continuous",
             behaviour.stacks,
             behaviour.discrete_branches[0] if discrete else behaviour.action_size,
             "discrete" if discrete else "continuous",
             list(behaviour.action_descriptions),
-            len(behaviour.cameras),
-            [{"height": c.height, "width": c.width, "blackAndWhite": c.grey} for c in behaviour.cameras],
+            len(cameras),
+            [
+                {"height": height, "width": width, "blackAndWhite": channels == 1}
+                for channels, height, width in cameras
+            ],
         )
 
     def __str__(self) -> str:
@@ -76,8 +82,8 @@ class BrainInfo:
         details, count = rows.details(), len(rows.ids)
         return cls(
             visual_observations=[
-                np.array([_pixels(images[index], camera) for images in details.images])
-                for index, camera in enumerate(behaviour.cameras)
+                np.array([_pixels(images[index], camera) for images in rows.images])
+                for index, camera in enumerate(behaviour.compressed_sensors)
             ],
             vector_observations=rows.observations.astype(np.float64),
             text_observations=list(details.texts) or [""] * count,
@@ -103,9 +109,9 @@ def _padded(rows: Sequence[Sequence[float]]) -> Doubles:
     return np.array([[*row, *[0.0] * (width - len(row))] for row in rows], np.float64)
 
 
-def _pixels(encoded: bytes, camera: Camera) -> Doubles:
+def _pixels(encoded: bytes, camera: Sensor) -> Doubles:
     """Decodes an image to an array of shape [height, width, channels], with values in [0, 1]."""
     from PIL import Image
 
     pixels = np.asarray(Image.open(io.BytesIO(encoded)).convert("RGB")) / 255.0
-    return pixels.mean(axis=2, keepdims=True) if camera.grey else pixels
+    return pixels.mean(axis=2, keepdims=True) if camera.shape[0] == 1 else pixels

@@ -1,7 +1,6 @@
 """The `UnityEnvironment` class, which notebooks use to drive a player."""
 
 import os
-import sys
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from actors.envs.interface import Launch
 from actors.envs.tasks import TASKS
 from actors.envs.unity.connection import Connection, PlayerTimeoutError, StartupTimeoutError
 from actors.envs.unity.process.builds import find_build
-from actors.envs.unity.process.player import Player
+from actors.envs.unity.process.player import Player, has_display
 from actors.envs.unity.protocol.messages import AgentRows, PlayerState
 from actors.envs.unity.settings import UnitySettings
 from actors.envs.unity.startup import connect
@@ -51,7 +50,7 @@ class UnityEnvironment:
         self.global_done: bool | None = None
         self._agent_counts: dict[str, int] = {}
         self._brains: dict[str, BrainParameters] = {}
-        graphics = not (no_graphics or docker_training) and _has_display()
+        graphics = not (no_graphics or docker_training) and has_display()
         with _as_unityagents_exceptions():
             self._connection = _open(file_name, self.port, graphics, Launch(int(seed) % 2**31))
         self._communicator = self._connection.communicator
@@ -172,7 +171,7 @@ class UnityEnvironment:
         self.global_done = state.global_done
         self._agent_counts = {name: len(rows.ids) for name, rows in state.rows.items()}
         return {
-            name: BrainInfo.of(state.rows.get(name) or AgentRows.empty(behaviour.observation_size), behaviour)
+            name: BrainInfo.of(state.rows.get(name) or AgentRows.empty(behaviour.float_count), behaviour)
             for name, behaviour in self._communicator.behaviours.items()
         }
 
@@ -193,10 +192,6 @@ def _close_if_owner(connection: Connection, owner_pid: int) -> None:
     """A forked child inherits the object, but must leave its parent's player alone."""
     if os.getpid() == owner_pid:
         connection.close()
-
-
-def _has_display() -> bool:
-    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from actors.envs.settings import EnvSettings
 from actors.envs.tasks import open_task
 from actors.envs.unity.protocol.communicator import Communicator
 from actors.envs.unity.protocol.messages import Actions, AgentDetails, AgentRows, Behaviour, PlayerState
+from actors.envs.unity.protocol.sensor_formats import SensorFormat
 from protos.arrays import Floats
 
 _BRAINS = {"reacher": ("ReacherBrain", 1), "reacher-1": ("ReacherBrain", 1), "tennis": ("TennisBrain", 3)}
@@ -29,7 +30,8 @@ class TaskCommunicator(Communicator):
         self._no_actions = np.zeros((spec.agents, spec.action_size), np.float32)
         self.academy = "Academy"
         self.parameters = {}
-        self.behaviours = {self._brain: Behaviour(self._brain, spec.sensors, spec.action_size, stacks=stacks)}
+        formats = tuple(map(SensorFormat, spec.sensors))
+        self.behaviours = {self._brain: Behaviour(self._brain, formats, spec.action_size, stacks=stacks)}
 
     def reset(self, fast: bool, parameters: Mapping[str, float]) -> PlayerState:
         return self._as_state(self._task.reset(), self._no_actions)

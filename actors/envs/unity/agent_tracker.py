@@ -7,8 +7,8 @@ from itertools import count
 import numpy as np
 
 from actors.envs.interface import Affiliations, End, Ends, Step
-from actors.envs.unity.protocol.messages import AgentRows
-from protos.arrays import Floats
+from actors.envs.unity.protocol.messages import AgentRows, idle_actions
+from protos.arrays import Bools, Floats
 
 _MAX_STATES_WAITED = 1000
 """How many states a reset waits for running agents that have stopped sending rows."""
@@ -40,9 +40,17 @@ class _RunningEpisode:
     """The index in `rows` of the agent's latest row."""
     steps: int = 0
 
-    @property
-    def observation(self) -> Floats:
-        return self.rows.observations[self.row]
+
+@dataclass(slots=True)
+class _EndedEpisode:
+    """How one agent's episode ended."""
+
+    agent: int
+    rows: AgentRows
+    row: int
+    """The index in `rows` of the last row that shows the episode."""
+    reward: float
+    kind: End
 
 
 class AgentTracker:
@@ -50,7 +58,7 @@ class AgentTracker:
 
     A player can only restart all of its agents at once, and doing so for one agent would cut the others'
     episodes short and bias their scores. An agent that reaches `max_steps` alone is therefore *suspended*. It
-    is left out of the steps and gets zero actions until its episode ends in the player, or until all agents
+    is left out of the steps and gets idle actions until its episode ends in the player, or until all agents
     are suspended.
 
     A player sends an agent's reward only with that agent's next row, and a reset discards what is unsent.
@@ -58,19 +66,22 @@ class AgentTracker:
     reset waits for the last of them.
     """
 
-    def __init__(self, rules: EpisodeRules, ids: Sequence[int]) -> None:
+    def __init__(self, rules: EpisodeRules, ids: Sequence[int], branches: Sequence[int] = ()) -> None:
         self._rules = rules
+        self._branches = branches
         self._initial_numbers = {id_: number for number, id_ in enumerate(ids)}
         self._running: dict[int, _RunningEpisode] = {}
         self._numbers_in_use: set[int] = set()
         self._suspended: set[int] = set()
         self._states_waited = 0
         self._scene_is_ending = False
-        self._ends: list[tuple[int, Floats, float, End]] = []
+        self._ends: list[_EndedEpisode] = []
         self._agents = np.empty(0, np.int64)
         self._action_positions: list[int] = []
         """The position of each agent of the last step among the rows that take an action."""
         self._action_row_count = 0
+        self._action_masks: Bools | None = None
+        """The masks of the rows that take an action."""
         self._fast_path_ids: list[int] | None = None
         """The ids of the last rows, if none was dropped or reordered. Most states repeat these ids."""
         self.needs_reset = False
@@ -114,11 +125,12 @@ class AgentTracker:
             waiting and (not self._running or self._states_waited > _MAX_STATES_WAITED)
         )
         if self.needs_reset:
-            for id_, episode in list(self._running.items()):
-                self._end_episode(id_, episode.observation, 0.0, End.CUT)
+            for id_ in list(self._running):
+                self._end_episode(id_, 0.0, End.CUT)
 
         self._agents = np.array([agent for agent, _, _ in visible], np.int64)
         self._action_positions, self._action_row_count = [position for _, _, position in visible], len(acting)
+        self._action_masks = None if rows.masks is None else rows.masks.take(acting, axis=0)
         self._fast_path_ids = (
             rows.ids if visible and self._action_positions == list(range(len(rows.ids))) else None
         )
@@ -127,6 +139,8 @@ class AgentTracker:
             self._agents,
             rows.observations.take(indices, axis=0),
             np.array([reward for _, reward, _ in visible], np.float32),
+            frames=None if rows.frames is None else rows.frames.take(indices, axis=0),
+            masks=None if rows.masks is None else rows.masks.take(indices, axis=0),
             affiliations=_select(rows.affiliations, indices),
         )
 
@@ -134,20 +148,29 @@ class AgentTracker:
         """Returns the episodes that have ended since the last call, or None if there are none."""
         if not self._ends:
             return None
-        agents, observations, rewards, kinds = zip(*sorted(self._ends, key=lambda end: end[0]), strict=True)
+        ends = sorted(self._ends, key=lambda end: end.agent)
         self._ends.clear()
+        frames = [end.rows.frames[end.row] for end in ends if end.rows.frames is not None]
+        masks = None
+        if any(end.rows.masks is not None for end in ends):
+            everything = np.ones(sum(self._branches), bool)
+            masks = np.array(
+                [everything if end.rows.masks is None else end.rows.masks[end.row] for end in ends]
+            )
         return Ends(
-            np.array(agents, np.int64),
-            np.array(observations, np.float32),
-            np.array(rewards, np.float32),
-            np.array(kinds, np.int64),
+            agents=np.array([end.agent for end in ends], np.int64),
+            observations=np.array([end.rows.observations[end.row] for end in ends], np.float32),
+            rewards=np.array([end.reward for end in ends], np.float32),
+            kinds=np.array([end.kind for end in ends], np.int64),
+            frames=np.array(frames) if frames else None,
+            masks=masks,
         )
 
     def in_wire_order(self, actions: Floats) -> Floats:
-        """Puts the last step's actions in the player's order. Rows that the step left out get zeros."""
+        """Puts the last step's actions in the player's order. Rows that it left out get idle actions."""
         if self._fast_path_ids:
             return actions
-        spread = np.zeros((self._action_row_count, actions.shape[1]), np.float32)
+        spread = idle_actions(self._action_row_count, actions.shape[1], self._branches, self._action_masks)
         spread[self._action_positions] = actions
         return spread
 
@@ -168,10 +191,19 @@ class AgentTracker:
             episode.steps += 1
             if rows.done[row]:
                 kind = self._end_kind(episode.steps, rows.timed_out[row])
-                self._ends.append((episode.agent, episode.observation, rows.rewards[row], kind))
+                self._ends.append(
+                    _EndedEpisode(episode.agent, episode.rows, episode.row, rows.rewards[row], kind)
+                )
                 episode.steps = rewards[row] = 0
             episode.rows, episode.row = rows, row
-        return Step(self._agents, rows.observations, rewards, affiliations=rows.affiliations)
+        return Step(
+            self._agents,
+            rows.observations,
+            rewards,
+            frames=rows.frames,
+            masks=rows.masks,
+            affiliations=rows.affiliations,
+        )
 
     def _end_done_rows(self, rows: AgentRows, global_done: bool) -> bool:
         """Ends the episode of each done row, and returns whether any running episode ended."""
@@ -182,10 +214,9 @@ class AgentTracker:
             self._suspended.discard(id_)
             if episode := self._running.get(id_):
                 kind = self._end_kind(episode.steps + 1, global_done or rows.timed_out[row])
-                observation = (
-                    rows.observations[row] if self._rules.sends_final_observations else episode.observation
-                )
-                self._end_episode(id_, observation, rows.rewards[row], kind)
+                if self._rules.sends_final_observations:
+                    episode.rows, episode.row = rows, row
+                self._end_episode(id_, rows.rewards[row], kind)
         return len(self._ends) > ends_before
 
     def _end_kind(self, steps: int, timed_out: bool) -> End:
@@ -209,7 +240,7 @@ class AgentTracker:
         episode.steps += 1
         episode.rows, episode.row = rows, row
         if self._scene_is_ending or episode.steps == self._rules.max_steps:
-            self._end_episode(id_, episode.observation, rows.rewards[row], End.TRUNCATED)
+            self._end_episode(id_, rows.rewards[row], End.TRUNCATED)
             self._suspended.add(id_)
             return None
         return episode.agent, rows.rewards[row]
@@ -233,10 +264,11 @@ class AgentTracker:
         self._running[id_] = _RunningEpisode(agent, rows, row)
         return agent, 0.0
 
-    def _end_episode(self, id_: int, observation: Floats, reward: float, kind: End) -> None:
-        agent = self._running.pop(id_).agent
-        self._numbers_in_use.remove(agent)
-        self._ends.append((agent, observation, reward, kind))
+    def _end_episode(self, id_: int, reward: float, kind: End) -> None:
+        """Ends an episode at the agent's latest row."""
+        episode = self._running.pop(id_)
+        self._numbers_in_use.remove(episode.agent)
+        self._ends.append(_EndedEpisode(episode.agent, episode.rows, episode.row, reward, kind))
 
 
 def _select(affiliations: Affiliations | None, indices: list[int]) -> Affiliations | None:

@@ -35,14 +35,14 @@ class Connection:
         try:
             return self.communicator.reset(fast, parameters)
         except ProtocolError as error:
-            raise self._fail(error) from error.__cause__
+            raise self.fail(error) from error.__cause__
 
     def step(self, actions: Mapping[str, Actions]) -> PlayerState:
         self._require_open()
         try:
             return self.communicator.step(actions)
         except ProtocolError as error:
-            raise self._fail(error) from error.__cause__
+            raise self.fail(error) from error.__cause__
 
     def close(self, grace_seconds: float = _QUIT_SECONDS) -> None:
         was_open, self.closed = not self.closed, True
@@ -53,15 +53,16 @@ class Connection:
             if self.player:
                 self.player.stop(grace_seconds)
 
-    def _require_open(self) -> None:
-        if self.closed:
-            raise EnvError("The Unity environment is closed. Open a new one.")
-
-    def _fail(self, error: ProtocolError) -> EnvError:
+    def fail(self, error: ProtocolError) -> EnvError:
+        """Closes the connection, and returns the error for the user."""
         self._require_open()
         explained = explain_failure(error, self.player, "See its log for the cause")
         self.close(grace_seconds=0.0)
         return explained
+
+    def _require_open(self) -> None:
+        if self.closed:
+            raise EnvError("The Unity environment is closed. Open a new one.")
 
 
 def explain_failure(error: ProtocolError, player: Player | None, remedy_if_dead: str) -> EnvError:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from actors.envs.unity.connection import Connection
+from actors.envs.unity.connection import Connection, as_startup_error
 from actors.envs.unity.protocol.communicator import Communicator
 from actors.envs.unity.protocol.messages import AgentRows, Behaviour, PlayerState
 from actors.envs.unity.settings import UnitySettings
-from protos.errors import InputError, suggestion
+from protos.errors import EnvError, InputError, suggestion
 
 _DISCOVERY_STEPS = 20
 """Enough steps to see every agent decide, because ML-Agents' longest decision period is 20."""
@@ -29,7 +29,20 @@ class Discovery:
 
 
 def discover(connection: Connection, unity: UnitySettings, fast: bool) -> Discovery:
-    """Resets the player and, unless its first state lists all agents, plays some steps with zero actions."""
+    """Resets the player and, unless its first state lists all agents, plays some steps with idle actions.
+
+    If the player cannot be used for training, this closes the connection and raises InputError.
+    """
+    try:
+        return _discover(connection, unity, fast)
+    except BaseException as error:
+        connection.close()
+        if isinstance(error, EnvError):
+            raise as_startup_error(error) from error.__cause__
+        raise
+
+
+def _discover(connection: Connection, unity: UnitySettings, fast: bool) -> Discovery:
     communicator = connection.communicator
     _check_parameters(communicator, unity)
     if communicator.behaviours:
@@ -128,26 +141,16 @@ def _choose_behaviour(communicator: Communicator, unity: UnitySettings) -> Behav
 
 
 def _check_trainable(behaviour: Behaviour) -> None:
-    """Raises InputError if the behaviour has sensors or actions that Volley cannot train with."""
-    cameras = [f"{camera.width}×{camera.height}" for camera in behaviour.cameras]
-    grids = ["×".join(map(str, sensor.shape)) for sensor in behaviour.sensors if len(sensor.shape) >= 3]
-    if behaviour.discrete_branches:
-        choices = " and ".join(map(str, behaviour.discrete_branches))
-        found, remedy = f"discrete actions ({choices} choices)", "continuous actions only"
-    elif cameras or grids:
-        found, remedy = f"camera or grid observations ({', '.join(cameras + grids)})", "vector sensors only"
-    elif behaviour.discrete_states:
-        found, remedy = f"a discrete observation ({behaviour.discrete_states} states)", "continuous ones"
-    elif not behaviour.observation_size:
-        found, remedy = "no observations", "a vector sensor"
-    elif not behaviour.continuous_actions:
-        found, remedy = "no actions", "continuous actions"
+    """Raises InputError if the behaviour's agents see nothing or can do nothing."""
+    if not any(sensor.size for sensor in behaviour.sensors):
+        found, remedy = "no observations", "a sensor"
+    elif not (behaviour.continuous_actions or any(behaviour.discrete_branches)):
+        found, remedy = "no actions", "continuous or discrete actions"
+    elif 0 in behaviour.discrete_branches:
+        found, remedy = "a discrete branch with no choices", "at least one choice in each branch"
     else:
         return
-    raise InputError(
-        f"The behaviour {behaviour.name} has {found}, but Volley trains on vector observations and "
-        f"continuous actions. Rebuild it with {remedy}."
-    )
+    raise InputError(f"The behaviour {behaviour.name} has {found}. Rebuild it with {remedy}.")
 
 
 def _check_parameters(communicator: Communicator, unity: UnitySettings) -> None:

@@ -9,14 +9,17 @@ import numpy as np
 from actors.envs.interface import Environment, Launch, Step
 from actors.envs.settings import EnvSettings
 from actors.envs.unity.agent_tracker import AgentTracker, EpisodeRules
-from actors.envs.unity.connection import Connection, as_startup_error
+from actors.envs.unity.connection import Connection
 from actors.envs.unity.discovery import Discovery, discover
+from actors.envs.unity.process.player import has_display
 from actors.envs.unity.protocol.communicator import Communicator
+from actors.envs.unity.protocol.errors import ProtocolError
 from actors.envs.unity.protocol.messages import Actions, AgentRows, PlayerState
+from actors.envs.unity.sensor_decoder import SensorDecoder
 from actors.envs.unity.settings import UnitySettings
-from actors.envs.unity.startup import connect
+from actors.envs.unity.startup import connect, wants_window
 from protos.arrays import Floats
-from protos.errors import EnvError
+from protos.errors import InputError
 from protos.spec import ActionSpec, EnvSpec
 from protos.statistics import Statistic
 
@@ -24,35 +27,31 @@ logger = logging.getLogger("volley.unity")
 
 _BEHAVIOURS_THAT_END_TOGETHER = ("ReacherBrain", "TennisBrain")
 """Udacity's builds, for which `env.end_together` is on by default."""
-_UNFLAGGED_TIME_LIMITS = {"Ball3DBrain": 1000}
+_UNFLAGGED_TIME_LIMITS = {"Ball3DBrain": 1000, "GridBrain": 101}
 """The time limit in steps of known builds that report it as an ordinary end of an episode."""
 _MAX_IDLE_STATES = 100
 """How many states without agents of the trained behaviour one call skips before it returns an empty step."""
 
 
 class UnityAdapter(Environment):
-    """Presents one behaviour of a connected player as an `Environment`, whatever the protocol.
-
-    It owns the connection, and closes it if the player cannot be used for training.
-    """
+    """Presents one behaviour of a connected player as an `Environment`. It owns the connection."""
 
     def __init__(
-        self, connection: Connection, env: EnvSettings, unity: UnitySettings, launch: Launch
+        self,
+        connection: Connection,
+        discovery: Discovery,
+        env: EnvSettings,
+        unity: UnitySettings,
+        launch: Launch,
     ) -> None:
         self._connection = connection
         self._fast = not launch.watch
         self._parameters = unity.parameters
-        try:
-            discovery = discover(connection, unity, self._fast)
-        except BaseException as error:
-            connection.close()
-            if isinstance(error, EnvError):
-                raise as_startup_error(error) from error.__cause__
-            raise
         communicator, self._behaviour = connection.communicator, discovery.behaviour.name
         rules = _episode_rules(communicator, self._behaviour, env, unity)
-        self._tracker = AgentTracker(rules, discovery.ids)
-        self._no_rows = AgentRows.empty(discovery.behaviour.observation_size)
+        self._tracker = AgentTracker(rules, discovery.ids, discovery.behaviour.discrete_branches)
+        self._decoder = SensorDecoder(discovery.behaviour)
+        self._no_rows = AgentRows.empty(discovery.behaviour.float_count)
         self._no_actions = np.empty((0, discovery.behaviour.action_size), np.float32)
         self._warned_about_excess = False
         if unity.areas > 1 and not communicator.sends_final_observations:
@@ -86,7 +85,11 @@ class UnityAdapter(Environment):
     def _read(self, state: PlayerState) -> Step:
         """Reads a state. If it ends the scene, reads on to the last agent's end, so that all end at once."""
         while True:
-            step = self._tracker.read(state.rows.get(self._behaviour, self._no_rows), state.global_done)
+            try:
+                rows = self._decoder.decode(state.rows.get(self._behaviour, self._no_rows))
+            except ProtocolError as error:
+                raise self._connection.fail(error) from None
+            step = self._tracker.read(rows, state.global_done)
             if not self._tracker.awaits_last_rows:
                 return step
             state = self._send(self._no_actions)
@@ -123,12 +126,41 @@ class UnityAdapter(Environment):
 
 
 class UnityEnv(UnityAdapter):
-    """Starts a player of any supported protocol. Without an executable, it waits for the editor."""
+    """Starts a player of any supported protocol. Without an executable, it waits for the editor.
+
+    A player needs graphics for its cameras, but shows them only once it runs. Unless the caller knows of them
+    and passes `cameras`, such a player is therefore started a second time.
+    """
 
     def __init__(
-        self, executable: Path | None, env: EnvSettings, unity: UnitySettings, launch: Launch
+        self,
+        executable: Path | None,
+        env: EnvSettings,
+        unity: UnitySettings,
+        launch: Launch,
+        cameras: bool = False,
     ) -> None:
-        super().__init__(connect(executable, unity, launch), env, unity, launch)
+        connection, discovery = _start(executable, unity, launch, cameras)
+        headless = executable and not (cameras or wants_window(unity, launch))
+        if headless and any(sensor.kind == "image" for sensor in discovery.behaviour.sensors):
+            connection.close()
+            connection, discovery = _start(executable, unity, launch, cameras=True)
+        super().__init__(connection, discovery, env, unity, launch)
+
+
+def _start(
+    executable: Path | None, unity: UnitySettings, launch: Launch, cameras: bool
+) -> tuple[Connection, Discovery]:
+    try:
+        connection = connect(executable, unity, launch, cameras)
+        return connection, discover(connection, unity, fast=not launch.watch)
+    except InputError as error:
+        if not (executable and cameras) or has_display():
+            raise
+        raise type(error)(
+            f"{executable.name} has cameras, which need a display, and there is none. Install Xvfb and put "
+            f"`xvfb-run -a` before the command. {error}"
+        ) from None
 
 
 def _episode_rules(
@@ -154,7 +186,9 @@ def _spec(discovery: Discovery, protocol: str, end_together: bool) -> EnvSpec:
         name=discovery.behaviour.name,
         kind=f"Unity {protocol}",
         sensors=discovery.behaviour.sensors,
-        actions=ActionSpec.unit(discovery.behaviour.continuous_actions),
+        actions=ActionSpec.unit(
+            discovery.behaviour.continuous_actions, discovery.behaviour.discrete_branches
+        ),
         scenes=1 if end_together else agents,
         scene_size=agents if end_together else 1,
         out_of_step=out_of_step,

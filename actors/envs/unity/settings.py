@@ -15,14 +15,14 @@ class UnitySettings(Settings):
     parameters: dict[str, float] = Field(default_factory=dict)
     """Environment (reset) parameters."""
     graphics: bool = False
-    """Open a window for each player."""
+    """Open a window for each player. One with cameras gets a small window anyway."""
     areas: PositiveInt = 1
     """Training areas that a 1.x build with an area replicator makes."""
     arguments: tuple[str, ...] = ()
     """Extra command-line arguments for the player."""
     time_limit_steps: PositiveInt | None = None
     """Take an episode of this many steps as truncated, for builds that do not flag their time limit.
-    Unset, it is known for 3DBall."""
+    Unset, it is known for 3DBall and GridWorld."""
     start_timeout_seconds: PositiveFloat = 60.0
     """How long a player may take to connect."""
     step_timeout_seconds: PositiveFloat = 60.0

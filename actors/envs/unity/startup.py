@@ -3,6 +3,7 @@
 import logging
 import math
 import socket
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,24 +21,40 @@ logger = logging.getLogger("volley.unity")
 
 _POLL_SECONDS = 0.1
 _HTTP2_FIRST_BYTE = b"P"
+_HEADLESS = ("-batchmode", "-nographics")
+_SMALL_WINDOW = ("-screen-fullscreen", "0", "-screen-width", "84", "-screen-height", "84")
+"""Unity's own trainer gives cameras a window of this size, and does not use batch mode with them."""
 
 
-def connect(executable: Path | None, unity: UnitySettings, launch: Launch) -> Connection:
-    """Starts a player and returns the connection to it. Without an executable, it waits for the editor."""
+def connect(
+    executable: Path | None, unity: UnitySettings, launch: Launch, cameras: bool = False
+) -> Connection:
+    """Starts a player and returns the connection to it. Without an executable, it waits for the editor.
+
+    With `cameras`, the player gets graphics even if nobody has asked to see it.
+    """
+    graphics = () if wants_window(unity, launch) else _SMALL_WINDOW if cameras else _HEADLESS
     if executable and not includes_grpc(executable):
-        connection = _connect_by_socket(executable, unity, launch)
+        connection = _connect_by_socket(executable, graphics, unity, launch)
         if connection:
             return connection
-    return _connect_by_grpc(executable, unity, launch)
+    return _connect_by_grpc(executable, graphics, unity, launch)
 
 
-def _connect_by_socket(executable: Path, unity: UnitySettings, launch: Launch) -> Connection | None:
+def wants_window(unity: UnitySettings, launch: Launch) -> bool:
+    """Whether the user has asked to see the player."""
+    return unity.graphics or launch.watch
+
+
+def _connect_by_socket(
+    executable: Path, graphics: Sequence[str], unity: UnitySettings, launch: Launch
+) -> Connection | None:
     """Connects to an API-2 player, or returns None if the player turns out to speak gRPC.
 
     A gRPC server cannot take over an open socket, so such a player has to be started again.
     """
     with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as cleanup:
-        player = _start_player(executable, listener.getsockname()[1], unity, launch)
+        player = _start_player(executable, listener.getsockname()[1], graphics, unity, launch)
         cleanup.callback(player.stop)
         try:
             accepted = cleanup.enter_context(_accept(listener, player, unity.start_timeout_seconds))
@@ -50,7 +67,9 @@ def _connect_by_socket(executable: Path, unity: UnitySettings, launch: Launch) -
         return Connection(communicator, player)
 
 
-def _connect_by_grpc(executable: Path | None, unity: UnitySettings, launch: Launch) -> Connection:
+def _connect_by_grpc(
+    executable: Path | None, graphics: Sequence[str], unity: UnitySettings, launch: Launch
+) -> Connection:
     # Imported here so that a worker with an API-2 player never loads gRPC's server or the schemas.
     from actors.envs.unity.protocol.api1x import Api1xCommunicator
     from actors.envs.unity.protocol.api4 import Api4Communicator
@@ -62,7 +81,7 @@ def _connect_by_grpc(executable: Path | None, unity: UnitySettings, launch: Laun
             (Api4Communicator.METHOD, Api1xCommunicator.METHOD), port, unity.step_timeout_seconds
         )
         cleanup.callback(server.close)
-        player = _start_player(executable, server.port, unity, launch) if executable else None
+        player = _start_player(executable, server.port, graphics, unity, launch) if executable else None
         if player:
             cleanup.callback(player.stop)
             server.player_has_exited = lambda: player.exit_reason() is not None
@@ -85,11 +104,12 @@ def _connect_by_grpc(executable: Path | None, unity: UnitySettings, launch: Laun
         return Connection(communicator, player)
 
 
-def _start_player(executable: Path, port: int, unity: UnitySettings, launch: Launch) -> Player:
-    headless = () if unity.graphics or launch.watch else ("-batchmode", "-nographics")
+def _start_player(
+    executable: Path, port: int, graphics: Sequence[str], unity: UnitySettings, launch: Launch
+) -> Player:
     # Each protocol reads one of the two flags and ignores the other.
     ports = ("--port", str(port), "--mlagents-port", str(port))
-    return Player(executable, (*headless, *ports, *unity.arguments), launch.log_file)
+    return Player(executable, (*graphics, *ports, *unity.arguments), launch.log_file)
 
 
 def _accept(listener: socket.socket, player: Player, timeout_seconds: float) -> socket.socket:

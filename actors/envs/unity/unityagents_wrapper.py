@@ -10,18 +10,14 @@ import numpy as np
 from actors.envs.interface import Launch
 from actors.envs.settings import EnvSettings
 from actors.envs.unity.connection import Connection
+from actors.envs.unity.discovery import discover
 from actors.envs.unity.env import UnityAdapter
 from actors.envs.unity.protocol.communicator import Communicator
 from actors.envs.unity.protocol.errors import ProtocolError
-from actors.envs.unity.protocol.messages import (
-    Actions,
-    AgentRows,
-    Behaviour,
-    Camera,
-    PlayerState,
-    single_vector_sensor,
-)
+from actors.envs.unity.protocol.messages import Actions, AgentRows, Behaviour, PlayerState
+from actors.envs.unity.protocol.sensor_formats import brain_formats
 from actors.envs.unity.settings import UnitySettings
+from protos.arrays import Floats
 
 
 def is_unityagents_style(obj: object) -> bool:
@@ -33,7 +29,8 @@ class UnityAgentsEnv(UnityAdapter):
 
     def __init__(self, obj: Any, env: EnvSettings, unity: UnitySettings, launch: Launch) -> None:
         self._object = obj
-        super().__init__(Connection(_ObjectCommunicator(obj)), env, unity, launch)
+        connection = Connection(_ObjectCommunicator(obj))
+        super().__init__(connection, discover(connection, unity, fast=not launch.watch), env, unity, launch)
 
     def player_pids(self) -> tuple[int, ...]:
         process = getattr(self._object, "proc1", None)
@@ -74,7 +71,8 @@ class _ObjectCommunicator(Communicator):
                     len(self._last_state.rows[name].ids) if name in self._last_state.rows else 0,
                     behaviour.action_size,
                 )
-                given[name] = actions[name].values if name in actions else np.zeros(shape, np.float32)
+                values = actions[name].values if name in actions else np.zeros(shape, np.float32)
+                given[name] = values.astype(np.int64) if behaviour.discrete_branches else values
         self._just_reset = False
         with _as_protocol_error("step"):
             rows = self._read(self._object.step(given if len(given) > 1 else next(iter(given.values()))))
@@ -118,10 +116,12 @@ class _ObjectCommunicator(Communicator):
             info = infos.get(name)
             if info is None or not (count := len(info.rewards)):
                 continue
-            # This makes a copy, because the object may write to its array again.
-            observations = np.array(info.vector_observations, np.float32).reshape(count, -1)
+            vectors = np.asarray(_or_default(info, "vector_observations", ()), np.float32).reshape(count, -1)
+            pictures = [_pictures(each) for each in _or_default(info, "visual_observations", ())]
             if name not in self.behaviours:
-                self.behaviours[name] = _behaviour(name, self._object.brains[name], observations.shape[1])
+                self.behaviours[name] = _behaviour(name, self._object.brains[name], pictures, vectors)
+            # This makes a copy, because the object may write to its arrays again.
+            observations = np.concatenate([*(each.reshape(count, -1) for each in pictures), vectors], axis=1)
             rows[name] = AgentRows(
                 ids=list(_or_default(info, "agents", range(count))),
                 observations=observations,
@@ -142,19 +142,34 @@ def _check_sizes(rows: AgentRows, behaviour: Behaviour) -> None:
     counts = [len(column) for column in (rows.ids, rows.rewards, rows.done, rows.timed_out)]
     if len(set(counts)) > 1:
         raise ValueError(f"agents, rewards, local_done and max_reached have lengths {counts}")
-    if (size := rows.observations.shape[1]) != behaviour.observation_size:
-        raise ValueError(f"observations changed in size from {behaviour.observation_size} to {size}")
+    if (size := rows.observations.shape[1]) != behaviour.float_count:
+        raise ValueError(f"observations changed in size from {behaviour.float_count} to {size}")
 
 
-def _behaviour(name: str, brain: Any, observation_size: int) -> Behaviour:
-    size = int(brain.vector_action_space_size)
-    discrete = getattr(brain, "vector_action_space_type", "continuous") == "discrete"
+def _pictures(given: Any) -> Floats:
+    """One camera's pictures as [agents, height, width, channels], from 0 to 1."""
+    pictures = np.asarray(given)
+    if pictures.ndim != 4:
+        raise ValueError(
+            f"visual_observations must hold [agents, height, width, channels], not {list(pictures.shape)}"
+        )
+    return (pictures / 255 if pictures.dtype == np.uint8 else pictures).astype(np.float32)
+
+
+def _behaviour(name: str, brain: Any, pictures: list[Floats], vectors: Floats) -> Behaviour:
+    sizes = tuple(map(int, np.ravel(brain.vector_action_space_size)))
+    discrete_actions = getattr(brain, "vector_action_space_type", None) == "discrete"
+    discrete_states = getattr(brain, "vector_observation_space_type", None) == "discrete"
     return Behaviour(
         name,
-        sensors=single_vector_sensor(observation_size),
-        continuous_actions=0 if discrete else size,
-        discrete_branches=(size,) if discrete else (),
-        cameras=tuple(Camera(c["height"], c["width"]) for c in getattr(brain, "camera_resolutions", ())),
+        formats=brain_formats(
+            [(each.shape[3], *each.shape[1:3]) for each in pictures],
+            vectors.shape[1],
+            states=int(brain.vector_observation_space_size) if discrete_states else 0,
+            compressed=False,
+        ),
+        continuous_actions=0 if discrete_actions else sum(sizes),
+        discrete_branches=sizes if discrete_actions else (),
     )
 
 

@@ -111,6 +111,11 @@ class Player:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 
+def has_display() -> bool:
+    """Whether a player could open a window."""
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
 def _environment_variables(home: Path) -> dict[str, str]:
     """The player's environment variables, with a private HOME and without proxy settings.
 

@@ -11,30 +11,27 @@ import numpy as np
 
 from actors.envs.interface import Affiliations
 from actors.envs.unity.protocol import side_channels
+from actors.envs.unity.protocol.api1x_sensors import sensor_formats
 from actors.envs.unity.protocol.communicator import Communicator
 from actors.envs.unity.protocol.errors import ProtocolError, VersionError
 from actors.envs.unity.protocol.grpc_server import PlayerServer, parse
 from actors.envs.unity.protocol.messages import (
     Actions,
-    AgentDetails,
     AgentRows,
     Behaviour,
-    Camera,
     PlayerState,
+    idle_actions,
     pack_rows,
     unpack_observations,
 )
 from actors.envs.unity.settings import UnitySettings
-from protos.arrays import Floats
+from protos.arrays import Bools, Floats
 from protos.generated import unity_api1x_pb2 as wire
-from protos.spec import Sensor
 from protos.statistics import Statistic
 
 _VERSION = "1.5.0"
 _CAPABILITIES = dict.fromkeys(wire.Capabilities.DESCRIPTOR.fields_by_name, True)
 _TEAM_ID = re.compile(r"\?team=(-?\d{1,10})$")
-_VARIABLE_SIZE = 4
-"""The dimension property that marks the first dimension of a buffer sensor."""
 
 
 class Api1xCommunicator(Communicator):
@@ -50,12 +47,13 @@ class Api1xCommunicator(Communicator):
             raise VersionError(hello.version)
         self.academy = hello.academy
         self._server = server
-        self._decoder = Decoder()
+        self._decoder = Decoder(hello.package_version)
         self.behaviours = self._decoder.behaviours
         self._statistics = side_channels.StatisticsReader()
         self._time_scale = unity.time_scale
         self._fast: bool | None = None
         self._parameters: dict[str, float] = {}
+        self._last_state = PlayerState({})
         welcome = wire.Welcome(
             seed=seed,
             version=_VERSION,
@@ -84,11 +82,9 @@ class Api1xCommunicator(Communicator):
         command.SetInParent()
         for name, teams in self._decoder.decision_counts.items():
             behaviour, start = self.behaviours[name], 0
+            values = actions[name].values if name in actions else self._idle_actions(behaviour)
             for team, count in teams.items():
-                given = actions.get(name)
-                shape = (count, behaviour.action_size)
-                values = given.values[start : start + count] if given else np.zeros(shape, np.float32)
-                _encode_actions(values, behaviour, command.teams[team])
+                _encode_actions(values[start : start + count], behaviour, command.teams[team])
                 start += count
         return self._exchange(message)
 
@@ -101,7 +97,13 @@ class Api1xCommunicator(Communicator):
     def _exchange(self, message: wire.Message) -> PlayerState:
         output = self._server.exchange(message).output
         self._statistics.read(output.state.side_channels)
-        return self._decoder.decode(output)
+        self._last_state = self._decoder.decode(output)
+        return self._last_state
+
+    def _idle_actions(self, behaviour: Behaviour) -> Floats:
+        rows = self._last_state.rows[behaviour.name]
+        actions = idle_actions(len(rows.ids), behaviour.action_size, behaviour.discrete_branches, rows.masks)
+        return actions[np.logical_not(rows.done)]
 
 
 def _trainer_version(player_package: str) -> str:
@@ -123,7 +125,8 @@ class _Team:
 class Decoder:
     """Decodes a player's messages. It learns each behaviour from its spec and from its first agent."""
 
-    def __init__(self) -> None:
+    def __init__(self, package_version: str = "") -> None:
+        self._package_version = package_version
         self.behaviours: dict[str, Behaviour] = {}
         self.decision_counts: dict[str, dict[str, int]] = {}
         """How many agents of the last message want an action, by behaviour and then by team."""
@@ -152,7 +155,7 @@ class Decoder:
         """Records a team that appears for the first time. Its key has the form `Name?team=N`."""
         if key not in self._specs:
             raise ProtocolError(f"sent agents of {key!r} without describing that behaviour")
-        behaviour = _behaviour(self._specs[key], agent)
+        behaviour = _behaviour(self._specs[key], agent, self._package_version)
         if not _can_share_policy(self.behaviours.setdefault(behaviour.name, behaviour), behaviour):
             behaviour = self.behaviours[key] = replace(behaviour, name=key)
         team_id = _TEAM_ID.search(key)
@@ -161,17 +164,16 @@ class Decoder:
 
 
 def _can_share_policy(first: Behaviour, second: Behaviour) -> bool:
-    """Whether two teams are alike. Their sensors need the same shapes, but may have different names."""
-    same_shapes = [sensor.shape for sensor in first.sensors] == [sensor.shape for sensor in second.sensors]
-    return same_shapes and first == replace(second, sensors=first.sensors)
+    """Whether two teams are alike. Their sensors may differ only in their names."""
+
+    def unnamed(behaviour: Behaviour) -> Behaviour:
+        formats = tuple(replace(form, sensor=replace(form.sensor, name="")) for form in behaviour.formats)
+        return replace(behaviour, formats=formats)
+
+    return unnamed(first) == unnamed(second)
 
 
 def _decode_rows(agents: Sequence[wire.Agent], team_ids: list[int], behaviour: Behaviour) -> AgentRows:
-    def details() -> AgentDetails:
-        return AgentDetails(
-            images=[[sensor.image for sensor in agent.observations if sensor.image] for agent in agents]
-        )
-
     packed = [b"".join([sensor.floats.values for sensor in agent.observations]) for agent in agents]
     return AgentRows(
         ids=[agent.id for agent in agents],
@@ -179,9 +181,28 @@ def _decode_rows(agents: Sequence[wire.Agent], team_ids: list[int], behaviour: B
         rewards=[agent.reward + agent.group_reward for agent in agents],
         done=[agent.done for agent in agents],
         timed_out=[agent.timed_out for agent in agents],
-        details=details,
         affiliations=_affiliations(behaviour.name, team_ids, [agent.group for agent in agents]),
+        masks=_masks(agents, behaviour) if behaviour.discrete_branches else None,
+        images=[_images(agent) for agent in agents] if behaviour.compressed_sensors else (),
     )
+
+
+def _images(agent: wire.Agent) -> list[bytes]:
+    return [sensor.image for sensor in agent.observations if sensor.compression]
+
+
+def _masks(agents: Sequence[wire.Agent], behaviour: Behaviour) -> Bools | None:
+    """The allowed choices. The player sends the forbidden ones, or nothing if it forbids none."""
+    if not any(agent.forbidden for agent in agents):
+        return None
+    size = sum(behaviour.discrete_branches)
+    for agent in agents:
+        if len(agent.forbidden) not in (0, size):
+            raise ProtocolError(
+                f"sent an action mask of {len(agent.forbidden)} values for an agent of {behaviour.name}, "
+                f"whose branches have {size} choices in all. Give all of its agents the same branches"
+            )
+    return ~np.array([agent.forbidden[:] or [False] * size for agent in agents], bool)
 
 
 def _affiliations(behaviour: str, team_ids: list[int], group_ids: list[int]) -> Affiliations | None:
@@ -201,41 +222,19 @@ def _encode_actions(values: Floats, behaviour: Behaviour, into: wire.Actions) ->
             action.discrete.extend(choices)
 
 
-def _behaviour(spec: wire.Behaviour, agent: wire.Agent) -> Behaviour:
+def _behaviour(spec: wire.Behaviour, agent: wire.Agent, package_version: str) -> Behaviour:
     continuous, branches = spec.actions.continuous, tuple(spec.actions.branches)
     if not continuous and not branches:
         if spec.old_action_space == wire.Behaviour.CONTINUOUS:
             continuous = sum(spec.old_action_sizes)
         else:
             branches = tuple(spec.old_action_sizes)
-    if continuous < 0 or any(min(sensor.shape, default=-1) < 0 for sensor in agent.observations):
+    if min((continuous, *branches)) < 0:
         raise ProtocolError(f"declared an impossible size for its behaviour {spec.name!r}")
     return Behaviour(
         spec.name.partition("?team=")[0] or spec.name,
-        sensors=_sensors(agent),
+        formats=sensor_formats(agent.observations, package_version),
         continuous_actions=continuous,
         discrete_branches=branches,
-        cameras=tuple(_camera(sensor) for sensor in agent.observations if sensor.compression),
         action_descriptions=tuple(spec.actions.descriptions or spec.old_action_descriptions),
     )
-
-
-def _sensors(agent: wire.Agent) -> tuple[Sensor, ...]:
-    """The agent's sensors that send floats. A missing or repeated name is made unique with the index."""
-    sensors: dict[str, Sensor] = {}
-    for index, sensor in enumerate(agent.observations):
-        if sensor.compression:
-            continue
-        name = sensor.name or f"obs_{index}"
-        while name in sensors:
-            name += f"_{index}"
-        properties = sensor.dimension_properties
-        is_buffer = len(sensor.shape) == len(properties) == 2 and properties[0] & _VARIABLE_SIZE
-        sensors[name] = Sensor(name, tuple(sensor.shape), kind="entities" if is_buffer else "vector")
-    return tuple(sensors.values())
-
-
-def _camera(sensor: wire.Observation) -> Camera:
-    """The channels come first or last, depending on the player's version. They are the smaller end."""
-    first, middle, last = [*sensor.shape, 1, 1][:3]
-    return Camera(middle, last, first == 1) if first < last else Camera(first, middle, last == 1)

@@ -10,15 +10,8 @@ import numpy as np
 
 from actors.envs.unity.protocol.communicator import Communicator
 from actors.envs.unity.protocol.errors import ProtocolError, ProtocolTimeoutError, VersionError
-from actors.envs.unity.protocol.messages import (
-    Actions,
-    AgentDetails,
-    AgentRows,
-    Behaviour,
-    Camera,
-    PlayerState,
-    single_vector_sensor,
-)
+from actors.envs.unity.protocol.messages import Actions, AgentDetails, AgentRows, Behaviour, PlayerState
+from actors.envs.unity.protocol.sensor_formats import brain_formats
 from protos.arrays import Floats
 
 _WAITS = 20
@@ -108,35 +101,37 @@ class Api2Communicator(Communicator):
         ids = list(map(int, fields["agents"]))
         count = len(ids)
         # The player writes non-finite numbers as strings, which both conversions read.
-        observations = np.array(fields["states"], np.float32).reshape(count, behaviour.observation_size)
+        observations = np.array(fields["states"], np.float32).reshape(count, behaviour.float_count)
         rewards, done = list(map(float, fields["rewards"])), list(map(bool, fields["dones"]))
         if not count == len(rewards) == len(done):
             raise ValueError(f"{count} agents with {len(rewards)} rewards and {len(done)} done flags")
-        by_camera = [[self._stream.read_length_prefixed() for _ in ids] for _ in behaviour.cameras]
+        by_camera = [[self._stream.read_length_prefixed() for _ in ids] for _ in behaviour.compressed_sensors]
 
         def details() -> AgentDetails:
             return AgentDetails(
-                images=list(zip(*by_camera, strict=True)),
                 memories=_split_rows(fields["memories"], count),
                 previous_actions=_split_rows(fields["actions"], count),
             )
 
-        return behaviour.name, AgentRows(ids, observations, rewards, done, [False] * count, details)
+        images = list(zip(*by_camera, strict=True))
+        return behaviour.name, AgentRows(
+            ids, observations, rewards, done, [False] * count, details, images=images
+        )
 
 
 def _behaviour(name: str, brain: dict[str, Any], external: bool) -> Behaviour:
     states, actions = int(brain["stateSize"]), int(brain["actionSize"])
     continuous_states = brain["stateSpaceType"] == _CONTINUOUS
     continuous_actions = brain["actionSpaceType"] == _CONTINUOUS
+    cameras = [
+        (1 if camera["blackAndWhite"] else 3, int(camera["height"]), int(camera["width"]))
+        for camera in brain["cameraResolutions"]
+    ]
     return Behaviour(
         name,
-        sensors=single_vector_sensor(states if continuous_states else 1),
+        formats=brain_formats(cameras, states) if continuous_states else brain_formats(cameras, 1, states),
         continuous_actions=actions if continuous_actions else 0,
         discrete_branches=() if continuous_actions else (actions,),
-        cameras=tuple(
-            Camera(c["height"], c["width"], c["blackAndWhite"]) for c in brain["cameraResolutions"]
-        ),
-        discrete_states=0 if continuous_states else states,
         external=external,
         action_descriptions=tuple(brain.get("actionDescriptions") or ()),
     )

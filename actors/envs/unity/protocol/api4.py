@@ -12,12 +12,11 @@ from actors.envs.unity.protocol.messages import (
     AgentDetails,
     AgentRows,
     Behaviour,
-    Camera,
     PlayerState,
     pack_rows,
-    single_vector_sensor,
     unpack_observations,
 )
+from actors.envs.unity.protocol.sensor_formats import brain_formats
 from protos.generated import unity_api4_pb2 as wire
 
 
@@ -86,7 +85,6 @@ def decode(state: wire.State, behaviours: Mapping[str, Behaviour]) -> PlayerStat
 def _decode_rows(agents: Sequence[wire.Agent], behaviour: Behaviour) -> AgentRows:
     def details() -> AgentDetails:
         return AgentDetails(
-            images=[agent.images for agent in agents] if behaviour.cameras else (),
             texts=[agent.text for agent in agents],
             memories=[agent.memories for agent in agents],
             previous_actions=[agent.previous_action[:] for agent in agents],
@@ -100,6 +98,7 @@ def _decode_rows(agents: Sequence[wire.Agent], behaviour: Behaviour) -> AgentRow
         done=[agent.done for agent in agents],
         timed_out=[agent.timed_out for agent in agents],
         details=details,
+        images=[agent.images for agent in agents] if behaviour.compressed_sensors else (),
     )
 
 
@@ -120,14 +119,14 @@ def _behaviour(brain: wire.Brain) -> Behaviour:
     continuous_states = brain.observation_space == wire.Brain.CONTINUOUS
     continuous_actions = brain.action_space == wire.Brain.CONTINUOUS
     stacks = brain.stacks or 1
+    cameras = [(1 if camera.grey else 3, camera.height, camera.width) for camera in brain.cameras]
+    size, states = (brain.observation_size, 0) if continuous_states else (1, brain.observation_size)
     return Behaviour(
         brain.name,
-        sensors=single_vector_sensor((brain.observation_size if continuous_states else 1) * stacks),
+        formats=brain_formats(cameras, size * stacks, states),
         continuous_actions=brain.action_size if continuous_actions else 0,
         discrete_branches=() if continuous_actions else (brain.action_size,),
-        cameras=tuple(Camera(camera.height, camera.width, camera.grey) for camera in brain.cameras),
         stacks=stacks,
-        discrete_states=0 if continuous_states else brain.observation_size,
         external=brain.kind == wire.Brain.EXTERNAL,
         action_descriptions=tuple(brain.action_descriptions),
     )

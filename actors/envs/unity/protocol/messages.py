@@ -2,23 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from actors.envs.interface import Affiliations
 from actors.envs.unity.protocol.errors import ProtocolError
-from protos.arrays import Floats
-from protos.spec import Sensor, vector_sensors
-
-
-@dataclass(frozen=True)
-class Camera:
-    """The size and colour of the images that a camera or grid sensor sends."""
-
-    height: int
-    width: int
-    grey: bool = False
+from actors.envs.unity.protocol.sensor_formats import SensorFormat
+from protos.arrays import Bools, Bytes, Floats
+from protos.spec import Sensor
 
 
 @dataclass(frozen=True)
@@ -26,23 +19,29 @@ class Behaviour:
     """The sensors and actions of one kind of agent. Older versions of ML-Agents call it a brain."""
 
     name: str
-    sensors: tuple[Sensor, ...]
-    """The sensors that send floats, in the order that they are sent. Encoded images are in `cameras`."""
+    formats: tuple[SensorFormat, ...]
+    """How each of its sensors is sent, in their order."""
     continuous_actions: int
     discrete_branches: tuple[int, ...] = ()
     """The number of choices in each discrete action."""
-    cameras: tuple[Camera, ...] = ()
     stacks: int = 1
     """How many consecutive observations are stacked into one, if the player reports that."""
-    discrete_states: int = 0
-    """If this is not 0, an observation is the index of one of this many states."""
     external: bool = True
     """Whether its actions come from Python."""
     action_descriptions: tuple[str, ...] = ()
 
     @property
-    def observation_size(self) -> int:
-        return sum(sensor.size for sensor in self.sensors)
+    def sensors(self) -> tuple[Sensor, ...]:
+        return tuple(form.sensor for form in self.formats)
+
+    @cached_property
+    def compressed_sensors(self) -> tuple[Sensor, ...]:
+        return tuple(form.sensor for form in self.formats if form.compressed)
+
+    @cached_property
+    def float_count(self) -> int:
+        """How many floats the player sends for an agent's sensors."""
+        return sum(form.float_count for form in self.formats)
 
     @property
     def action_size(self) -> int:
@@ -54,8 +53,6 @@ class Behaviour:
 class AgentDetails:
     """The data of agents that only `volley.unityagents` uses. Each field is empty or has one item per row."""
 
-    images: Sequence[Sequence[bytes]] = ()
-    """Each row's encoded images, one per camera."""
     texts: Sequence[str] = ()
     memories: Sequence[Sequence[float]] = ()
     previous_actions: Sequence[Sequence[float]] = ()
@@ -68,7 +65,7 @@ class AgentRows:
 
     ids: list[int]
     observations: Floats
-    """[rows, obs]"""
+    """[rows, floats] as they were sent. `SensorDecoder` turns them into the spec's observations."""
     rewards: list[float]
     done: list[bool]
     timed_out: list[bool]
@@ -76,10 +73,16 @@ class AgentRows:
     """Decodes the remaining fields. It is a function so that training does not pay for them."""
     affiliations: Affiliations | None = None
     """None if every row has team 0 and no group, as is always the case before protocol 1.x."""
+    masks: Bools | None = None
+    """[rows, choices of all branches], true where a choice is allowed. None if no row has a mask."""
+    images: Sequence[Sequence[bytes]] = ()
+    """Each row's PNG data for each compressed sensor. It is empty if the behaviour has no such sensor."""
+    frames: Bytes | None = None
+    """[rows, frame], once `SensorDecoder` has decoded the pictures."""
 
     @classmethod
-    def empty(cls, observation_size: int) -> Self:
-        return cls([], np.empty((0, observation_size), np.float32), [], [], [])
+    def empty(cls, float_count: int) -> Self:
+        return cls([], np.empty((0, float_count), np.float32), [], [], [])
 
     def without_stale_results(self) -> Self:
         """Clears the rewards and flags, which an API-2 or API-4 player may keep from before a reset."""
@@ -107,14 +110,21 @@ class Actions:
     texts: Sequence[str] = ()
 
 
-def single_vector_sensor(size: int) -> tuple[Sensor, ...]:
-    """The sensors of a behaviour that observes one unnamed vector, or none if the size is 0."""
-    return vector_sensors([(size,)] if size else [])
+def idle_actions(rows: int, size: int, branches: Sequence[int], masks: Bools | None) -> Floats:
+    """Actions [rows, size] for agents that no policy controls: zeros, and the first allowed choices."""
+    actions = np.zeros((rows, size), np.float32)
+    if masks is not None:
+        start = 0
+        for column, choices in enumerate(branches, size - len(branches)):
+            if choices:
+                actions[:, column] = masks[:, start : start + choices].argmax(axis=1)
+            start += choices
+    return actions
 
 
 def unpack_observations(packed: Sequence[bytes], behaviour: Behaviour) -> Floats:
-    """Joins each row's little-endian float32 values into an array of shape [rows, obs]."""
-    size = behaviour.observation_size
+    """Joins each row's little-endian float32 values into an array of shape [rows, floats]."""
+    size = behaviour.float_count
     for row in packed:
         if len(row) != 4 * size:
             raise ProtocolError(
