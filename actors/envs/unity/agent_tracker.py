@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 
 from actors.envs.interface import Affiliations, End, Ends, Step
-from actors.envs.unity.protocol.messages import AgentRows, idle_actions
+from actors.envs.unity.protocol.messages import AgentRows, zero_actions
 from protos.arrays import Bools, Floats
 
 _MAX_STATES_WAITED = 1000
@@ -58,7 +58,7 @@ class AgentTracker:
 
     A player can only restart all of its agents at once, and doing so for one agent would cut the others'
     episodes short and bias their scores. An agent that reaches `max_steps` alone is therefore *suspended*. It
-    is left out of the steps and gets idle actions until its episode ends in the player, or until all agents
+    is left out of the steps and gets zero actions until its episode ends in the player, or until all agents
     are suspended.
 
     A player sends an agent's reward only with that agent's next row, and a reset discards what is unsent.
@@ -167,10 +167,10 @@ class AgentTracker:
         )
 
     def in_wire_order(self, actions: Floats) -> Floats:
-        """Puts the last step's actions in the player's order. Rows that it left out get idle actions."""
+        """Puts the last step's actions in the player's order. Rows that it left out get zero actions."""
         if self._fast_path_ids:
             return actions
-        spread = idle_actions(self._action_row_count, actions.shape[1], self._branches, self._action_masks)
+        spread = zero_actions(self._action_row_count, actions.shape[1], self._branches, self._action_masks)
         spread[self._action_positions] = actions
         return spread
 

@@ -29,7 +29,7 @@ class Discovery:
 
 
 def discover(connection: Connection, unity: UnitySettings, fast: bool) -> Discovery:
-    """Resets the player and, unless its first state lists all agents, plays some steps with idle actions.
+    """Resets the player and, unless its first state lists all agents, plays some steps with zero actions.
 
     If the player cannot be used for training, this closes the connection and raises InputError.
     """

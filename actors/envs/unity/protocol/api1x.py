@@ -20,9 +20,9 @@ from actors.envs.unity.protocol.messages import (
     AgentRows,
     Behaviour,
     PlayerState,
-    idle_actions,
     pack_rows,
     unpack_observations,
+    zero_actions,
 )
 from actors.envs.unity.settings import UnitySettings
 from protos.arrays import Bools, Floats
@@ -82,7 +82,7 @@ class Api1xCommunicator(Communicator):
         command.SetInParent()
         for name, teams in self._decoder.decision_counts.items():
             behaviour, start = self.behaviours[name], 0
-            values = actions[name].values if name in actions else self._idle_actions(behaviour)
+            values = actions[name].values if name in actions else self._zero_actions(behaviour)
             for team, count in teams.items():
                 _encode_actions(values[start : start + count], behaviour, command.teams[team])
                 start += count
@@ -100,9 +100,9 @@ class Api1xCommunicator(Communicator):
         self._last_state = self._decoder.decode(output)
         return self._last_state
 
-    def _idle_actions(self, behaviour: Behaviour) -> Floats:
+    def _zero_actions(self, behaviour: Behaviour) -> Floats:
         rows = self._last_state.rows[behaviour.name]
-        actions = idle_actions(len(rows.ids), behaviour.action_size, behaviour.discrete_branches, rows.masks)
+        actions = zero_actions(len(rows.ids), behaviour.action_size, behaviour.discrete_branches, rows.masks)
         return actions[np.logical_not(rows.done)]
 
 

@@ -40,8 +40,7 @@ def _format(name: str, observation: wire.Observation, package_version: str) -> S
         properties = observation.dimension_properties
         is_buffer = len(shape) == len(properties) == 2 and properties[0] & _VARIABLE_SIZE
         return SensorFormat(Sensor(name, shape, kind="entities" if is_buffer else "vector"))
-    if not _has_channels_first(observation, package_version):
-        shape = (shape[2], *shape[:2])
+    shape = _picture_shape(observation, package_version)
     mapping = tuple(observation.channel_mapping) if compressed else ()
     is_camera = _is_camera(name, shape, mapping)
     # A grid that is not compressed may hold any values, so bytes would not do for it.
@@ -51,16 +50,18 @@ def _format(name: str, observation: wire.Observation, package_version: str) -> S
     return SensorFormat(sensor, compressed, mapping)
 
 
-def _has_channels_first(observation: wire.Observation, package_version: str) -> bool:
-    """Unity changed the order of a picture's shape without changing the protocol's version."""
+def _picture_shape(observation: wire.Observation, package_version: str) -> tuple[int, int, int]:
+    """Returns [channels, height, width]. Unity changed the order without changing the protocol's version."""
     first, middle, last = observation.shape
-    if observation.image[_PNG_SIZE] == struct.pack(">II", last, middle):
-        return True
-    if observation.image[_PNG_SIZE] == struct.pack(">II", middle, first):
-        return False
-    if major := re.match(r"\d{1,9}", package_version):
-        return int(major[0]) >= _FIRST_PACKAGE_WITH_CHANNELS_FIRST
-    return first < last
+    if len(size := observation.image[_PNG_SIZE]) == 8:
+        # The PNG has the last word, because Unity's grid sensor declares its width before its height.
+        width, height = struct.unpack(">II", size)
+        for channels, sides in ((first, {middle, last}), (last, {first, middle})):
+            if sides == {height, width}:
+                return channels, height, width
+    major = re.match(r"\d{1,9}", package_version)
+    channels_first = int(major[0]) >= _FIRST_PACKAGE_WITH_CHANNELS_FIRST if major else first < last
+    return (first, middle, last) if channels_first else (last, first, middle)
 
 
 def _is_camera(name: str, shape: tuple[int, ...], mapping: tuple[int, ...]) -> bool:

@@ -32,7 +32,7 @@ class Communicator(ABC):
 
     @abstractmethod
     def step(self, actions: Mapping[str, Actions]) -> PlayerState:
-        """Sends the actions for the last state. External behaviours that are left out get idle actions."""
+        """Sends the actions for the last state. External behaviours that are left out get zero actions."""
 
     @abstractmethod
     def close(self) -> None:

@@ -110,7 +110,7 @@ class Actions:
     texts: Sequence[str] = ()
 
 
-def idle_actions(rows: int, size: int, branches: Sequence[int], masks: Bools | None) -> Floats:
+def zero_actions(rows: int, size: int, branches: Sequence[int], masks: Bools | None) -> Floats:
     """Actions [rows, size] for agents that no policy controls: zeros, and the first allowed choices."""
     actions = np.zeros((rows, size), np.float32)
     if masks is not None:
