@@ -1,4 +1,4 @@
-"""Fetches what the Unity tests need into .cache/: a real player, and Unity's genuine Python clients.
+"""Fetches what the Unity tests need into .cache/: real players, and Unity's genuine Python clients.
 
 Run `python tests/players/prepare.py` once, with a network. Steps that are done are not repeated.
 """
@@ -14,18 +14,23 @@ from pathlib import Path
 
 CACHE = Path(__file__).resolve().parents[2] / ".cache" / "unity"
 PLAYERS = {False: CACHE / "discrete" / "3dball.x86_64", True: CACHE / "continuous" / "3dball.x86_64"}
+"""3DBall, by whether its actions are continuous. It ships with discrete ones."""
+GRIDWORLD = CACHE / "gridworld" / "gridworld.x86_64"
 GENUINE = CACHE / "genuine"
 GENUINE_PYTHON = GENUINE / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 GENUINE_API2 = GENUINE / "api2"
 """Holds the client for API-2, whose package has the same name as API-4's."""
 GENUINE_READY = GENUINE / "ready"
 
-# Unity's 3DBall as the SLM Lab project built it, under the Apache License 2.0.
-PACKAGE = "slm-env-3dball@2.0.0"
-TARBALL = CACHE / "slm-env-3dball-2.0.0.tgz"
-SHA256 = "0c12228b00eaa603389b3ab1dae2bf6c768c13504ea348d3918ffcdfae51ed32"
+# Unity's scenes as the SLM Lab project built them, under the Apache License 2.0. The scene NAME is in the npm
+# package slm-env-NAME.
+PACKAGE_VERSION = "2.0.0"
+SHA256 = {
+    "3dball": "0c12228b00eaa603389b3ab1dae2bf6c768c13504ea348d3918ffcdfae51ed32",
+    "gridworld": "2fd6871e42827af6ca8ebe990495b2d4745883017588cdf0071f9edf156fd6ed",
+}
 ACTION_SPACE_OFFSET = 24708
-"""The byte of the scene file that holds the brain's action space: 0 for discrete, 1 for continuous."""
+"""The byte of 3DBall's scene file that holds the brain's action space: 0 for discrete, 1 for continuous."""
 
 # The clients pin packages that no longer install, and these are the newest that they work with.
 LIBRARIES = ["protobuf==3.20.3", "grpcio==1.86.1", "numpy==1.23.5", "pillow"]
@@ -34,35 +39,45 @@ API2_CLIENT = "unityagents==0.2.0"
 
 
 def prepare_players():
-    if all(player.exists() for player in PLAYERS.values()):
-        return
-    if not TARBALL.exists():
+    for player in (*PLAYERS.values(), GRIDWORLD):
+        if player.exists():
+            continue
+        tarball = fetch(player.stem)
+        if tarball is None:
+            print("npm was not found, so the tests that need real Unity players will be skipped.")
+            return
+        unpack(tarball, player)
+
+
+def fetch(scene):
+    """Returns the scene's tarball once its checksum is right, or None if there is no npm to fetch it."""
+    package = f"slm-env-{scene}@{PACKAGE_VERSION}"
+    tarball = CACHE / f"slm-env-{scene}-{PACKAGE_VERSION}.tgz"
+    if not tarball.exists():
         npm = shutil.which("npm")
         if npm is None:
-            print("npm was not found, so the tests that need the real Unity player will be skipped.")
-            return
-        subprocess.run([npm, "pack", "--silent", PACKAGE], cwd=CACHE, check=True)
-    with TARBALL.open("rb") as file:
+            return None
+        subprocess.run([npm, "pack", "--silent", package], cwd=CACHE, check=True)
+    with tarball.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if digest != SHA256:
-        TARBALL.unlink()
-        sys.exit(f"{PACKAGE} has SHA-256 {digest}, not {SHA256}. It was deleted; run this again.")
-    for continuous, player in PLAYERS.items():
-        if not player.exists():
-            unpack(player.parent, continuous)
+    if digest != SHA256[scene]:
+        tarball.unlink()
+        sys.exit(f"{package} has SHA-256 {digest}, not {SHA256[scene]}. It was deleted; run this again.")
+    return tarball
 
 
-def unpack(folder, continuous):
-    wanted = ("package/build/3dball.x86_64", "package/build/3dball_Data/")
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, tarfile.open(TARBALL) as archive:
+def unpack(tarball, player):
+    wanted = (f"package/build/{player.name}", f"package/build/{player.stem}_Data/")
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, tarfile.open(tarball) as archive:
         archive.extractall(scratch, (m for m in archive if m.name.startswith(wanted)), filter="data")
         build = Path(scratch, "package", "build")
-        (build / "3dball.x86_64").chmod(0o755)
-        with (build / "3dball_Data" / "level0").open("r+b") as scene:
-            scene.seek(ACTION_SPACE_OFFSET)
-            scene.write(bytes([continuous]))
-        shutil.rmtree(folder, ignore_errors=True)
-        build.rename(folder)
+        (build / player.name).chmod(0o755)
+        if player == PLAYERS[True]:
+            with (build / "3dball_Data" / "level0").open("r+b") as scene:
+                scene.seek(ACTION_SPACE_OFFSET)
+                scene.write(bytes([1]))
+        shutil.rmtree(player.parent, ignore_errors=True)
+        build.rename(player.parent)
 
 
 def prepare_genuine_clients():

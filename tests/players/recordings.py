@@ -6,11 +6,14 @@ import json
 from dataclasses import dataclass, replace
 
 import numpy as np
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from protos.generated import unity_api1x_pb2, unity_api4_pb2
 
 FIRST_STATE = 2
 """The two calls before it are the handshake, and the one that the first reset answers."""
+DEMO_SPEC_OFFSET = 33
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class RecordedServer:
 
     def __init__(self, file):
         self.is_api4 = file.name.startswith("api4")
+        self._has_old_actions = file.name.startswith("1.0.")
         self._wire = unity_api4_pb2 if self.is_api4 else unity_api1x_pb2
         with gzip.open(file) as lines:
             calls = [json.loads(line) for line in lines]
@@ -92,6 +96,10 @@ class RecordedServer:
             assert not actions
         return rows
 
+    def outputs(self):
+        """Everything that the player sent, from its handshake on."""
+        return [request.output for request in self._requests]
+
     def episodes(self, behaviour):
         """The rows of each agent's episodes, in the order in which they end, and then the unfinished ones."""
         running = {}
@@ -110,7 +118,38 @@ class RecordedServer:
         return self._requests[position] if position < len(self._requests) else self._wire.Message()
 
     def _action(self, action):
-        return _floats(action.values if self.is_api4 else action.continuous)
+        if self.is_api4:
+            return _floats(action.values)
+        return (
+            _floats(action.old_values)
+            if self._has_old_actions
+            else (*_floats(action.continuous), *action.discrete)
+        )
+
+
+def demo_outputs(file):
+    """Each step of a demonstration file, as the message in which a player would have sent it."""
+    data = file.read_bytes()
+    # The description's third field is the number of steps.
+    description = UnknownFieldSet(Empty.FromString(_delimited(data, 0)[0]))
+    (steps,) = (field.data for field in description if field.field_number == 3)
+    spec, at = _delimited(data, DEMO_SPEC_OFFSET)
+    spec = unity_api1x_pb2.Behaviour.FromString(spec)
+    for _ in range(steps):
+        pair, at = _delimited(data, at)
+        agent = unity_api1x_pb2.Agent.FromString(_delimited(pair, 1)[0])
+        yield unity_api1x_pb2.Output(
+            hello={"behaviours": [spec]}, state={"teams": {spec.name: {"agents": [agent]}}}
+        )
+
+
+def _delimited(data, at):
+    """The bytes after the varint length at `at`, and where they end."""
+    length = shift = 0
+    while True:
+        length, shift, at = length | (data[at] & 127) << shift, shift + 7, at + 1
+        if data[at - 1] < 128:
+            return data[at : at + length], at + length
 
 
 def _floats(packed):

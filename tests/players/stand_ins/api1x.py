@@ -15,6 +15,8 @@ from protos.generated import unity_api1x_pb2 as wire
 
 from .game import CAMERA_HEIGHT, CAMERA_WIDTH, CHOICES, png_image
 from .grpc_client import connect
+from .pictures import compress
+from .sensor_worlds import SensorWorld
 
 METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
 STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
@@ -22,6 +24,8 @@ UNKNOWN_CHANNEL = UUID("00000000-1111-2222-3333-444444444444")
 GROUP_SHARE = 0.25
 """The part of each reward that is sent as the group's."""
 EMPTY_MESSAGE_PERIOD = 50
+BLANK = 205
+"""Every byte of a camera under -nographics."""
 
 
 def play(game, port):
@@ -63,7 +67,6 @@ def team(row):
 
 
 def state(game, rows, described):
-    """The observation goes as two sensors: all but its last three values, then those."""
     message = wire.Message()
     teams = message.output.state.teams
     message.output.state.SetInParent()
@@ -81,38 +84,88 @@ def state(game, rows, described):
             done=row.done,
             timed_out=row.timed_out,
         )
-        if game.options.cameras:
-            agent.observations.add(shape=[3, CAMERA_HEIGHT, CAMERA_WIDTH], compression=1, image=png_image())
-        values = row.observation.tobytes()
-        for part in (values[:-12], values[-12:]):
-            sensor = agent.observations.add()
-            sensor.shape.append(len(part) // 4)
-            sensor.floats.values = part
+        if isinstance(game.world, SensorWorld):
+            add_scene_sensors(game, row, agent)
+        else:
+            add_task_sensors(game, row, agent)
     return message
 
 
+def add_task_sensors(game, row, agent):
+    """The observation goes as two sensors: all but its last three values, then those."""
+    if game.options.cameras:
+        shape = [3, CAMERA_HEIGHT, CAMERA_WIDTH]
+        agent.observations.add(name="CameraSensor", shape=shape, compression=1, image=png_image())
+    values = row.observation.tobytes()
+    for part in (values[:-12], values[-12:]):
+        sensor = agent.observations.add()
+        sensor.shape.append(len(part) // 4)
+        sensor.floats.values = part
+
+
+def add_scene_sensors(game, row, agent):
+    if row.allowed is not None:
+        agent.forbidden.extend((~row.allowed).tolist())
+    for sensor, values in zip(game.world.scene.sensors, row.observation, strict=True):
+        if sensor.kind == "image" and not game.renders:
+            values = np.full_like(values, BLANK)
+        agent.observations.append(observation(sensor, values, game.options.package, game.options.compressed))
+
+
+def observation(sensor, values, package, compressed):
+    """One of a scene's sensors as that version of Unity's package sends it."""
+    shape = sensor.shape
+    if len(shape) != 3:
+        properties = [4, 1] if sensor.kind == "entities" else [1] * len(shape)
+        floats = {"values": values.tobytes()}
+        return wire.Observation(name=sensor.name, shape=shape, dimension_properties=properties, floats=floats)
+    if int(package.partition(".")[0]) < 3:
+        shape = (*shape[1:], shape[0])
+    if compressed:
+        image, mapping = compress(values, sensor.stacks)
+        return wire.Observation(
+            name=sensor.name, shape=shape, compression=1, image=image, channel_mapping=mapping
+        )
+    # The floats have their channels last in every version.
+    floats = {"values": (values.transpose(1, 2, 0) / np.float32(255)).tobytes()}
+    return wire.Observation(name=sensor.name, shape=shape, floats=floats)
+
+
+def action_sizes(game):
+    """The number of continuous actions, and the branches."""
+    if isinstance(game.world, SensorWorld):
+        return game.world.scene.continuous, game.world.scene.branches
+    return (0, [CHOICES]) if game.options.discrete else (game.world.action_size, [])
+
+
 def behaviour(game, name):
-    options, size = game.options, game.world.action_size
-    if options.old_actions:
-        space = wire.Behaviour.DISCRETE if options.discrete else wire.Behaviour.CONTINUOUS
-        sizes = [CHOICES if options.discrete else size]
+    continuous, branches = action_sizes(game)
+    if game.options.old_actions:
+        assert not (continuous and branches), "players before 1.3 have no hybrid actions"
+        space = wire.Behaviour.DISCRETE if branches else wire.Behaviour.CONTINUOUS
+        sizes = branches or [continuous]
         return wire.Behaviour(name=name, training=True, old_action_sizes=sizes, old_action_space=space)
-    actions = {"discrete": 1, "branches": [CHOICES]} if options.discrete else {"continuous": size}
+    actions = {"continuous": continuous, "discrete": len(branches), "branches": branches}
     return wire.Behaviour(name=name, training=True, actions=actions)
 
 
 def read_actions(game, rows, command):
     """By position, for the rows that are not done."""
-    options, deciding, actions = game.options, {}, {}
+    (continuous, branches), deciding, actions = action_sizes(game), {}, {}
     for row in rows:
         if not row.done:
             deciding.setdefault(team(row), []).append(row.id)
     assert set(command.teams) == set(deciding)
     for name, ids in deciding.items():
         for id_, action in zip(ids, command.teams[name].actions, strict=True):
-            values = np.frombuffer(action.old_values if options.old_actions else action.continuous, "<f4")
-            actions[id_] = list(action.discrete) if options.discrete and not options.old_actions else values
-            assert len(actions[id_]) == (1 if options.discrete else game.world.action_size)
+            if game.options.old_actions:
+                values = np.frombuffer(action.old_values, "<f4")
+            else:
+                values = np.frombuffer(action.continuous, "<f4")
+                assert len(values) == continuous
+                values = [*values, *action.discrete] if action.discrete else values
+            assert len(values) == continuous + len(branches)
+            actions[id_] = values
     return actions
 
 

@@ -57,7 +57,7 @@ def play(game, port):
             own = [row for row in rows if row.brain == brain]
             send_framed(b"\xff{" if game.fault_is_due(options.garbage_after) else state(brain, own, width))
             for _ in own if options.cameras else ():
-                send_framed(png_image())
+                send_framed(png_image()[:50] if options.damaged_pictures else png_image())
         send(str(game.global_done).encode())
     game.log("Quit in good order")
 

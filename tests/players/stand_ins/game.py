@@ -3,14 +3,15 @@
 import json
 import os
 import random
-import struct
 import time
-import zlib
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from .pictures import png
+from .scenes import Scene
+from .sensor_worlds import CameraWorld, EntityWorld, SceneWorld
 from .worlds import BallWorld, ClockWorld, Row, TaskWorld
 
 BYSTANDER = "Bystander"
@@ -24,8 +25,8 @@ class Game:
     API-4 do.
     """
 
-    def __init__(self, options, log_file):
-        self.options = options
+    def __init__(self, options, log_file, renders=True):
+        self.options, self.renders = options, renders
         self.global_done = False
         self._log_file = log_file
         self._steps = self._steps_since_reset = 0
@@ -46,7 +47,14 @@ class Game:
                 print(json.dumps(entry), file=file)
 
     def seed(self, seed):
-        if self.options.task == "clock":
+        if self.options.scene:
+            scene = Scene.from_json(self.options.scene)
+            self.world = SceneWorld(self.options.task, scene, seed, self.options.rival)
+        elif self.options.task == "entities":
+            self.world = EntityWorld(seed)
+        elif self.options.task == "camera":
+            self.world = CameraWorld(seed)
+        elif self.options.task == "clock":
             self.world = ClockWorld(self.options)
         elif self.options.task == "ball":
             self.world = BallWorld(seed)
@@ -112,13 +120,7 @@ class Game:
 
 def png_image():
     """A PNG in which every pixel is (255, 0, 51)."""
-
-    def chunk(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    header = b"IHDR" + struct.pack(">IIBBBBB", CAMERA_WIDTH, CAMERA_HEIGHT, 8, 2, 0, 0, 0)
-    pixels = b"IDAT" + zlib.compress((b"\0" + b"\xff\x00\x33" * CAMERA_WIDTH) * CAMERA_HEIGHT)
-    return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(pixels) + chunk(b"IEND")
+    return png(np.full((CAMERA_WIDTH, CAMERA_HEIGHT, 3), (255, 0, 51), np.uint8).T)
 
 
 def _claim(marker):

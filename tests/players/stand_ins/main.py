@@ -16,11 +16,14 @@ def main(options_json):
 
     options = Options(**json.loads(options_json))
     flags = dict(zip(sys.argv[1:], sys.argv[2:], strict=False))
-    game = Game(options, Path(flags.get("-logFile", os.devnull)))
+    game = Game(options, Path(flags.get("-logFile", os.devnull)), renders="-nographics" not in sys.argv)
     proxies = [name for name in os.environ if name.lower().endswith("_proxy")]
     game.record(
         {"arguments": sys.argv[1:], "folder": str(Path.cwd()), "home": str(Path.home()), "proxies": proxies}
     )
+    if options.needs_display and game.renders and not os.environ.get("DISPLAY"):
+        game.log("Unable to open a display")
+        sys.exit(1)
     if options.never_connects:
         game.log("Waiting for a click")
         time.sleep(3600)

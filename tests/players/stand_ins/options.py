@@ -9,7 +9,14 @@ class Options:
 
     protocol: str
     task: str = "reacher"
-    """A built-in task; "ball", a model of 3DBall; or "clock", whose agents `cast` describes."""
+    """A built-in task; "ball", a model of 3DBall; or "clock", whose agents `cast` describes.
+
+    A 1.x player can also play "entities" and "camera", which are in `sensor_worlds`.
+    """
+    scene: list | None = None
+    """A `scenes.Scene`, whose sensors and actions a 1.x player then has. `task` names its behaviour."""
+    rival: bool = False
+    """Add to a scene an agent of a second behaviour."""
     cast: list = field(default_factory=lambda: [{}, {}, {}])
     """The fields of `worlds.ClockAgent` for each agent."""
     brain: str | None = None
@@ -34,7 +41,9 @@ class Options:
     old_actions: bool = False
     """Be a 1.x player from before 1.3."""
     package: str = "3.0.0"
-    """The version of Unity's package in a 1.x player."""
+    """The version of Unity's package in a 1.x player. Before 3, a picture's shape has its channels last."""
+    compressed: bool = True
+    """Send a scene's pictures as PNGs, and not as floats."""
     grouped: bool = True
     """Put a 1.x player's agents in one group, which gets a part of each reward."""
     bystander: bool = False
@@ -43,6 +52,10 @@ class Options:
     version: str | None = None
     discrete: bool = False
     cameras: bool = False
+    damaged_pictures: bool = False
+    """Send only the start of each of an API-2 camera's PNGs."""
+    needs_display: bool = False
+    """Exit at once if there is no display, unless started with -nographics."""
     never_connects: bool = False
     crash_after: int | None = None
     """This and the next three count steps since the launch; 0 is at once. Opening a gRPC player takes 20."""

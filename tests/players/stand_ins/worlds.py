@@ -14,10 +14,11 @@ class Row:
     brain: str
     team: int
     id: int
-    observation: np.ndarray
+    observation: np.ndarray | list
     reward: float = 0.0
     done: bool = False
     timed_out: bool = False
+    allowed: np.ndarray | None = None
 
 
 def agent_id(index):

@@ -10,6 +10,7 @@ import pytest
 from actors.envs.interface import End, Launch
 from actors.envs.settings import EnvSettings
 from actors.envs.unity.connection import Connection
+from actors.envs.unity.discovery import discover
 from actors.envs.unity.env import UnityAdapter
 from actors.envs.unity.protocol.api1x import Api1xCommunicator
 from actors.envs.unity.protocol.api4 import Api4Communicator
@@ -18,8 +19,7 @@ from actors.exploration import Explorer
 from actors.nstep import NStepAssembler
 from actors.rollout import Rollout
 from actors.settings import ExplorationSettings
-from protos.errors import InputError
-from protos.spec import Sensor
+from protos.spec import ActionSpec, Sensor
 from protos.transitions import TransitionLayout
 from tests.players.recordings import RecordedServer
 
@@ -34,14 +34,14 @@ REPLAYED = [
     ("2.3-two", "B", 1),
     ("2.3-groups", "Probe", 4),
     ("2.3-sensors", "Probe", 1),
+    ("2.3-camera", "Probe", 1),
+    ("2.3-grid", "Probe", 1),
+    ("2.3-discrete", "Probe", 1),
+    ("1.0.8-discrete", "Probe", 1),
+    ("2.3-hybrid", "Probe", 1),
 ]
-REFUSED = {
-    "2.3-camera": r"camera or grid observations \(32×24\)",
-    "2.3-grid": "camera or grid observations",
-    "2.3-discrete": r"discrete actions \(3 and 2 choices\)",
-    "1.0.8-discrete": r"discrete actions \(3 and 2 choices\)",
-    "2.3-hybrid": r"discrete actions \(3 choices\)",
-}
+SHORT = ("2.3-camera", "2.3-grid", "1.0.8-discrete")
+"""These recordings have 30 steps, and the others at least 60."""
 
 
 @pytest.fixture
@@ -60,7 +60,9 @@ def adapt(server, behaviour, **env):
         communicator = Api4Communicator(server, server.hello, 0)
     else:
         communicator = Api1xCommunicator(server, server.hello, 0, unity)
-    adapter = UnityAdapter(Connection(communicator), EnvSettings(**env), unity, Launch(seed=0))
+    connection = Connection(communicator)
+    discovery = discover(connection, unity, fast=True)
+    adapter = UnityAdapter(connection, discovery, EnvSettings(**env), unity, Launch(seed=0))
     server.rewind()
     return adapter
 
@@ -113,9 +115,9 @@ def expected_transitions(rows, rewards, n_step):
             yield (*rows[start].observation, *rows[start].action, *rows[last].observation, earned, discount)
 
 
-def test_every_recording_is_replayed_or_refused(data):
+def test_every_recording_is_replayed(data):
     names = {file.name.removesuffix(".jsonl.gz") for file in (data / "conversations").iterdir()}
-    assert names == {name for name, _, _ in REPLAYED} | set(REFUSED)
+    assert names == {name for name, _, _ in REPLAYED}
 
 
 @pytest.mark.parametrize("n_step", [1, 3])
@@ -139,7 +141,7 @@ def test_transitions_and_scores_are_the_scenes_own(load, name, behaviour, agents
     assert scores or name == "api4-reacher"
     found = [(score, episode.length) for episode in episodes for score in episode.returns]
     np.testing.assert_allclose(sorted(found), sorted(scores), rtol=1e-6)
-    assert len(server.answered) >= 60
+    assert len(server.answered) >= (30 if name in SHORT else 60)
     for position in server.answered:
         assert server.rows(position, behaviour, server.answered[position]) == server.rows(position, behaviour)
 
@@ -211,7 +213,16 @@ def test_teams_without_groups(open_recording, name, behaviour):
         assert (step.affiliations is None) == (1 not in step.observations[:, 0])
 
 
-@pytest.mark.parametrize(("name", "reason"), REFUSED.items())
-def test_images_and_discrete_actions_are_refused(open_recording, name, reason):
-    with pytest.raises(InputError, match=reason):
-        open_recording(name)
+@pytest.mark.parametrize(
+    ("name", "picture", "actions"),
+    [
+        ("2.3-camera", Sensor("CameraSensor", (3, 24, 32), "uint8", "image"), ActionSpec.unit(2)),
+        ("2.3-grid", Sensor("GridSensor-OneHot", (4, 7, 5), "uint8", "grid"), ActionSpec.unit(2)),
+        ("2.3-discrete", None, ActionSpec.unit(0, (3, 2))),
+        ("1.0.8-discrete", None, ActionSpec.unit(0, (3, 2))),
+        ("2.3-hybrid", None, ActionSpec.unit(2, (3,))),
+    ],
+)
+def test_pictures_and_branches_reach_the_spec(open_recording, name, picture, actions):
+    spec = open_recording(name).spec
+    assert (spec.sensors[:-1], spec.actions) == ((picture,) if picture else (), actions)

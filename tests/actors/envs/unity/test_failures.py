@@ -33,8 +33,6 @@ def play(env, steps=30):
             r"(?s)exited with status 3.*before it could start.*log:.*NullReferenceException",
         ),
         ({"version": "API-9"}, r"version 'API-9', but Volley speaks API-2, API-4 and 1\.x\. Rebuild"),
-        ({"cameras": True}, r"Clock has camera or grid observations \(6×4\).*vector sensors only"),
-        ({"discrete": True}, r"Clock has discrete actions \(3 choices\).*continuous actions only"),
         ({"nan_after": 0}, r"NaN or infinity, at index \[0\]"),
         ({"garbage_after": 0}, "malformed"),
     ],

@@ -26,7 +26,7 @@ def volley_sees(executable, all_actions):
         state, seen = connection.reset(True, PARAMETERS), []
         (behaviour,) = (behaviour for behaviour in communicator.behaviours.values() if behaviour.external)
         for actions in [*all_actions, None]:
-            rows = state.rows.get(behaviour.name, AgentRows.empty(behaviour.observation_size))
+            rows = state.rows.get(behaviour.name, AgentRows.empty(behaviour.float_count))
             seen.append((rows, state.global_done, values_of(communicator.take_statistics())))
             if actions is not None:
                 acting = rows.done.count(False) if communicator.sends_final_observations else len(rows.ids)

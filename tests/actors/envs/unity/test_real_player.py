@@ -1,17 +1,16 @@
 import numpy as np
-import pytest
 
 from actors.envs.interface import End, Launch
 from actors.envs.settings import EnvSettings
 from actors.envs.unity.env import UnityEnv
 from actors.envs.unity.process.builds import find_build
 from actors.envs.unity.settings import UnitySettings
-from protos.errors import InputError
-from tests.players import real_player
+from protos.spec import ActionSpec, Sensor
+from tests.players import real_gridworld, real_player
 
 
-def open_real(continuous=True):
-    build = find_build(str(real_player(continuous).parent))
+def open_real(player):
+    build = find_build(str(player.parent))
     return UnityEnv(build.executable, EnvSettings(), UnitySettings(), Launch(seed=0))
 
 
@@ -22,7 +21,7 @@ def balance(observations):
 
 
 def test_a_drop_terminates_and_the_time_limit_does_not():
-    with open_real() as env:
+    with open_real(real_player()) as env:
         spec = env.spec
         assert (spec.name, spec.kind, spec.agents) == ("Ball3DBrain", "Unity API-2", 12)
         assert (spec.observation_size, spec.action_size) == (8, 2)
@@ -37,6 +36,24 @@ def test_a_drop_terminates_and_the_time_limit_does_not():
     assert ends == {(End.TERMINATED, -1), (End.CUT, 0)}
 
 
-def test_discrete_actions_are_refused():
-    with pytest.raises(InputError, match=r"Ball3DBrain has discrete actions \(2 choices\)"):
-        open_real(continuous=False)
+def test_the_choices_of_3dball_as_it_ships_tilt_the_platforms():
+    with open_real(real_player(continuous=False)) as env:
+        assert env.spec.actions == ActionSpec.unit(0, (2,))
+        choices = np.arange(12, dtype=np.float32)[:, None] % 2
+        before, after = env.reset(), env.step(choices)
+    turns = np.sign(after.observations[:, 0] - before.observations[:, 0])
+    assert set(turns[::2]).isdisjoint(turns[1::2])
+
+
+def test_gridworld_plays_without_a_display_and_its_camera_is_blank(monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    with open_real(real_gridworld()) as env:
+        assert env.spec.sensors == (Sensor("obs_0", (1, 32, 32), "uint8", "image"), Sensor("obs_1", (6,)))
+        assert env.spec.actions == ActionSpec.unit(0, (4,))
+        env.reset()
+        # Walking against a wall ends in the goal, in the pit, or at the time limit.
+        steps = [env.step(np.zeros((1, 1), np.float32)) for _ in range(600)]
+    ends = [step.ends for step in steps if step.ends]
+    outcomes = {(End(each.kinds[0]), round(float(each.rewards[0]))) for each in ends}
+    assert outcomes - {(End.TERMINATED, 1), (End.TERMINATED, -1)} == {(End.CUT, 0)}
+    assert np.unique([each.frames for each in steps + ends]).tolist() == [205]

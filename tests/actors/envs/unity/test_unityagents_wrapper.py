@@ -17,11 +17,9 @@ ONES = np.ones((2, 1), np.float32)
 class Homemade:
     """The least that a notebook needs. It reuses its array, and stays done until it is reset."""
 
-    def __init__(self, action_type="continuous"):
+    def __init__(self):
         self.brain_names = ["Mine"]
-        self.brains = {
-            "Mine": SimpleNamespace(vector_action_space_size=1, vector_action_space_type=action_type)
-        }
+        self.brains = {"Mine": SimpleNamespace(vector_action_space_size=1)}
         self.observations = np.zeros((2, 1), np.float32)
         self.closed = False
 
@@ -64,10 +62,36 @@ def test_an_object_that_does_not_restart_by_itself(together):
 
 
 def test_a_refused_object_is_closed():
-    obj = Homemade("discrete")
-    with pytest.raises(InputError, match="discrete actions"):
+    obj = Homemade()
+    obj.brains["Mine"].vector_action_space_size = 0
+    with pytest.raises(InputError, match="Mine has no actions"):
         adapt(obj)
     assert obj.closed
+
+
+def test_discrete_actions_and_observations():
+    obj = Homemade()
+    obj.brains["Mine"] = SimpleNamespace(
+        vector_action_space_size=3,
+        vector_action_space_type="discrete",
+        vector_observation_space_size=4,
+        vector_observation_space_type="discrete",
+    )
+    with adapt(obj) as env:
+        assert (env.spec.shapes, env.spec.actions.branches) == (((4,),), (3,))
+        env.reset()
+        step = env.step(np.array([[2], [1]], np.float32))
+    assert step.observations.tolist() == [[0, 0, 1, 0], [0, 1, 0, 0]]
+
+
+def test_an_objects_cameras_become_frames(tmp_path):
+    executable = stand_in(tmp_path, "API-4", "clock", cast=[{}], cameras=True, discrete=True)
+    with adapt(UnityEnvironment(executable, no_graphics=True)) as env:
+        assert env.spec.shapes == ((3, 4, 6), (4,))
+        env.reset()
+        step = env.step(np.array([[2]], np.float32))
+    assert step.frames.tolist() == [[255] * 24 + [0] * 24 + [51] * 24]
+    assert step.observations[:, 2:].tolist() == [[1, 2]]
 
 
 def test_an_objects_own_error_is_named():

@@ -16,8 +16,10 @@ from actors.envs.unity.protocol.api2 import Api2Communicator
 from actors.envs.unity.protocol.errors import ProtocolError
 from actors.envs.unity.protocol.grpc_server import parse
 from actors.envs.unity.protocol.messages import Actions, Behaviour
+from actors.envs.unity.protocol.sensor_formats import brain_formats
 from protos.generated import unity_api1x_pb2, unity_api4_pb2
-from protos.spec import Sensor, vector_sensors
+from protos.spec import Sensor
+from tests.players.recordings import demo_outputs
 from tests.support import values_of
 
 BRAIN = {"stateSize": 2, "actionSize": 2, "memorySize": 0, "cameraResolutions": []}
@@ -78,7 +80,7 @@ def test_api2_reads_or_rejects_any_field(key, value):
         for name, rows in communicator.reset(True, {}).rows.items():
             assert rows.observations.shape == (
                 len(rows.rewards),
-                communicator.behaviours[name].observation_size,
+                communicator.behaviours[name].float_count,
             )
 
 
@@ -114,7 +116,7 @@ def mutations(message):
 def test_api4_reads_or_rejects_a_damaged_message(request):
     with contextlib.suppress(ProtocolError):
         state = parse(unity_api4_pb2.Message, request).output.state
-        for rows in api4.decode(state, {"B": Behaviour("B", vector_sensors([(2,)]), 1)}).rows.values():
+        for rows in api4.decode(state, {"B": Behaviour("B", brain_formats([], 2), 1)}).rows.values():
             assert rows.observations.shape == (len(rows.ids), 2)
 
 
@@ -139,7 +141,7 @@ def test_1x_reads_or_rejects_a_damaged_message(request):
     decoder = api1x.Decoder()
     with contextlib.suppress(ProtocolError):
         for name, rows in decoder.decode(parse(unity_api1x_pb2.Message, request).output).rows.items():
-            assert rows.observations.shape == (len(rows.ids), decoder.behaviours[name].observation_size)
+            assert rows.observations.shape == (len(rows.ids), decoder.behaviours[name].float_count)
 
 
 def test_a_team_with_other_sensors_is_a_behaviour_of_its_own():
@@ -201,40 +203,23 @@ def test_side_channels_read_or_reject_anything(data, framed):
     assert np.isfinite(list(values_of(statistics.take()).values())).all()
 
 
-def delimited(data, at):
-    """The bytes after the varint length at `at`, and where they end."""
-    length = shift = 0
-    while True:
-        length, shift, at = length | (data[at] & 127) << shift, shift + 7, at + 1
-        if data[at - 1] < 128:
-            return data[at : at + length], at + length
-
-
 @pytest.mark.parametrize(
     ("file", "steps", "done_rows", "observation_size"),
     [("3DBall.demo", 2144, 21, 8), ("3DBallHard.demo", 276, 0, 45)],
 )
 def test_real_recordings(data, file, steps, done_rows, observation_size):
-    recording = (data / "unity" / file).read_bytes()
-    spec, at = delimited(recording, 33)
-    spec = unity_api1x_pb2.Behaviour.FromString(spec)
     decoder, tracker, decisions, ends = (
         api1x.Decoder(),
         AgentTracker(EpisodeRules(sends_final_observations=True), []),
         0,
         [],
     )
-    for _ in range(steps):
-        pair, at = delimited(recording, at)
-        agent = unity_api1x_pb2.Agent.FromString(delimited(pair, 1)[0])
-        output = unity_api1x_pb2.Output(
-            hello={"behaviours": [spec]}, state={"teams": {spec.name: {"agents": [agent]}}}
-        )
+    for output in demo_outputs(data / "unity" / file):
         (rows,) = decoder.decode(output).rows.values()
         decisions += len(tracker.read(rows).agents)
         if ended := tracker.take_ends():
             ends.append((End(ended.kinds[0]), round(float(ended.rewards[0]))))
     (behaviour,) = decoder.behaviours.values()
-    assert (behaviour.observation_size, behaviour.continuous_actions) == (observation_size, 2)
+    assert (behaviour.float_count, behaviour.continuous_actions) == (observation_size, 2)
     assert (decisions, len(ends)) == (steps - done_rows, done_rows)
     assert set(ends) <= {(End.TRUNCATED, 0)}, "the ball is never dropped, so every end is the time limit"
