@@ -1,6 +1,7 @@
 """Exploration noise, independent for each agent."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from actors.settings import ExplorationSettings
 from protos.arrays import Floats, Ints
@@ -8,6 +9,8 @@ from protos.policy import Policy
 
 LONGEST_HOLD = 16
 WARMUP_HOLD_FACTOR = 4
+RANDOM_CHOICE_SHARE = 0.02
+"""So many of the discrete choices ignore the policy, which would never try again what once went badly."""
 
 
 class RewardProbe:
@@ -62,15 +65,32 @@ class HeldNoise:
         steps_left = self._steps_left[agents] - 1
         self._steps_left[agents] = steps_left
         if count := len(due := agents[steps_left < 0]):
-            self._values[due] = self._random.standard_normal((count, self._values.shape[1]), np.float32)
+            self._values[due] = self._new_values(count, self._values.shape[1])
             self._steps_left[due] = self._cumulative.searchsorted(self._random.random(count))
         return self._values.take(agents, axis=0)
 
+    def _new_values(self, rows: int, size: int) -> ArrayLike:
+        return self._random.standard_normal((rows, size), np.float32)
+
+
+class HeldChoiceNoise(HeldNoise):
+    """Gumbel noise. Added to logits, it makes the highest a sample of their softmax.
+
+    A few draws are so large that the logits do not count.
+    """
+
+    def _new_values(self, rows: int, size: int) -> ArrayLike:
+        scales = np.where(self._random.random((rows, 1)) < RANDOM_CHOICE_SHARE, 1e6, 1)
+        return scales * self._random.gumbel(size=(rows, size))
+
 
 class Explorer:
-    """Gives each agent its noise, which starts afresh with each episode."""
+    """Gives each agent its noise, which starts afresh with each episode.
 
-    def __init__(self, settings: ExplorationSettings, action_size: int, seed: int) -> None:
+    `action_size` counts the continuous actions, and `choices` the discrete choices of all branches.
+    """
+
+    def __init__(self, settings: ExplorationSettings, action_size: int, seed: int, choices: int = 0) -> None:
         self._settings = settings
         self._random = np.random.default_rng(seed)
         self._decay = 1.0
@@ -79,6 +99,8 @@ class Explorer:
         self._state = np.zeros((0, action_size), np.float32)
         self._noise = HeldNoise(action_size, 2.0, self._random)
         self._random_play = HeldNoise(action_size, 1.5, self._random)
+        self._choice_noise = HeldChoiceNoise(choices, 2.0, self._random)
+        self.explores_choices = choices > 0 and settings.noise != "off"
         self._hold_for(settings.longest_hold or 1)
         self._probe = None if settings.longest_hold else RewardProbe()
         self.chosen_hold: int | None = None
@@ -96,6 +118,10 @@ class Explorer:
 
     def draw(self, agents: Ints) -> Floats:
         return self._noise.draw(agents)
+
+    def choice_noise(self, agents: Ints) -> Floats:
+        """To add to the logits."""
+        return self._choice_noise.draw(agents)
 
     def set_progress(self, transitions: int, episodes: int) -> None:
         """Takes the whole run's counts."""
@@ -115,6 +141,7 @@ class Explorer:
         self._state[agents] = settings.ou_mean
         self._noise.begin(agents)
         self._random_play.begin(agents)
+        self._choice_noise.begin(agents)
         self._apply_decay()
 
     def scale_of(self, agents: slice) -> float:
@@ -147,6 +174,7 @@ class Explorer:
         self._holds = longest > 1
         self._noise.hold_for(1 if self._settings.noise == "ou" else longest)
         self._random_play.hold_for(WARMUP_HOLD_FACTOR * longest)
+        self._choice_noise.hold_for(longest)
 
     def _apply_decay(self) -> None:
         floor = np.minimum(self._drawn, self._settings.floor)

@@ -134,7 +134,7 @@ class EvaluatorActor(_EnvHost):
         assert self._env is not None
         policy = policy_format.decode(data)
         rollout = Rollout(
-            self._env, Explorer(ExplorationSettings(noise="off"), policy.action_size, 0), policy
+            self._env, Explorer(ExplorationSettings(noise="off"), policy.continuous_size, 0), policy
         )
         self._has_reset = True
         yield

@@ -1,15 +1,21 @@
 """Steps an environment with a policy, and keeps the score of its episodes."""
 
+import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from actors.envs.interface import Ends, Environment
+from actors.envs.interface import Ends, Environment, Step
 from actors.exploration import Explorer
 from protos.arrays import Floats, Ints
+from protos.choices import choose, closed_branches, own_choices
 from protos.errors import InputError
 from protos.policy import Policy
+
+log = logging.getLogger("volley.worker")
+
+NOISE_MEMORY_STEPS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +40,8 @@ class Rollout:
     def __init__(self, env: Environment, explorer: Explorer, policy: Policy | None = None) -> None:
         self.env, self.explorer, self.policy = env, explorer, policy
         self._size = env.spec.scene_size
+        self._continuous_size, self._branches = env.spec.actions.continuous_size, env.spec.actions.branches
+        self._warned_about_mask = False
         self._returns = np.zeros(0)
         self._lengths = np.zeros(0, np.int64)
         self._playing = np.zeros(0, bool)
@@ -41,8 +49,9 @@ class Rollout:
         self._begun = 0
         self._measured_policy: Policy | None = None
         self._policy_noise: float | None = None
-        """How far one deviation moves a sampled action, measured once for each policy."""
-        self.step = env.reset()
+        """How far one deviation moves a sampled action, measured once for each policy. With only discrete
+        actions, it is the share of recent choices that were not the policy's best."""
+        self.step = self._with_a_choice_left(env.reset())
         self._count_step()
 
     @property
@@ -51,23 +60,61 @@ class Rollout:
 
     def choose(self) -> Floats:
         """The actions for `step`."""
-        agents, policy = self.step.agents, self.policy
+        agents, policy, explorer, size = self.step.agents, self.policy, self.explorer, self._continuous_size
         if policy is None or not len(agents):
-            return self.explorer.random_actions(agents)
-        if not self.explorer.samples(policy):
-            return self.explorer.perturb(agents, self._act(policy))
-        noise = self.explorer.draw(agents)
-        if policy is not self._measured_policy:
-            ones, self._measured_policy = np.ones_like(noise), policy
-            self._policy_noise = float(np.mean(self._act(policy, ones) - self._act(policy, -ones))) / 2
-        return self._act(policy, noise)
+            values, logits = explorer.random_actions(agents), None
+        else:
+            outputs = self._sample(policy) if explorer.samples(policy) else self._act(policy)
+            values, logits = outputs[:, :size], outputs[:, size:]
+            if size and not explorer.samples(policy):
+                explorer.perturb(agents, values)
+        return np.concatenate([values, self._choices(logits)], 1) if self._branches else values
 
     def advance(self, actions: Floats) -> list[Episode]:
         """Takes a step, and returns the episodes that it ended."""
-        self.step = self.env.step(actions)
+        self.step = self._with_a_choice_left(self.env.step(actions))
         finished = [] if self.step.ends is None else self._finish(self.step.ends)
         self._count_step()
         return finished
+
+    def _sample(self, policy: Policy) -> Floats:
+        noise = self.explorer.draw(self.step.agents)
+        if policy is not self._measured_policy:
+            ones, self._measured_policy = np.ones_like(noise), policy
+            spread = self._act(policy, ones) - self._act(policy, -ones)
+            self._policy_noise = float(np.mean(spread[:, : self._continuous_size])) / 2
+        return self._act(policy, noise)
+
+    def _choices(self, logits: Floats | None) -> Floats:
+        """Random without logits."""
+        agents, masks, branches = self.step.agents, self.step.masks, self._branches
+        if logits is None:
+            return choose(self.explorer.choice_noise(agents), branches, masks)
+        best = choose(logits, branches, masks)
+        if not self.explorer.explores_choices:
+            return best
+        choices = choose(logits + self.explorer.choice_noise(agents), branches, masks)
+        if not self._continuous_size:
+            share, before = np.count_nonzero(choices != best) / choices.size, self._policy_noise or 0.0
+            self._policy_noise = before + (share - before) / NOISE_MEMORY_STEPS
+        return choices
+
+    def _with_a_choice_left(self, step: Step) -> Step:
+        """The agent has to do something, so a branch whose choices are all forbidden has all of them."""
+        if step.masks is None or not (closed := closed_branches(step.masks, self._branches)).any():
+            return step
+        if not self._warned_about_mask:
+            self._warned_about_mask = True
+            log.warning(
+                "A mask of %s forbids every choice of branch %d, so such masks are ignored for that branch. "
+                "Always leave one choice allowed, such as doing nothing.",
+                self.env.spec.name,
+                closed.any(0).argmax(),
+            )
+        own = own_choices(self.env.spec.actions)
+        return replace(
+            step, masks=step.masks | closed.repeat(self._branches, 1) & own[step.agents % len(own)]
+        )
 
     def _act(self, policy: Policy, noise: Floats | None = None) -> Floats:
         agents, observations, frames = self.step.agents, self.step.observations, self.step.frames

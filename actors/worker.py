@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from actors.cameras import CameraCheck
 from actors.envs.interface import Environment
 from actors.exploration import Explorer
 from actors.nstep import NStepAssembler
@@ -78,7 +79,9 @@ class Worker:
     def __init__(self, task: WorkerTask, env: Environment, replay: TransitionSink, hub: PolicySource) -> None:
         self.replay, self.hub, self.command = replay, hub, WorkerCommand()
         self._task = task
-        self._rollout = Rollout(env, Explorer(task.exploration, env.spec.action_size, task.seed))
+        actions = env.spec.actions
+        explorer = Explorer(task.exploration, actions.continuous_size, task.seed, actions.mask_size)
+        self._rollout, self._cameras = Rollout(env, explorer), CameraCheck(env.spec)
         self._assembler = NStepAssembler(task.layout, task.n_step, task.gamma)
         self._episodes: deque[Episode] = deque()
         self._statistics: dict[str, Statistic] = {}
@@ -141,6 +144,7 @@ class Worker:
             self._assembler.note(rollout.step, actions, rollout.version)
             finished = rollout.advance(actions)
             rollout.explorer.see_rewards(rollout.step.agents, rollout.step.rewards)
+            self._cameras.see(rollout.step.frames)
             self.transitions += len(actions)
             self._episodes.extend(finished)
         with self._statistics_lock:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 import torch
+from torch import nn
 
+from learner.choice_head import ChoiceHead
 from learner.hyperparameters import Hyperparameters
 from learner.networks.actor_critic import ActorNetwork, CriticNetwork
 from learner.networks.encoders import EncoderFactory, StackedEncoder
@@ -32,34 +34,39 @@ def build_rule(
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed(seed)
-    agents = layout.agents
+    agents, choices = layout.agents, sum(hyper.branches)
     policy_head, value_head = _policy_head(hyper, layout), _value_head(hyper)
+    choice_head = ChoiceHead(agents, hyper.branches, hyper.target_entropy) if choices else None
+    actor_encoder = StackedEncoder(sensors, agents, encoder)
+    shared = actor_encoder if hyper.shares_encoder else None
     actor = ActorNetwork(
         agents,
-        StackedEncoder(sensors, agents, encoder),
+        StackedEncoder.passing(shared.features) if shared else actor_encoder,
         MlpShape(hyper.actor.hidden, hyper.actor.layer_norm, hyper.actor.negative_slope),
-        policy_head.inputs,
+        policy_head.inputs + choices,
         sees_scene=hyper.actor.sees_scene,
     )
     critic = CriticNetwork(
         agents,
-        StackedEncoder(sensors, agents, encoder),
+        shared or StackedEncoder(sensors, agents, encoder),
         MlpShape(hyper.critic_hidden, hyper.critic_layer_norm),
-        value_head.inputs,
-        action_size=layout.action_size,
+        value_head.inputs * (1 + choices),
+        action_size=policy_head.actions,
+        choices=choices,
         twins=2 if hyper.twin_critics else 1,
         sees_scene=hyper.agents == "maddpg",
     )
-    normaliser = Normaliser(
-        sensors, agents, for_encoder=bool(actor.encoder.agents), floor=hyper.observation_floor
+    normaliser = Normaliser(sensors, agents, hyper.observation_floor)
+    nn.ModuleList([normaliser, actor, policy_head, critic, value_head, choice_head or nn.Identity()]).to(
+        device
     )
-    for module in (normaliser, actor, policy_head, critic, value_head):
-        module.to(device)
-    return UpdateRule(hyper, layout, normaliser, actor, policy_head, critic, value_head)
+    return UpdateRule(hyper, layout, normaliser, actor, policy_head, choice_head, critic, value_head)
 
 
 def _policy_head(hyper: Hyperparameters, layout: TransitionLayout) -> PolicyHead:
-    actions = layout.action_size
+    """For the continuous actions, of which there may be none."""
+    if not (actions := layout.action_size - len(hyper.branches)):
+        return DeterministicHead(0, noise=0.0, noise_clip=0.0, saturation_penalty=0.0)
     if hyper.stochastic:
         return GaussianHead(layout.agents, actions, hyper.target_deviation, TEMPERATURE_RATE * hyper.actor_lr)
     return DeterministicHead(actions, hyper.target_noise, hyper.target_noise_clip, hyper.saturation_penalty)

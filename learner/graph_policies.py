@@ -1,6 +1,5 @@
-"""Moves actor networks that have encoders to and from policy format 2, an ONNX graph with its weights."""
+"""Moves actor networks with encoders or discrete actions to and from policy format 2, an ONNX graph."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -9,15 +8,14 @@ from learner.hyperparameters import ActorShape
 from learner.networks.policy import AgentPolicy, PolicyModule
 from learner.onnx_export import compare, export_graph
 from protos.graph_network import GraphNetwork
-from protos.spec import Sensor
 
 
 class GraphExporter:
     """Exports a policy's graph once, and then joins it to the weights of each version."""
 
-    def __init__(self, policy: PolicyModule, sensors: Sequence[Sensor], *, shared: bool) -> None:
-        self._policy, self._sensors, self._shared = policy, tuple(sensors), shared
-        self._graph, self._weight_names = export_graph(AgentPolicy(policy, 0), sensors)
+    def __init__(self, policy: PolicyModule, *, shared: bool) -> None:
+        self._policy, self._sensors, self._shared = policy, tuple(policy.normaliser.sensors), shared
+        self._graph, self._weight_names = export_graph(AgentPolicy(policy, 0), self._sensors)
 
     def networks(self) -> tuple[GraphNetwork, ...]:
         """A copy of each agent's network."""

@@ -25,6 +25,11 @@ class Hyperparameters:
     agents: str = "shared"
     stochastic: bool = False
     target_deviation: float = 0.15
+    branches: tuple[int, ...] = ()
+    target_entropy: float = 0.2
+    shares_encoder: bool = False
+    """The actor network reads the critic's features, and only the critic trains the encoder."""
+    augment: bool = True
     twin_critics: bool = True
     target_noise: float = 0.2
     target_noise_clip: float = 0.5

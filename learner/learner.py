@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -92,12 +93,8 @@ class Learner:
             if self._published == (hub, self._updates) or self._version >= self.last_version:
                 return
             self._check_finite()
-            policy = Policy(
-                self._copy_networks(),
-                spec.shapes,
-                spec.actions.low,
-                spec.actions.high,
-                environment=spec.name,
+            policy = replace(
+                Policy.for_environment(self._copy_networks(), spec),
                 run_id=task.run_id,
                 version=self._version + 1,
                 updates=self._updates,
@@ -190,6 +187,7 @@ class Learner:
             tensors={name: tensor.cpu().numpy() for name, tensor in rule.state_dict().items()},
             facts=self._facts,
             normalised_rewards=self._settings.normalise_rewards,
+            branches=hyper.branches,
         )
         return encode_state(state)
 
@@ -215,11 +213,11 @@ class Learner:
 def _network_copier(policy: PolicyModule, task: LearnerTask) -> Callable[[], Networks]:
     """Gives the policy's networks in format 1 wherever that can express them."""
     shared = task.settings.agents == "shared"
-    if not policy.has_encoders:
+    if not policy.needs_graph:
         return partial(mlp_networks, policy, shared=shared)
     from learner.graph_policies import GraphExporter  # Loading onnx would slow every other run's start.
 
-    return GraphExporter(policy, task.spec.sensors, shared=shared).networks
+    return GraphExporter(policy, shared=shared).networks
 
 
 def _prepare_device(settings: LearnerSettings) -> torch.device:

@@ -1,14 +1,14 @@
 """What the coordinator and the learner tell each other. This module does not load torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
 
 from learner.settings import LearnerSettings
 from protos.roles import Flow
-from protos.spec import EnvSpec
+from protos.spec import EnvSpec, Sensor
 from protos.transitions import TransitionLayout
 
 
@@ -47,8 +47,18 @@ class LearnerTask:
     """For compiled updates. Unset, it is the user's own on the learner's node."""
 
     @property
+    def sensors(self) -> tuple[Sensor, ...]:
+        """As the networks read them. Without attention, an entity list is a vector."""
+        spec, attention = self.spec, self.settings.attention
+        if attention is None:
+            attention = bool(spec.actions.branches) or any(sensor.is_spatial for sensor in spec.sensors)
+        if attention or self.settings.encoder is not None:
+            return spec.sensors
+        return tuple(replace(s, kind="vector") if s.kind == "entities" else s for s in spec.sensors)
+
+    @property
     def has_encoders(self) -> bool:
-        return self.settings.encoder is not None or not all(sensor.is_plain for sensor in self.spec.sensors)
+        return self.settings.encoder is not None or not all(sensor.is_plain for sensor in self.sensors)
 
 
 @dataclass(frozen=True)

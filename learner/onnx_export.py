@@ -13,7 +13,7 @@ from torch import Tensor
 
 from learner.networks.policy import AgentPolicy
 from protos.errors import InputError, describe_error
-from protos.graph_network import OUTPUT, GraphNetwork, input_name, sensor_inputs
+from protos.graph_network import GraphNetwork, input_name, sensor_inputs
 from protos.spec import Sensor
 
 OPSETS = (9, 15)
@@ -51,17 +51,19 @@ def export_graph(policy: AgentPolicy, sensors: Sequence[Sensor]) -> tuple[bytes,
 
 
 def compare(policy: AgentPolicy, network: GraphNetwork) -> str | None:
-    """How the network's actions differ from the policy's on made-up inputs, or None if they do not."""
+    """How the network's outputs differ from the policy's on made-up inputs, or None if they do not."""
     module = _on_cpu(policy)
     for sensors in _made_up_inputs(module, network.sensors):
         try:
             with torch.no_grad():
-                expected = module(*map(torch.tensor, sensors)).numpy()
+                expected = module(*map(torch.tensor, sensors))
         except (IndexError, RuntimeError, ValueError):
             # A module may reject made-up values, as an embedding does, or give NaN. That is no difference.
             continue
         try:
-            differences = np.abs(network.run(sensors) - expected)[np.isfinite(expected)]
+            given = np.concatenate(network.run(sensors, list(expected)), -1)
+            wanted = torch.cat(list(expected.values()), -1).numpy()
+            differences = (np.abs(given - wanted) / np.maximum(np.abs(wanted), 1))[np.isfinite(wanted)]
         except Exception as error:  # The errors of onnxruntime have no common base.
             return describe_error(error)
         if not (differences <= TOLERANCE).all():
@@ -119,12 +121,14 @@ def _export(module: AgentPolicy, sensors: Sequence[Sensor], opset: int) -> tuple
     # Without gradients, torch's attention layers take a fused path that cannot be exported.
     for parameter in module.parameters():
         parameter.requires_grad_(parameter.is_floating_point())
+    example = tuple(torch.tensor(values[:2]) for values in list(_made_up_inputs(module, sensors))[1])
+    outputs = list(module(*map(torch.clone, example)))
     # The exporter warns that it is the older one, and of each size that the tracer fixes. When it fails it
     # prints its whole graph, even with `verbose=False`.
     with warnings.catch_warnings(action="ignore"), patch.object(torch._C, "_jit_onnx_log"):
         torch.onnx.export(
             module,
-            tuple(torch.tensor(values[:2]) for values in list(_made_up_inputs(module, sensors))[1]),
+            example,
             stream,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=opset,
@@ -133,8 +137,8 @@ def _export(module: AgentPolicy, sensors: Sequence[Sensor], opset: int) -> tuple
             keep_initializers_as_inputs=True,
             do_constant_folding=False,
             input_names=names,
-            output_names=[OUTPUT],
-            dynamic_axes={name: {0: "batch"} for name in (*names, OUTPUT)},
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in (*names, *outputs)},
         )
     # The exporter leaves out a sensor that the network ignores, but callers give every one.
     model = onnx.ModelProto.FromString(stream.getvalue())

@@ -1,5 +1,6 @@
 """Tries a run's encoders before anything starts, so that one which cannot work costs nothing."""
 
+import time
 from dataclasses import replace
 
 import torch
@@ -22,8 +23,8 @@ def check_networks(task: LearnerTask) -> None:
         # This runs in the user's own process, whose random numbers must not change.
         with torch.random.fork_rng(devices=[]):
             rule = start(small, torch.device("cpu")).rule
-            if rule.policy.has_encoders:
-                _check_export(rule, task, name)
+            if rule.policy.needs_graph:
+                _check_export(rule, name)
             rule.learn()
     except VolleyError:
         raise
@@ -31,8 +32,28 @@ def check_networks(task: LearnerTask) -> None:
         raise InputError(f"{name} cannot be trained and exported: {describe_error(error)}") from error
 
 
-def _check_export(rule: UpdateRule, task: LearnerTask, name: str) -> None:
-    networks = GraphExporter(rule.policy, task.spec.sensors, shared=False).networks()
+def updates_per_second(task: LearnerTask) -> float:
+    """How fast this machine's CPU would make the task's updates, from a second or less of them."""
+    one_round = replace(
+        task, settings=task.settings.model_copy(update={"batches_per_fetch": 1}), critics=None
+    )
+    threads = torch.get_num_threads()
+    seconds: list[float] = []
+    torch.set_num_threads(task.settings.threads)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            rule = start(one_round, torch.device("cpu")).rule
+            while len(seconds) < 3 and sum(seconds) < 0.5:
+                began = time.perf_counter()
+                rule.learn()
+                seconds.append(time.perf_counter() - began)
+    finally:
+        torch.set_num_threads(threads)
+    return rule.hyper.batches / min(seconds)
+
+
+def _check_export(rule: UpdateRule, name: str) -> None:
+    networks = GraphExporter(rule.policy, shared=False).networks()
     size = len(networks[0].graph) + sum(w.nbytes for network in networks for w in network.weights.values())
     if size > MAX_BYTES:
         raise InputError(

@@ -20,6 +20,8 @@ GPU_DEFAULTS: dict[str, Any] = {"actor_hidden": (256, 256), "critic_hidden": (25
 """At these sizes a GPU's time goes on launching kernels, so the extra width and rows cost little."""
 SAC_GPU_DEFAULTS: dict[str, Any] = {"critic_hidden": (512, 512), "actor_lr": 5e-4, "critic_lr": 5e-4}
 """Normalised critics go on gaining from width, and wider networks need lower rates."""
+CAMERA_BATCH_SIZE, GPU_CAMERA_BATCH_SIZE = 32, 256
+"""An update's time goes on its images, and more updates of fewer rows learn sooner."""
 
 
 class LearnerSettings(Settings):
@@ -41,6 +43,11 @@ class LearnerSettings(Settings):
     encoder: str | None = None
     """A network of your own in front of those layers, as module:callable or file.py:callable. It is called
     with the sensors' shapes, and returns an nn.Module that maps a tensor for each to [batch, features]."""
+    attention: bool | None = None
+    """Read Unity's buffer sensors by attention, and not as flat vectors. Unset, it is on unless the policy
+    could otherwise have format 1, which clients of version 0.1 need."""
+    augment: bool = True
+    """Shift each camera image at random by up to a twentieth of its side, for learning only."""
     actor_lr: PositiveFloat = 1e-3
     """Adam's learning rate for the actor network."""
     critic_lr: PositiveFloat = 1e-3
@@ -48,7 +55,7 @@ class LearnerSettings(Settings):
     lr_decay: bool = True
     """Lower both rates as the updates add up, and nearly to nothing at the end of a run that has a limit."""
     batch_size: PositiveInt = 128
-    """Transitions in one update."""
+    """Transitions in one update. With cameras the default is 32, or 256 on a GPU."""
     gamma: float | None = Field(default=None, ge=0, le=1)
     """The discount per step, γ. Unset, it is 0.995 if episodes can terminate, and otherwise from 0.95 to 0.99
     by their length."""
@@ -70,6 +77,8 @@ class LearnerSettings(Settings):
     """Without normalise_rewards, multiplies rewards for learning."""
     target_deviation: float = Field(default=0.15, gt=0, le=0.4)
     """Sac tunes its temperature until the policy has the entropy of a Gaussian with this deviation."""
+    target_entropy: float = Field(default=0.2, gt=0, lt=1)
+    """The entropy that each discrete branch keeps, as a share of random play's among the allowed choices."""
     saturation_penalty: NonNegativeFloat = 1e-3
     """The weight of the mean square of a deterministic actor network's outputs before tanh, in its loss.
     It competes with the values, so raise reward_scale if returns are far below 1. It is off after --init."""
@@ -129,9 +138,11 @@ class LearnerSettings(Settings):
         twins: bool | None = self.switch("twin_critics")
         return terminates if twins is None else twins
 
-    def gpu_defaults(self) -> dict[str, Any]:
+    def device_defaults(self, *, gpu: bool, cameras: bool = False) -> dict[str, Any]:
         """Those for settings that neither the user nor a preset has given."""
-        defaults = GPU_DEFAULTS | (SAC_GPU_DEFAULTS if self.algo == "sac" else {})
+        defaults = GPU_DEFAULTS | (SAC_GPU_DEFAULTS if self.algo == "sac" else {}) if gpu else {}
+        if cameras:
+            defaults["batch_size"] = GPU_CAMERA_BATCH_SIZE if gpu else CAMERA_BATCH_SIZE
         return {name: value for name, value in defaults.items() if name not in self.model_fields_set}
 
     def fetch_batches(self, layout: TransitionLayout) -> int:

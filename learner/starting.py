@@ -23,7 +23,7 @@ from protos.transitions import TransitionLayout
 
 log = logging.getLogger("volley.learner")
 
-_CRITICS = ("critic.", "value_head.", "policy.normaliser.", "policy.head.")
+_CRITICS = ("critic.", "value_head.", "policy.normaliser.", "policy.head.", "policy.choice_head.")
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,18 @@ def hold_networks(rule: UpdateRule, networks: tuple[MlpNetwork, ...]) -> None:
 
 def _from_state(task: LearnerTask, data: bytes, device: torch.device) -> Start:
     state = decode_state(data)
+    if state.branches != task.spec.actions.branches:
+        raise InputError(
+            f"The checkpoint has branches of {list(state.branches)} choices, but {task.spec.name} has "
+            f"{list(task.spec.actions.branches)}. Use the environment that the run began with."
+        )
     rule = _new_rule(task, device, state.facts, state.actor)
     if not _load(rule, state.tensors, ("",)):
         raise InputError(
             "The checkpoint's networks do not fit these learner settings. Keep the run's algorithm, "
             "layers and encoder, or start a new run from this one with --init."
         )
-    held = () if rule.policy.has_encoders else mlp_networks(rule.policy, shared=state.mode == "shared")
+    held = () if rule.policy.needs_graph else mlp_networks(rule.policy, shared=state.mode == "shared")
     return Start(rule, state.facts, state.critic_only_updates, held)
 
 
@@ -94,14 +99,14 @@ def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Sta
         log.warning("The critics of --init do not fit these learner settings, so new ones start.")
         facts = TaskFacts()
         rule = _new_rule(task, device, facts, shape)
-    if policy.mlp_networks and not rule.policy.has_encoders:
+    if policy.mlp_networks and not rule.policy.needs_graph:
         load_mlp_networks(rule.policy, policy.mlp_networks)
     elif policy.mlp_networks:
         raise InputError("The policy of --init has no encoder. Leave out learner.encoder, or --init.")
-    elif not (rule.policy.has_encoders and load_graph_networks(rule.policy, policy.graph_networks)):
+    elif not (rule.policy.needs_graph and load_graph_networks(rule.policy, policy.graph_networks)):
         raise InputError(
             "The policy of --init has another network than these settings give. Set learner.algo, "
-            "learner.encoder and learner.layer_norm as they were when it was trained."
+            "learner.encoder, learner.attention and learner.layer_norm as they were when it was trained."
         )
     elif policy.updates:
         rule.policy.normaliser.continue_from(NORMALISER_ROWS * policy.updates // rule.hyper.batches)
@@ -114,16 +119,23 @@ def _new_rule(
 ) -> UpdateRule:
     settings = task.settings
     hyper = hyperparameters(settings, task.layout, facts.terminates)
-    hyper = replace(hyper, prioritised=task.prioritised, actor=actor or hyper.actor)
+    hyper = replace(
+        hyper,
+        prioritised=task.prioritised,
+        actor=actor or hyper.actor,
+        branches=task.spec.actions.branches,
+        # After --init the critic learns alone at first, which must not change what the actor network reads.
+        shares_encoder=task.has_encoders and settings.encoder is None and not task.fine_tune,
+    )
     if task.fine_tune:
         # Many trained networks live in tanh's tails, and the penalty would drag them out.
         hyper = replace(hyper, actor_lr=hyper.actor_lr * settings.init_actor_lr_scale, saturation_penalty=0.0)
-        if task.has_encoders:
-            # New statistics cannot be folded into an encoder, so they would change the policy's actions.
+        if task.has_encoders or hyper.branches:
+            # New statistics cannot be folded into a graph, so they would change the policy's actions.
             hyper = replace(hyper, normalise_observations=False)
     name = task.locate_encoder() if task.locate_encoder else settings.encoder
     encoder = None if name is None else UserEncoder(name, device)
-    return build_rule(hyper, task.spec.sensors, task.layout, device, task.seed, encoder)
+    return build_rule(hyper, task.sensors, task.layout, device, task.seed, encoder)
 
 
 def _load(rule: UpdateRule, stored: Tensors, prefixes: tuple[str, ...]) -> bool:

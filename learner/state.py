@@ -38,6 +38,7 @@ class LearnerState:
     facts: TaskFacts = field(default_factory=TaskFacts)
     normalised_rewards: bool = False
     """The critics' values are in scaled units, and not in the task's own."""
+    branches: tuple[int, ...] = ()
 
 
 def encode_state(state: LearnerState) -> bytes:
@@ -51,7 +52,8 @@ def decode_state(data: bytes) -> LearnerState:
         description, tensors = _from_version_1(description, tensors)
     actor, facts = description.pop("actor"), TaskFacts(**description.pop("facts", {}))
     shape = ActorShape(tuple(actor.pop("hidden")), **actor)
-    return LearnerState(**description, actor=shape, tensors=tensors, facts=facts)
+    branches = tuple(description.pop("branches", ()))
+    return LearnerState(**description, actor=shape, tensors=tensors, facts=facts, branches=branches)
 
 
 def _from_version_1(description: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], Tensors]:

@@ -34,7 +34,7 @@ def described_rule(description: str) -> UpdateRule:
     torch.set_num_threads(1)
     hyper, (agents, observations, actions) = json.loads(description)
     hyper = Hyperparameters(**hyper | {"actor": ActorShape(**hyper["actor"])})
-    layout = TransitionLayout(agents, observations, actions)
+    layout = TransitionLayout(agents, observations, actions, mask_size=sum(hyper.branches))
     return build_rule(hyper, vector_sensors([(observations,)]), layout, torch.device("cpu"), seed=0)
 
 

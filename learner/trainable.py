@@ -7,8 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from learner.networks.actor_critic import CriticNetwork, StackedNetwork
+from learner.networks.encoders import StackedEncoder
+from learner.networks.mlp import Mlp
 
 NetworkType = TypeVar("NetworkType", bound=StackedNetwork)
+ModuleType = TypeVar("ModuleType", bound=nn.Module)
 
 
 class Adam(nn.Module):
@@ -66,7 +69,7 @@ class Trainable(nn.Module, Generic[NetworkType]):
             parameter.data = parameter.data.contiguous()
         self.online, self.target = network, frozen_copy(network)
         self.adam = Adam(trained, lr, weight_decay)
-        self.target_average = RunningAverage(self.target, network)
+        self.target_average = RunningAverage(self.target, network.encoder, network.trunk)
         self._trained, self.max_grad_norm = list(trained.values()), max_grad_norm
 
     def minimise(self, loss: Tensor) -> None:
@@ -85,13 +88,13 @@ class Trainable(nn.Module, Generic[NetworkType]):
 
 
 class RunningAverage:
-    """Moves a frozen copy of a network towards the network."""
+    """Moves a frozen network towards an encoder and a trunk."""
 
-    def __init__(self, average: StackedNetwork, network: StackedNetwork) -> None:
-        pairs = zip(average.parameters(), network.parameters(), strict=True)
+    def __init__(self, average: StackedNetwork, encoder: StackedEncoder, trunk: Mlp) -> None:
+        pairs = zip(average.parameters(), (*encoder.parameters(), *trunk.parameters()), strict=True)
         trained = [(kept, p) for kept, p in pairs if p.requires_grad]
         self._averages, self._parameters = (list(tensors) for tensors in zip(*trained, strict=True))
-        self._encoders = list(zip(average.encoder.agents, network.encoder.agents, strict=True))
+        self._encoders = list(zip(average.encoder.agents, encoder.agents, strict=True))
 
     @torch.no_grad()
     def update(self, share: float | Tensor) -> None:
@@ -105,7 +108,7 @@ class RunningAverage:
                 kept.copy_(buffer)
 
 
-def frozen_copy(network: NetworkType) -> NetworkType:
+def frozen_copy(network: ModuleType) -> ModuleType:
     """A copy in evaluation mode that takes no gradients."""
     return copy.deepcopy(network).requires_grad_(False).eval()
 

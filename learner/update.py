@@ -12,8 +12,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from learner.augmentation import shift_cameras
+from learner.choice_head import ChoiceHead
 from learner.hyperparameters import Adjustments, Hyperparameters
 from learner.networks.actor_critic import ActorNetwork, CriticNetwork
+from learner.networks.encoders import StackedEncoder
 from learner.networks.normaliser import Normaliser
 from learner.networks.policy import PolicyModule
 from learner.policy_heads import PolicyHead
@@ -30,9 +33,13 @@ class Batch(NamedTuple):
 
     observation: Tensor
     frame: Tensor
+    mask: Tensor
     action: Tensor
+    """The continuous part."""
+    choice: Tensor
     next_observation: Tensor
     next_frame: Tensor
+    next_mask: Tensor
     reward: Tensor
     discount: Tensor
     weight: Tensor
@@ -49,6 +56,7 @@ class UpdateRule(nn.Module):
     """Fill `rows` (and `weights`), call `learn`, then read `losses` (and `errors`).
 
     Its state dictionary is the learner's checkpoint. The given modules must be on their device.
+    An actor network that has no encoder beside a critic that has one reads the critic's features.
     """
 
     def __init__(
@@ -58,6 +66,7 @@ class UpdateRule(nn.Module):
         normaliser: Normaliser,
         actor: ActorNetwork,
         policy_head: PolicyHead,
+        choice_head: ChoiceHead | None,
         critic: CriticNetwork,
         value_head: ValueHead,
     ) -> None:
@@ -76,8 +85,10 @@ class UpdateRule(nn.Module):
             max_grad_norm=hyper.critic_max_grad_norm,
         )
         self.value_head = value_head
-        self.policy = PolicyModule(normaliser, frozen_copy(actor), policy_head)
-        self._policy_average = RunningAverage(self.policy.actor, actor)
+        self._shares_encoder = bool(critic.encoder.agents) and not actor.encoder.agents
+        self.policy = PolicyModule(normaliser, frozen_copy(actor), policy_head, choice_head)
+        self.policy.actor.encoder = frozen_copy(self._policy_encoders()[0])
+        self._policy_average = self._new_policy_average()
 
         shape = (hyper.batches, hyper.batch_size)
         self.rows = torch.zeros(shape[0] * shape[1], layout.row_bytes, dtype=torch.uint8, device=self.device)
@@ -113,31 +124,39 @@ class UpdateRule(nn.Module):
         # The target networks move once in a round, so one pass through them serves all its batches.
         targets = self._target(joined).split(hyper.batch_size, 1)
         for batch, target in zip(joined.split(hyper.batch_size), targets, strict=True):
-            error, loss = self._update_critic(batch, target)
+            features = self.critic.online.encoder(batch.observation, batch.frame)
+            error, loss = self._update_critic(batch, features, target)
             errors.append(error)
         self.critic.target_average.update(hyper.tau)
         losses = [loss]
         if train_actor:
-            losses.append(self._update_actor(batch))
+            losses.append(self._update_actor(batch, features.detach()))
             self.actor.target_average.update(hyper.tau)
         return torch.cat(errors), torch.stack(losses)
 
     def prepare(self) -> list[Batch]:
         """Normalises the whole fetch and draws its noise. Gives each round's rows, in contiguous memory."""
-        hyper, columns, normaliser = self.hyper, self.columns, self.policy.normaliser
+        hyper, columns = self.hyper, self.columns
+        normaliser, choices = self.policy.normaliser, self.policy.choice_head
         if hyper.normalise_observations:
             normaliser.observe(columns["observation"][:NORMALISER_ROWS])
             normaliser.make_room_for(columns["observation"])
             # What follows an episode's end is never used, and may be anything.
             following = torch.where(columns["discount"] > 0, columns["next_observation"], normaliser.mean)
             normaliser.make_room_for(following)
-        action = columns["action"]
+        action, choice = columns["action"].tensor_split([self.policy.head.actions], -1)
+        frames = columns["frames"].unbind(1)
+        if hyper.augment and any(sensor.kind == "image" for sensor in normaliser.sensors):
+            frames = tuple(shift_cameras(each, normaliser.sensors) for each in frames)
         by_row = Batch(
             observation=normaliser(columns["observation"]),
-            frame=columns["frames"][:, 0],
+            frame=frames[0],
+            mask=columns["mask"],
             action=action,
+            choice=choice if choices is None else choice.long() + choices.starts,
             next_observation=normaliser(columns["next_observation"]),
-            next_frame=columns["frames"][:, 1],
+            next_frame=frames[1],
+            next_mask=columns["next_mask"],
             reward=columns["reward"] * self._reward_scale,
             discount=columns["discount"] ** self._discount_power,
             weight=self.weights.view(-1, 1, 1),
@@ -156,22 +175,39 @@ class UpdateRule(nn.Module):
         """Gives a single critic a twin. A back end that has captured the rule must be made again."""
         self.hyper = replace(self.hyper, twin_critics=True)
         self.critic = with_twin(self.critic)
+        self._policy_average = self._new_policy_average()
 
     def restart_actor_from_policy(self) -> None:
         """Gives the actor network and its target the published policy's weights."""
         for network in (self.actor.online, self.actor.target):
-            network.load_state_dict(self.policy.actor.state_dict())
+            network.trunk.load_state_dict(self.policy.actor.trunk.state_dict())
+        for encoder in self._policy_encoders():
+            encoder.load_state_dict(self.policy.actor.encoder.state_dict())
+
+    def _policy_encoders(self) -> tuple[StackedEncoder, StackedEncoder]:
+        """The one whose features the actor network reads, and its target."""
+        owner = self.critic if self._shares_encoder else self.actor
+        return owner.online.encoder, owner.target.encoder
+
+    def _new_policy_average(self) -> RunningAverage:
+        return RunningAverage(self.policy.actor, self._policy_encoders()[0], self.actor.online.trunk)
 
     @torch.no_grad()
     def _target(self, batch: Batch) -> Tensor:
         following, reward = (batch.next_observation, batch.next_frame), batch.reward
-        next_action, bonus = self.policy.head.target_action(self.actor.target(*following), batch.noise)
+        critic, choices = self.critic.target, self.policy.choice_head
+        features = critic.encoder(*following)
+        outputs, logits = self._act(self.actor.target, following, features)
+        action, bonus = self.policy.head.target_action(outputs, batch.noise)
         if bonus is not None:
             reward = torch.addcmul(reward, batch.discount, bonus)
-        return self.value_head.target(self.critic.target(*following, next_action), reward, batch.discount)
+        choice = batch.choice if choices is None else choices.best(logits, batch.next_mask)
+        return self.value_head.target(
+            self._criticise(critic, features, action, choice), reward, batch.discount
+        )
 
-    def _update_critic(self, batch: Batch, target: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self.critic.online(batch.observation, batch.frame, batch.action)
+    def _update_critic(self, batch: Batch, features: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self._criticise(self.critic.online, features, batch.action, batch.choice)
         losses, errors = self.value_head.loss(outputs, target), target.new_zeros(1)
         if self.hyper.prioritised:
             losses = losses * batch.weight
@@ -180,19 +216,48 @@ class UpdateRule(nn.Module):
         self.critic.minimise(loss)
         return errors, loss.detach()
 
-    def _update_actor(self, batch: Batch) -> Tensor:
-        outputs = self.actor.online(batch.observation, batch.frame)
+    def _update_actor(self, batch: Batch, features: Tensor) -> Tensor:
+        """`features` are the critic's."""
+        critic, choices = self.critic.online, self.policy.choice_head
+        outputs, logits = self._act(self.actor.online, (batch.observation, batch.frame), features)
         action, penalty = self.policy.head.learning_action(outputs, batch.noise)
-        outputs = self.critic.online.judge(batch.observation, batch.frame, action, batch.action)
-        loss = -self.value_head.value(outputs).mean()
-        self.actor.minimise(loss if penalty is None else loss + penalty)
+        if choices is None:
+            loss = total = -self.value_head.value(critic.judge(features, action, batch.action)).mean()
+        else:
+            with torch.set_grad_enabled(bool(self.policy.head.actions)):
+                outputs = critic.judge(features, action, batch.action, self._chosen(batch.choice))
+                alternatives = choices.alternatives(outputs, choices.best(logits, batch.mask))
+                values = self.value_head.value(alternatives).squeeze(-1)
+            value, choice_loss = choices.learn(logits, values, batch.mask)
+            loss, total = -value, choice_loss - value
+        self.actor.minimise(total if penalty is None else total + penalty)
         return loss.detach()
+
+    def _act(
+        self, actor: ActorNetwork, sensors: tuple[Tensor, Tensor], critic_features: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The policy head's inputs, and the choices' logits."""
+        outputs = actor(critic_features if self._shares_encoder else actor.encoder(*sensors))
+        if self.policy.choice_head is None:
+            return outputs, outputs
+        return outputs[..., : self.policy.head.inputs], outputs[..., self.policy.head.inputs :]
+
+    def _criticise(self, critic: CriticNetwork, features: Tensor, action: Tensor, choice: Tensor) -> Tensor:
+        """The value head's inputs, for every twin."""
+        outputs, choices = critic(features, action, self._chosen(choice)), self.policy.choice_head
+        return outputs if choices is None else choices.joint(outputs, choice)
+
+    def _chosen(self, choice: Tensor) -> Tensor | None:
+        """Only a critic that sees the whole scene reads choices."""
+        choices = self.policy.choice_head
+        return choices.one_hot(choice) if choices is not None and self.hyper.agents == "maddpg" else None
 
 
 def _column_views(rows: Tensor, layout: TransitionLayout) -> dict[str, Tensor]:
-    """Each column as [rows, ...] in its own dtype. Observations and frames that a layout lacks are empty."""
+    """Each column as [rows, ...] in its own dtype. Those that a layout lacks are empty."""
     nothing = torch.empty(len(rows), layout.agents, 0, device=rows.device)
-    views = {"observation": nothing, "next_observation": nothing, "frames": torch.stack([nothing] * 2, 1)}
+    views = dict.fromkeys(("observation", "next_observation", "mask", "next_mask"), nothing)
+    views["frames"] = torch.stack([nothing] * 2, 1)
     for name, (kind, start, *_) in (layout.dtype.fields or {}).items():
         values = rows[:, start : start + kind.itemsize].view(getattr(torch, kind.base.name))
         views[name] = values.view(len(rows), *kind.shape)

@@ -19,7 +19,8 @@ from protos.tensors import Tensors
 if TYPE_CHECKING:
     import onnx
 
-OUTPUT = "actions"
+ACTIONS, MEANS, DEVIATIONS, LOGITS = "actions", "means", "deviations", "logits"
+"""The names of a graph's outputs."""
 
 
 def input_name(index: int) -> str:
@@ -40,7 +41,8 @@ def sensor_inputs(shapes: Iterable[tuple[int, ...]]) -> "list[onnx.ValueInfoProt
 class GraphNetwork:
     """The graph takes a float32 [batch, ...] for each sensor, and its weights as further inputs.
 
-    It gives actions in [-1, 1]. So one graph serves every agent and every version of a run.
+    So one graph serves every agent and every version of a run. It gives continuous actions in [-1, 1], the
+    Gaussian behind them if it is stochastic, and a logit for each discrete choice.
     """
 
     graph: bytes
@@ -50,13 +52,22 @@ class GraphNetwork:
     """The agent of a scene that it acts for, or None for every agent."""
     observes: ClassVar[None] = None
     """It reads only the agent that it acts for."""
-    stochastic: ClassVar[bool] = False
-    """It gives only the noise-free action, and so has no use for `noise`."""
+
+    @cached_property
+    def outputs(self) -> frozenset[str]:
+        return frozenset(output.name for output in _parse(self.graph).graph.output)
+
+    @property
+    def stochastic(self) -> bool:
+        return DEVIATIONS in self.outputs
 
     def __call__(
         self, observations: Floats, frames: Bytes | None = None, noise: Floats | None = None
     ) -> Floats:
-        """Maps [..., obs] and [..., frame] to [..., act]. Bytes become floats in [0, 1]."""
+        """Maps [..., obs] and [..., frame] to the continuous actions and then the logits.
+
+        Bytes become floats in [0, 1]. With standard normal `noise`, a stochastic network samples.
+        """
         leading, sensors = observations.shape[:-1], []
         for sensor, at in zip(self.sensors, self._slices, strict=True):
             if sensor.dtype == "uint8":
@@ -66,12 +77,17 @@ class GraphNetwork:
             else:
                 values = observations[..., at]
             sensors.append(values.reshape(math.prod(leading), *sensor.shape))
-        actions = self.run(sensors)
-        return actions.reshape(*leading, *actions.shape[1:])
+        samples = noise is not None and self.stochastic
+        names = (MEANS, DEVIATIONS, LOGITS) if samples else (ACTIONS, LOGITS)
+        parts = self.run(sensors, [name for name in names if name in self.outputs])
+        parts = [part.reshape(*leading, *part.shape[1:]) for part in parts]
+        if samples and noise is not None:
+            parts[:2] = [np.tanh(parts[0] + parts[1] * noise)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, -1)
 
-    def run(self, sensors: Iterable[Floats]) -> Floats:
-        """Maps each sensor's [batch, *shape] to [batch, act]."""
-        return self._session.run([OUTPUT], {input_name(i): values for i, values in enumerate(sensors)})[0]
+    def run(self, sensors: Iterable[Floats], outputs: list[str]) -> list[Floats]:
+        """Maps each sensor's [batch, *shape] to those outputs."""
+        return self._session.run(outputs, {input_name(i): values for i, values in enumerate(sensors)})
 
     def model(self) -> "onnx.ModelProto":
         """A new copy of the graph with the weights in it, so that the sensors are its only inputs."""

@@ -1,16 +1,30 @@
 """A policy, and how to act on it without torch. `policy_format` stores it."""
 
 import math
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from protos.arrays import Bytes, Floats
+from protos.arrays import Bools, Bytes, Floats
+from protos.choices import choose, closed_branches, own_choices
 from protos.errors import InputError
 from protos.graph_network import GraphNetwork
 from protos.mlp_network import MlpNetwork
 from protos.sensor_values import SensorValues, join_sensors
-from protos.spec import Bounds, EnvSpec, Shapes, describe_sensors
+from protos.spaces import Space, read_mask, read_observation, write_action
+from protos.spec import (
+    ActionSpec,
+    Bounds,
+    EnvSpec,
+    Sensor,
+    Shapes,
+    describe_actions,
+    describe_sensors,
+    vector_sensors,
+)
 
 Networks = tuple[MlpNetwork | GraphNetwork, ...]
 """All of one class."""
@@ -28,6 +42,31 @@ class Policy:
     run_id: str = ""
     version: int = 0
     updates: int = 0
+    branches: tuple[int, ...] = ()
+    agent_branches: tuple[tuple[int, ...], ...] = ()
+    """Both are as in `ActionSpec`."""
+    sensor_names: tuple[str, ...] = ()
+    """Empty where they are obs_0, obs_1 and so on."""
+    observation_space: Space | None = None
+    action_space: Space | None = None
+    """Either is None where the values are a plain array."""
+
+    @classmethod
+    def for_environment(cls, networks: Networks, spec: EnvSpec) -> Self:
+        actions, named = spec.actions, [sensor.name for sensor in spec.sensors]
+        seen, taken = spec.observation_space, spec.action_space
+        return cls(
+            networks,
+            spec.shapes,
+            actions.low,
+            actions.high,
+            spec.name,
+            branches=actions.branches,
+            agent_branches=actions.agent_branches,
+            sensor_names=() if named == [s.name for s in vector_sensors(spec.shapes)] else tuple(named),
+            observation_space=None if seen and seen.kind == "box" and len(seen.shape) == 1 else seen,
+            action_space=None if taken and taken.kind == "box" else taken,
+        )
 
     @property
     def shared(self) -> bool:
@@ -38,8 +77,16 @@ class Policy:
         return sum(math.prod(shape) for shape in self.sensors)
 
     @property
-    def action_size(self) -> int:
+    def actions(self) -> ActionSpec:
+        return ActionSpec(self.action_low, self.action_high, self.branches, self.agent_branches)
+
+    @property
+    def continuous_size(self) -> int:
         return len(self.action_low[0])
+
+    @property
+    def action_size(self) -> int:
+        return self.continuous_size + len(self.branches)
 
     @property
     def mlp_networks(self) -> tuple[MlpNetwork, ...]:
@@ -51,37 +98,37 @@ class Policy:
         """The networks of a format 2 policy. Empty for one of format 1."""
         return tuple(network for network in self.networks if isinstance(network, GraphNetwork))
 
-    def act(self, observations: SensorValues) -> Floats:
-        """Noise-free actions within the environment's bounds.
+    def act(self, observations: SensorValues, masks: Any = None) -> Any:
+        """The noise-free action, as the environment takes it. In `masks`, true allows a discrete choice.
 
-        A shared policy maps [..., obs] to [..., act], and any other [..., agents, obs] to [..., agents, act].
-        One that reads images takes its sensors in their own shapes, in place of [obs].
+        It takes an observation as the environment gives it, a list or a dict of the sensors, or their values
+        flattened and joined. Leading dimensions are a batch. Where the agents have networks or actions of
+        their own, the last of those dimensions is the agents'.
         """
-        first, agents = self.networks[0], () if self.shared else (len(self.networks),)
-        if isinstance(first, GraphNetwork) and any(sensor.dtype == "uint8" for sensor in first.sensors):
-            x, frames = join_sensors(first.sensors, observations, agents)
-        else:
-            x, frames = np.asarray(observations, dtype=np.float32), None
-            expected = (*agents, self.observation_size)
-            if x.shape[-len(expected) :] != expected:
-                sizes = ", ".join(map(str, expected))
-                raise InputError(
-                    f"This policy takes observations of shape [..., {sizes}], not {list(x.shape)}."
-                )
+        x, frames, observed_masks = self._read(observations)
+        networks = 1 if self.shared else len(self.networks)
+        if (agents := max(networks, len(self.action_low), len(self.agent_branches))) > 1 or not self.shared:
+            self._check_agents(x, agents)
+        outputs, size = self.unit_actions(x, frames), self.continuous_size
         low, high = np.array(self.action_low, np.float32), np.array(self.action_high, np.float32)
         if len(low) == 1:
             low, high = low[0], high[0]
-        elif x.shape[-2:-1] != (len(low),):
-            raise InputError(
-                f"This policy's {len(low)} agents have different action bounds, so it takes observations "
-                f"of shape [..., {len(low)}, {self.observation_size}], not {list(x.shape)}."
-            )
-        return (high + low) / 2 + (high - low) / 2 * self.unit_actions(x, frames)
+        values = (high + low) / 2 + (high - low) / 2 * outputs[..., :size]
+        allowed = self._allowed(observed_masks if masks is None else masks, x.shape[:-1])
+        choices = choose(outputs[..., size:], self.branches, allowed)
+        if self.action_space is not None:
+            return write_action(self.action_space, np.concatenate([values, choices], -1))
+        if not self.branches:
+            return values
+        return (values, choices.astype(np.int64)) if size else choices.astype(np.int64)
 
     def unit_actions(
         self, observations: Floats, frames: Bytes | None = None, noise: Floats | None = None
     ) -> Floats:
-        """As `act`, but unchecked and in [-1, 1]. Given normal `noise`, a stochastic policy samples."""
+        """The continuous actions in [-1, 1], and then each discrete choice's logit. Nothing is checked.
+
+        Given normal `noise`, a stochastic policy samples the continuous actions.
+        """
         if self.shared:
             return self.networks[0](observations, frames, noise)
         actions = [
@@ -96,6 +143,11 @@ class Policy:
 
     def fitted_to(self, spec: EnvSpec) -> "Policy":
         """This policy with the environment's sensors and bounds. Refuses one whose sizes do not fit."""
+        if self.branches != spec.actions.branches:
+            raise InputError(
+                f"The policy has {describe_actions(self.actions)}, but {spec.name} has "
+                f"{describe_actions(spec.actions)}. Use the environment that it was trained in."
+            )
         networks = self._fitted_graphs(spec) if self.graph_networks else self._fitted_mlps(spec)
         if networks[0].drives is not None:
             if len(networks) != spec.scene_size:
@@ -107,12 +159,66 @@ class Policy:
             if spec.out_of_step:
                 raise InputError(f"The policy has a network for each agent, but {spec.out_of_step}")
         return replace(
-            self,
-            networks=networks,
-            sensors=spec.shapes,
-            action_low=spec.actions.low,
-            action_high=spec.actions.high,
+            self.for_environment(networks, spec),
+            environment=self.environment,
+            run_id=self.run_id,
+            version=self.version,
+            updates=self.updates,
         )
+
+    def _read(self, given: Any) -> tuple[Floats, Bytes | None, Bools | None]:
+        """An observation, its frame, and the mask that it holds."""
+        sensors, space = self._named_sensors(), self.observation_space
+        if all(sensor.dtype == "float32" for sensor in sensors):
+            with suppress(ValueError, TypeError):
+                flat = np.asarray(given, dtype=np.float32)
+                # A batch of n states of a Discrete(n) has the shape of one state's one-hot vector.
+                are_states = space and space.kind == "discrete" and np.asarray(given).dtype.kind in "iu"
+                if flat.shape[-1:] == (self.observation_size,) and not (
+                    are_states and (flat.sum(-1) != 1).any()
+                ):
+                    return flat, None, None
+        by_sensor = isinstance(given, list) if space and space.kind == "dict" else isinstance(given, Mapping)
+        if space is not None and not by_sensor:
+            return read_observation(space, given)
+        if by_sensor or len(sensors) > 1 or len(sensors[0].shape) > 1:
+            return *join_sensors(sensors, given), None
+        raise InputError(
+            f"This policy takes observations of shape [..., {self.observation_size}], not "
+            f"{list(np.shape(given))}."
+        )
+
+    def _named_sensors(self) -> tuple[Sensor, ...]:
+        if networks := self.graph_networks:
+            return networks[0].sensors
+        return tuple(map(Sensor, self.sensor_names, self.sensors)) or vector_sensors(self.sensors)
+
+    def _check_agents(self, x: Floats, agents: int) -> None:
+        if x.shape[-2:-1] != (agents,):
+            differ = "action bounds" if len(self.action_low) > 1 else "actions" if self.shared else "networks"
+            raise InputError(
+                f"This policy's {agents} agents have different {differ}, so it takes observations of shape "
+                f"[..., {agents}, {self.observation_size}], not {list(x.shape)}."
+            )
+
+    def _allowed(self, given: Any, leading: tuple[int, ...]) -> Bools | None:
+        if given is None and not self.agent_branches:
+            return None
+        if not self.branches:
+            raise InputError("This policy has no discrete actions, so it takes no masks.")
+        masks = np.ones((*leading, sum(self.branches)), bool)
+        if given is not None:
+            read = read_mask(given, self.branches, self.action_space)
+            if read.shape[:-1] != leading[len(leading) + 1 - read.ndim :]:
+                raise InputError(f"The masks need the shape {list(masks.shape)}, not {list(read.shape)}.")
+            masks &= read
+        if self.agent_branches:
+            masks &= own_choices(self.actions)
+        if (closed := closed_branches(masks, self.branches)).any():
+            raise InputError(
+                f"A mask forbids every choice of branch {closed.nonzero()[-1][0]}. In masks, true allows."
+            )
+        return masks
 
     def _fitted_graphs(self, spec: EnvSpec) -> tuple[GraphNetwork, ...]:
         networks = self.graph_networks
@@ -128,7 +234,7 @@ class Policy:
     def _fitted_mlps(self, spec: EnvSpec) -> tuple[MlpNetwork, ...]:
         """A file cannot show that a network reads a whole scene, so that is inferred here from its width."""
         networks, agents = self.mlp_networks, spec.scene_size
-        if spec.frame_size:
+        if any(sensor.is_spatial for sensor in spec.sensors):
             raise InputError(
                 f"The policy reads no images, but {spec.name} has {describe_sensors(spec.sensors)}. "
                 "Use the environment that it was trained in."

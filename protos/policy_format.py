@@ -13,6 +13,7 @@ from protos.errors import InputError
 from protos.graph_network import GraphNetwork
 from protos.mlp_network import Activation, Layer, MlpNetwork
 from protos.policy import Policy
+from protos.spaces import Space, sensors_of
 from protos.spec import Sensor, SensorDtype, Shapes
 from protos.tensors import Tensors, pack, unpack
 
@@ -33,6 +34,14 @@ def encode(policy: Policy) -> bytes:
         "action_low": policy.action_low,
         "action_high": policy.action_high,
     }
+    only_some_have = {
+        "branches": policy.branches,
+        "agent_branches": policy.agent_branches,
+        "sensor_names": policy.sensor_names,
+        "observation_space": policy.observation_space and policy.observation_space.as_json(),
+        "action_space": policy.action_space and policy.action_space.as_json(),
+    }
+    description |= {key: value for key, value in only_some_have.items() if value}
     if policy.graph_networks:
         version, (networks, tensors) = GRAPH_VERSION, _encode_graphs(policy.graph_networks)
     else:
@@ -58,6 +67,11 @@ def decode(data: bytes, source: str = "The data") -> Policy:
             run_id=str(description["run_id"]),
             version=int(description["version"]),
             updates=int(description["updates"]),
+            branches=tuple(map(int, description.get("branches", ()))),
+            agent_branches=tuple(tuple(map(int, row)) for row in description.get("agent_branches", ())),
+            sensor_names=tuple(map(str, description.get("sensor_names", ()))),
+            observation_space=_space(description.get("observation_space")),
+            action_space=_space(description.get("action_space")),
         )
         _check(policy)
     except (SafetensorError, json.JSONDecodeError, RecursionError) as error:
@@ -70,6 +84,10 @@ def decode(data: bytes, source: str = "The data") -> Policy:
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"{source} cannot be used as a policy: {error}.") from None
     return policy
+
+
+def _space(value: Any) -> Space | None:
+    return None if value is None else Space.from_json(value)
 
 
 def _encode_mlps(networks: tuple[MlpNetwork, ...]) -> tuple[dict[str, Any], Tensors]:
@@ -100,7 +118,10 @@ def _encode_graphs(networks: tuple[GraphNetwork, ...]) -> tuple[dict[str, Any], 
     for n, network in enumerate(networks):
         tensors |= {f"networks.{n}.{name}": weight for name, weight in network.weights.items()}
     return {
-        "sensor_types": [{"name": s.name, "dtype": s.dtype, "kind": s.kind} for s in networks[0].sensors],
+        "sensor_types": [
+            {"name": s.name, "dtype": s.dtype, "kind": s.kind, "channels_last": s.channels_last}
+            for s in networks[0].sensors
+        ],
         "networks": [{"drives": network.drives} for network in networks],
     }, tensors
 
@@ -140,7 +161,7 @@ def _decode_graphs(description: dict[str, Any], tensors: Tensors, shapes: Shapes
     if spoilt := [name for name, tensor in tensors.items() if np.isnan(tensor).any()]:
         raise ValueError(f"{spoilt[0]} holds NaN")
     sensors = tuple(
-        Sensor(str(entry["name"]), shape, entry["dtype"], entry["kind"])
+        Sensor(str(entry["name"]), shape, entry["dtype"], entry["kind"], bool(entry.get("channels_last")))
         for entry, shape in zip(description["sensor_types"], shapes, strict=True)
     )
     if any(sensor.dtype not in get_args(SensorDtype) for sensor in sensors):
@@ -161,7 +182,13 @@ def _check(policy: Policy) -> None:
         raise ValueError(f"its version, {policy.version}, is not an unsigned 64-bit number")
     if any(size < 0 for shape in policy.sensors for size in shape):
         raise ValueError("one of its sensors has a negative size")
+    if policy.sensor_names and len(policy.sensor_names) != len(policy.sensors):
+        raise ValueError("it does not have a name for each sensor")
+    space = policy.observation_space
+    if space is not None and tuple(sensor.shape for sensor in sensors_of(space)) != policy.sensors:
+        raise ValueError("its observation space does not have its sensors")
     _check_bounds(policy)
+    _check_branches(policy)
     for n, network in enumerate(policy.networks):
         if isinstance(network, GraphNetwork):
             _check_graph(policy, network)
@@ -200,8 +227,21 @@ def _check_graph(policy: Policy, network: GraphNetwork) -> None:
         actions = network(np.zeros((1, size), np.float32), np.zeros((1, size), np.uint8))
     except Exception as error:  # The errors of protobuf and onnxruntime have no common base.
         raise ValueError(f"its ONNX graph does not run: {str(error).rstrip('.')}") from None
-    if actions.shape != (1, policy.action_size) or actions.dtype != np.float32:
-        raise ValueError(f"its ONNX graph does not give {policy.action_size} float32 actions")
+    outputs = policy.continuous_size + sum(policy.branches)
+    if actions.shape != (1, outputs) or actions.dtype != np.float32:
+        raise ValueError(f"its ONNX graph does not give {outputs} float32 actions and logits")
+
+
+def _check_branches(policy: Policy) -> None:
+    branches = policy.branches
+    if min(branches, default=1) < 1 or (branches and policy.mlp_networks):
+        raise ValueError("one of its branches has no choices")
+    space = policy.action_space
+    if space is not None and (space.continuous_size, space.branches) != (policy.continuous_size, branches):
+        raise ValueError("its action space does not have its actions")
+    for own in policy.agent_branches:
+        if len(own) != len(branches) or not all(0 < n <= most for n, most in zip(own, branches, strict=True)):
+            raise ValueError("an agent's branches do not fit into the policy's")
 
 
 def _check_bounds(policy: Policy) -> None:

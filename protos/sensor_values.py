@@ -1,6 +1,7 @@
 """From sensors' values as a user gives them to an observation and a frame."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,33 +10,35 @@ from protos.arrays import Bytes, Floats
 from protos.errors import InputError
 from protos.spec import Sensor
 
-SensorValues = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+SensorValues = ArrayLike | Sequence[Any] | Mapping[str, Any]
 """The values of a single sensor, or those of several in their order or by their names."""
 
 
-def join_sensors(
-    sensors: Sequence[Sensor], given: SensorValues, agents: tuple[int, ...] = ()
-) -> tuple[Floats, Bytes]:
-    """Returns [..., *agents, obs] and [..., *agents, frame]. Each sensor must be [..., *agents, *shape]."""
+def join_sensors(sensors: Sequence[Sensor], given: SensorValues) -> tuple[Floats, Bytes]:
+    """Returns [..., obs] and [..., frame]. Each sensor must be [..., *shape]."""
     arrays = [np.asarray(values) for values in _in_order(sensors, given)]
-    leading = arrays[0].shape[: max(0, arrays[0].ndim - len(agents) - len(sensors[0].shape))] + agents
+    leading = arrays[0].shape[: max(0, arrays[0].ndim - len(sensors[0].shape))]
     parts: dict[str, list[NDArray[np.generic]]] = {
         dtype: [np.empty((*leading, 0), dtype)] for dtype in ("float32", "uint8")
     }
     for sensor, values in zip(sensors, arrays, strict=True):
         if values.shape != (*leading, *sensor.shape):
-            sizes = ", ".join(map(str, (*agents, *sensor.shape)))
+            sizes = ", ".join(map(str, sensor.shape))
             raise InputError(
                 f"This policy takes {sensor.name} in the shape [..., {sizes}], with the same leading sizes "
                 f"for every sensor, not {list(values.shape)}."
             )
-        converted = values.astype(sensor.dtype, copy=False)
-        if sensor.dtype == "uint8" and not np.array_equal(converted, values):
-            raise InputError(
-                f"This policy takes {sensor.name} as whole numbers from 0 to 255. Do not scale it."
-            )
+        converted = _pixels(sensor, values) if sensor.dtype == "uint8" else values.astype(np.float32)
         parts[sensor.dtype].append(converted.reshape(*leading, sensor.size))
     return np.concatenate(parts["float32"], -1), np.concatenate(parts["uint8"], -1)
+
+
+def _pixels(sensor: Sensor, values: NDArray[Any]) -> Bytes:
+    """Unity's own client gives pixels as floats."""
+    scaled = np.rint(values * 255) if np.issubdtype(values.dtype, np.floating) else values
+    if scaled.dtype != np.uint8 and not ((scaled >= 0) & (scaled <= 255)).all():
+        raise InputError(f"This policy takes {sensor.name} as integers from 0 to 255, or floats from 0 to 1.")
+    return scaled.astype(np.uint8, copy=False)
 
 
 def _in_order(sensors: Sequence[Sensor], given: SensorValues) -> Sequence[object]:

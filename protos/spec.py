@@ -54,7 +54,7 @@ class Sensor:
     @property
     def is_plain(self) -> bool:
         """Whether a network reads its values as they are, with no encoder."""
-        return self.dtype == "float32" and self.kind in ("vector", "entities")
+        return self.dtype == "float32" and self.kind == "vector"
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,10 @@ class EnvSpec:
         return sum(sensor.size for sensor in self.sensors if sensor.dtype == "uint8")
 
     @property
+    def has_cameras(self) -> bool:
+        return any(sensor.kind == "image" for sensor in self.sensors)
+
+    @property
     def action_size(self) -> int:
         return self.actions.continuous_size + len(self.actions.branches)
 
@@ -137,6 +141,15 @@ def vector_sensors(shapes: Iterable[tuple[int, ...]]) -> tuple[Sensor, ...]:
 
 def describe_sensors(sensors: Iterable[Sensor]) -> str:
     return ", ".join(f"{sensor.kind} {list(sensor.shape)}" for sensor in sensors)
+
+
+def describe_actions(actions: ActionSpec) -> str:
+    size, branches = actions.continuous_size, actions.branches
+    continuous = f"{size} {'continuous ' * bool(branches)}action{'s' * (size != 1)}"
+    if not branches:
+        return continuous
+    discrete = f"{branches[0]} choices" if len(branches) == 1 else f"branches of {list(branches)} choices"
+    return f"{continuous} and {discrete}" if size else discrete
 
 
 def sensor_slices(sensors: Iterable[Sensor]) -> tuple[slice, ...]:

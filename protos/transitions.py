@@ -73,6 +73,10 @@ class TransitionLayout:
         return np.zeros(rows, self.dtype)
 
 
+def has_frames(rows: Transitions) -> bool:
+    return "frames" in (rows.dtype.names or ())
+
+
 def float_columns(rows: Transitions) -> NDArray[np.float32]:
     """A view of all float32 values as [rows, values]. They are the columns before the version."""
     assert rows.dtype.fields is not None

@@ -14,12 +14,13 @@ from ray.exceptions import ActorDiedError, RayActorError, RayError, RayTaskError
 
 from protos.arrays import Floats
 from protos.roles import Flow, Sample
-from protos.transitions import Transitions
+from protos.transitions import Transitions, has_frames
 from replay_server.sampler import Sampler
 from replay_server.settings import ReplaySettings
 from replay_server.shard import Reply
 
 CHUNKS_IN_FLIGHT = 2
+FRAME_ROWS_PER_TURN = 2000
 SMALL_FETCH_ROWS = 1024
 """A smaller fetch is used up in less than a round trip, so four are kept on their way instead of two."""
 WAIT_SECONDS = 0.1
@@ -27,10 +28,14 @@ SHORTEST_PAUSE_SECONDS = 0.002
 
 
 class ReplayWriter:
-    """Sends chunks to the shards in turn."""
+    """Sends chunks to the shards in turn.
+
+    A frame that two chunks share is held once only if both are in one shard, so those have longer turns.
+    """
 
     def __init__(self, shards: Sequence[Any], first: int = 0) -> None:
         self._shards, self._turn = list(shards), first
+        self._rows_left_in_turn = 0
         self._in_flight: dict[ray.ObjectRef[Any], Any] = {}
 
     def has_room(self, timeout_seconds: float) -> bool:
@@ -49,7 +54,10 @@ class ReplayWriter:
         return bool(self._shards) and len(self._in_flight) < CHUNKS_IN_FLIGHT
 
     def insert(self, rows: Transitions) -> None:
-        self._turn += 1
+        if self._rows_left_in_turn <= 0:
+            self._turn += 1
+            self._rows_left_in_turn = FRAME_ROWS_PER_TURN if has_frames(rows) else 0
+        self._rows_left_in_turn -= len(rows)
         shard = self._shards[self._turn % len(self._shards)]
         self._in_flight[shard.insert.remote(rows)] = shard
 

@@ -13,7 +13,7 @@ class ReplaySettings(Settings):
     shards: PositiveInt = 1
     """Processes that hold replay."""
     capacity: PositiveInt = 1_000_000
-    """Transitions kept, over all shards."""
+    """Transitions kept, over all shards. The default is lowered to fit into a third of the free memory."""
     warmup: NonNegativeInt = 5000
     """Transitions in replay before learning starts. A new run collects them with random actions."""
     min_samples_per_insert: PositiveFloat | None = 32.0

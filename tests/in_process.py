@@ -71,8 +71,15 @@ class LocalRun:
             1e9,
         )
         task = WorkerTask(*work, seed, random_start=not start)
-        self.worker = Worker(task, plan.source.open(Launch(seed)), self.replay, self.hub)
+        self._env = plan.source.open(Launch(seed))
+        self.worker = Worker(task, self._env, self.replay, self.hub)
         self.episodes = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._env.close()
 
     def train(self, updates):
         goal = self.learner.report().updates + updates

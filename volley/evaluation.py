@@ -52,7 +52,7 @@ def evaluate(
 ) -> Evaluation:
     """Scores a policy, a policy file or a run folder. A run's own environment and its settings apply.
 
-    `noise` is the deviation of Gaussian noise on the actions. `watch` plays at real speed in the
+    `noise` is the deviation of Gaussian noise on the continuous actions. `watch` plays at real speed in the
     environment's window, and `video` records the first episode.
     `assignments` are KEY=VALUE, as for `--set`.
     """
@@ -83,7 +83,10 @@ def evaluate(
         exploration = ExplorationSettings(
             noise="gaussian" if noise else "off", scale=noise, lowest_scale=None
         )
-        rollout = Rollout(opened, Explorer(exploration, spec.action_size, seed), policy.fitted_to(spec))
+        if noise and not spec.actions.continuous_size:
+            raise InputError(f"noise is added to continuous actions, and {spec.name} has none. Leave it out.")
+        explorer = Explorer(exploration, spec.actions.continuous_size, seed)
+        rollout = Rollout(opened, explorer, policy.fitted_to(spec))
         played = sorted(
             (each for ended in play(rollout, episodes, camera) for each in ended), key=lambda e: e.order
         )

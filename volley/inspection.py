@@ -34,10 +34,13 @@ class Inspection:
     agents: int
     scenes: int
     sensors: Shapes
+    sensor_names: tuple[str, ...]
+    sensor_kinds: tuple[str, ...]
     observation_size: int
     action_size: int
     action_low: Bounds
     action_high: Bounds
+    branches: tuple[int, ...]
     target: float | None
     sample_observation: list[float]
     steps: int
@@ -56,7 +59,8 @@ class Inspection:
 def inspect(env: EnvArgument, overrides: Sequence[Overrides], seed: int, most_seconds: float) -> Inspection:
     with open_here(env, overrides, Launch(seed)) as (config, opened):
         spec = opened.spec
-        rollout = Rollout(opened, Explorer(ExplorationSettings(), spec.action_size, seed))
+        explorer = Explorer(ExplorationSettings(), spec.actions.continuous_size, seed, spec.actions.mask_size)
+        rollout = Rollout(opened, explorer)
         seen, rows, steps = [rollout.step.observations], 0, 0
         episodes: list[Episode] = []
         # The first step may compile or load something.
@@ -86,10 +90,13 @@ def inspect(env: EnvArgument, overrides: Sequence[Overrides], seed: int, most_se
         agents=spec.agents,
         scenes=spec.scenes,
         sensors=spec.shapes,
+        sensor_names=tuple(sensor.name for sensor in spec.sensors),
+        sensor_kinds=tuple(sensor.kind for sensor in spec.sensors),
         observation_size=spec.observation_size,
         action_size=spec.action_size,
         action_low=spec.actions.low,
         action_high=spec.actions.high,
+        branches=spec.actions.branches,
         target=config.stop.target,
         sample_observation=values[0].tolist(),
         steps=steps,
@@ -109,16 +116,20 @@ def as_text(found: Inspection) -> str:
     score = "no episode finished" if found.random_score is None else f"{found.random_score:.4g}"
     facts = {
         "behaviours": ", ".join(found.behaviours),
-        "sensors": ", ".join(str(list(shape)) for shape in found.sensors),
+        "sensors": ", ".join(
+            f"{name}: {kind} {list(shape)}"
+            for name, kind, shape in zip(found.sensor_names, found.sensor_kinds, found.sensors, strict=True)
+        ),
         "actions from": ", ".join(f"{low:g}" for low in found.action_low[0]),
         "actions to": ", ".join(f"{high:g}" for high in found.action_high[0]),
+        "choices": ", ".join(map(str, found.branches)),
         "target": "" if found.target is None else f"{found.target:g}",
         "speed": f"{found.steps_per_second:,.0f} steps/s, {found.transitions_per_second:,.0f} transitions/s",
         "random score": f"{score} ({found.episodes:,} episodes in {found.steps:,} steps)",
         "not finite": f"{found.not_finite:,} observations" if found.not_finite else "",
     }
     lines = [found.description, *(f"  {name:<14}{value}" for name, value in facts.items() if value), ""]
-    if not found.sample_observation:
+    if not found.sample_observation or "grid" in found.sensor_kinds:
         return "\n".join(lines[:-1])
     lines.append(
         "".join(f"{title:>12}" for title in ("observation", "sample", "mean", "std", "mean |x|", "std |x|"))

@@ -10,7 +10,7 @@ from actors.envs.source import EnvArgument, EnvSource, identify
 from actors.envs.tasks import task_spec
 from learner.messages import LearnerTask
 from protos.errors import EnvError, InputError, VolleyError, describe_error
-from protos.spec import EnvSpec, describe_sensors
+from protos.spec import EnvSpec, describe_actions, describe_sensors
 from protos.transitions import TransitionLayout
 from replay_server.settings import ReplaySettings
 from volley.config.algorithms import defaults_for_agents
@@ -20,6 +20,8 @@ from volley.config.schema import Config
 
 PRIORITY_BYTES = 16
 """A row's share of the sum tree."""
+REPLAY_MEMORY_SHARE = 1 / 3
+"""The rest is for the other roles, the players, and the file cache that checkpoints fill."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,14 @@ def shard_bytes(replay: ReplaySettings, layout: TransitionLayout) -> int:
     return replay.shard_capacity * (layout.stored_row_bytes + PRIORITY_BYTES * replay.prioritised)
 
 
+def fit_replay(replay: ReplaySettings, layout: TransitionLayout, memory_bytes: float) -> ReplaySettings:
+    """Lowers a capacity that nobody has given until replay takes its share of that memory."""
+    fitting = replay.shard_capacity * REPLAY_MEMORY_SHARE * memory_bytes / shard_bytes(replay, layout)
+    if "capacity" in replay.model_fields_set or fitting >= replay.capacity:
+        return replay
+    return replay.model_copy(update={"capacity": max(int(fitting) // 1000 * 1000, replay.warmup, 1)})
+
+
 def probe(source: EnvSource) -> EnvSpec:
     """Opens the environment once, so that one which cannot work is refused before anything starts."""
     if source.kind == "task":
@@ -152,7 +162,7 @@ def examine_environment(
         spec = task_spec(source.name, config.env)
     by_agents = defaults_for_agents(config, spec.scenes * spec.scene_size)
     overrides = (value_overrides(by_agents, "the default for so many agents"), *overrides)
-    return EnvFacts(replace(source, env=config.env), spec, overrides, resolve(overrides))
+    return EnvFacts(replace(source, env=config.env).for_spec(spec), spec, overrides, resolve(overrides))
 
 
 def make_plan(env: EnvArgument, overrides: Sequence[Overrides]) -> Plan:
@@ -189,6 +199,6 @@ def describe(spec: EnvSpec) -> str:
         agents = f"{spec.scenes} agent{'s that finish on their own' if spec.scenes > 1 else ''}"
     else:
         agents = f"{spec.scenes} scene{'s' * (spec.scenes > 1)} of {spec.scene_size} agents"
-    observed = describe_sensors(spec.sensors) if spec.frame_size else f"{spec.observation_size} observations"
-    sizes = f"{observed}, {spec.action_size} action{'s' * (spec.action_size > 1)}"
-    return f"{spec.name} ({spec.kind}): {agents}, {sizes}"
+    plain = all(sensor.is_plain for sensor in spec.sensors)
+    observed = f"{spec.observation_size} observations" if plain else describe_sensors(spec.sensors)
+    return f"{spec.name} ({spec.kind}): {agents}, {observed}, {describe_actions(spec.actions)}"

@@ -1,6 +1,6 @@
 """The actor and the critic: each is an encoder, then a trunk whose outputs a head interprets.
 
-Tensors are [agents, batch, values], and observations are already normalised.
+A network is called with the features that its `encoder` gives. Tensors are [agents, batch, values].
 """
 
 import copy
@@ -43,18 +43,19 @@ class ActorNetwork(StackedNetwork):
         super().__init__(agents, encoder, Mlp.stacked(agents, inputs, shape, outputs))
         self.sees_scene = sees_scene
 
-    def forward(self, observation: Tensor, frame: Tensor) -> Tensor:
-        features = self.encoder(observation, frame)
+    def forward(self, features: Tensor) -> Tensor:
         return self.trunk(_whole_scene(features) if self.sees_scene else features)
 
 
 class CriticNetwork(StackedNetwork):
     """Gives the value head's inputs. An agent's twins share its encoder.
 
-    With `sees_scene`, as in MADDPG, each agent's reads all agents' features and actions.
+    With `sees_scene`, as in MADDPG, each agent's reads all agents' features and continuous actions,
+    and the discrete choices of the others. Its own choices are among its outputs.
     """
 
     _own_action: Tensor
+    _others_choices: Tensor
 
     def __init__(
         self,
@@ -64,29 +65,33 @@ class CriticNetwork(StackedNetwork):
         outputs: int,
         *,
         action_size: int,
+        choices: int,
         twins: int,
         sees_scene: bool,
     ) -> None:
-        inputs = (encoder.features + action_size) * (agents if sees_scene else 1)
+        inputs = encoder.features + action_size
+        if sees_scene:
+            inputs = (inputs + choices) * agents
         super().__init__(agents, encoder, Mlp.stacked(twins * agents, inputs, shape, outputs))
         self._twins, self._sees_scene = twins, sees_scene
-        own_action = torch.eye(agents, dtype=torch.bool).repeat_interleave(action_size, 1).unsqueeze(1)
-        self.register_buffer("_own_action", own_action, persistent=False)
+        own = torch.eye(agents, dtype=torch.bool).unsqueeze(1)
+        self.register_buffer("_own_action", own.repeat_interleave(action_size, 2), persistent=False)
+        self.register_buffer("_others_choices", ~own.repeat_interleave(choices, 2), persistent=False)
 
-    def forward(self, observation: Tensor, frame: Tensor, action: Tensor) -> Tensor:
-        """[twins, agents, batch, outputs]"""
-        inputs = self._inputs(observation, frame, _whole_scene(action) if self._sees_scene else action)
+    def forward(self, features: Tensor, action: Tensor, chosen: Tensor | None = None) -> Tensor:
+        """[twins, agents, batch, outputs]. `chosen` is 1 for each choice that was made, and 0 elsewhere."""
+        inputs = self._inputs(features, _whole_scene(action) if self._sees_scene else action, chosen)
         if self._twins == 1:
             return self.trunk(inputs).unsqueeze(0)
         return self.trunk(inputs.expand(self._twins, -1, -1, -1).flatten(0, 1)).unflatten(
             0, (self._twins, -1)
         )
 
-    def judge(self, observation: Tensor, frame: Tensor, action: Tensor, taken: Tensor) -> Tensor:
+    def judge(self, features: Tensor, action: Tensor, taken: Tensor, chosen: Tensor | None = None) -> Tensor:
         """The first twin's outputs for each agent's new action, beside the actions that the others took."""
         if self._sees_scene:
             action = torch.where(self._own_action, _whole_scene(action), _whole_scene(taken))
-        return self.trunk(self._inputs(observation, frame, action))
+        return self.trunk(self._inputs(features, action, chosen))
 
     def new_twins(self) -> "CriticNetwork":
         """Two critics of this one's shape, with a copy of its encoder and new random trunks."""
@@ -98,9 +103,11 @@ class CriticNetwork(StackedNetwork):
         twins._twins = 2
         return twins
 
-    def _inputs(self, observation: Tensor, frame: Tensor, action: Tensor) -> Tensor:
-        features = self.encoder(observation, frame)
-        return torch.cat([_whole_scene(features) if self._sees_scene else features, action], 2)
+    def _inputs(self, features: Tensor, action: Tensor, chosen: Tensor | None) -> Tensor:
+        if not self._sees_scene:
+            return torch.cat([features, action], 2)
+        others = [] if chosen is None else [_whole_scene(chosen) * self._others_choices]
+        return torch.cat([_whole_scene(features), action, *others], 2)
 
 
 def _whole_scene(values: Tensor) -> Tensor:

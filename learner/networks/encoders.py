@@ -1,58 +1,46 @@
 """Encoders, which turn an agent's sensors into one vector of features."""
 
 from collections.abc import Callable, Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from protos.spec import Sensor, SensorKind, sensor_slices
+from learner.networks.sensor_encoders import EntityEncoder, SpatialEncoder
+from protos.spec import Sensor, SensorKind, sensor_slices, vector_sensors
 
 EncoderFactory = Callable[[Sequence[Sensor]], nn.Module]
 """Makes a module that takes a float tensor [batch, ...] for each sensor, and gives [batch, features]."""
 
 
-class ImageEncoder(nn.Module):
-    """Two convolutions and a linear layer, for [height, width] with any channels first or last."""
-
-    FEATURES = 64
-    SMALL_SIDE = 20
-    """An image with a shorter side is too small for wide strides."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__()
-        self._channels_last = len(shape) == 3 and shape[2] < shape[0]
-        self._shape = (shape[2], *shape[:2]) if self._channels_last else (1, *shape)[-3:]
-        channels, *sides = self._shape
-        if min(sides) < self.SMALL_SIDE:
-            first, second = nn.Conv2d(channels, 16, 3, padding=1), nn.Conv2d(16, 32, 3, 2, padding=1)
-        else:
-            first, second = nn.Conv2d(channels, 16, 8, 4), nn.Conv2d(16, 32, 4, 2)
-        self.convolutions = nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), nn.Flatten())
-        flat = self.convolutions(torch.zeros(1, *self._shape)).shape[1]
-        self.projection = nn.Sequential(
-            nn.Linear(flat, self.FEATURES), nn.LayerNorm(self.FEATURES), nn.Tanh()
-        )
-
-    def forward(self, images: Tensor) -> Tensor:
-        images = images.permute(0, 3, 1, 2) if self._channels_last else images.reshape(-1, *self._shape)
-        return self.projection(self.convolutions(images - 0.5))
-
-
-SENSOR_ENCODERS: dict[SensorKind, Callable[[tuple[int, ...]], nn.Module]] = {"image": ImageEncoder}
-"""Each is called with the sensor's shape. A sensor of any other kind is only flattened."""
+SENSOR_ENCODERS: dict[SensorKind, Callable[[Sensor], nn.Module]] = {
+    "image": SpatialEncoder,
+    "grid": SpatialEncoder,
+}
+"""For the kinds that are read by themselves."""
 
 
 class DefaultEncoder(nn.Module):
-    """Encodes each sensor by its kind, and joins the results."""
+    """Encodes each sensor by its kind, and joins the results to the vectors."""
 
     def __init__(self, sensors: Sequence[Sensor]) -> None:
         super().__init__()
-        self.sensors = nn.ModuleList(
-            SENSOR_ENCODERS[s.kind](s.shape) if s.kind in SENSOR_ENCODERS else nn.Flatten() for s in sensors
+        used = {index: sensor for index, sensor in enumerate(sensors) if sensor.size}
+        self._vectors = [index for index, sensor in used.items() if sensor.kind == "vector"]
+        vector_size = sum(sensors[index].size for index in self._vectors)
+        self.sensors = nn.ModuleDict(
+            {str(i): SENSOR_ENCODERS[s.kind](s) for i, s in used.items() if s.kind in SENSOR_ENCODERS}
+        )
+        self.entities = nn.ModuleDict(
+            {str(i): EntityEncoder(s, vector_size) for i, s in used.items() if s.kind == "entities"}
         )
 
     def forward(self, *sensors: Tensor) -> Tensor:
-        return torch.cat([encode(x) for encode, x in zip(self.sensors, sensors, strict=True)], 1)
+        vectors = [sensors[index].flatten(1) for index in self._vectors]
+        own = torch.cat(vectors, 1) if vectors and self.entities else None
+        encoded = [encode(sensors[int(index)]) for index, encode in self.sensors.items()]
+        attended = [attend(sensors[int(index)], own) for index, attend in self.entities.items()]
+        return torch.cat([*vectors, *encoded, *attended], 1)
 
 
 class StackedEncoder(nn.Module):
@@ -71,6 +59,11 @@ class StackedEncoder(nn.Module):
                 self.features = encoder.eval()(*(torch.zeros(2, *s.shape) for s in sensors)).shape[1]
             encoder.train()
 
+    @classmethod
+    def passing(cls, features: int) -> Self:
+        """For a network that is given the features of another's encoder."""
+        return cls(vector_sensors([(features,)]), 0, None)
+
     def forward(self, observation: Tensor, frame: Tensor) -> Tensor:
         """Maps [agents, batch, obs] and [agents, batch, frame] to [agents, batch, features]."""
         if not self.agents:
@@ -84,4 +77,4 @@ class StackedEncoder(nn.Module):
             (frame[:, at] / 255 if sensor.dtype == "uint8" else observation[:, at].clone(), sensor.shape)
             for sensor, at in self._sensors
         )
-        return [values.contiguous().view(-1, *shape) for values, shape in parts]
+        return [values.contiguous().view(len(values), *shape) for values, shape in parts]

@@ -32,20 +32,18 @@ class Normaliser(Standardise):
     """Standardises [..., agents, obs] by each agent's running mean and deviation.
 
     `floor` is added to the deviation. With none, the result is the same in any units.
-    For an encoder only vector sensors are changed, since the zeros that pad an entity list must stay zeros.
+    Only vectors are changed. The zeros that pad an entity list must stay zeros, and a grid's cells alike.
     """
 
     variance: Tensor
     count: Tensor
     _is_vector: Tensor
 
-    def __init__(
-        self, sensors: Sequence[Sensor], agents: int, *, for_encoder: bool, floor: float = 0.0
-    ) -> None:
+    def __init__(self, sensors: Sequence[Sensor], agents: int, floor: float = 0.0) -> None:
         floats = (sensor for sensor in sensors if sensor.dtype == "float32")
-        is_vector = [s.kind == "vector" or not for_encoder for s in floats for _ in range(s.size)]
+        is_vector = [s.kind == "vector" for s in floats for _ in range(s.size)]
         super().__init__(torch.zeros(agents, len(is_vector)), torch.ones(agents, len(is_vector)))
-        self._sensors, self._floor = sensors, floor
+        self.sensors, self._floor = sensors, floor
         self.register_buffer("variance", torch.zeros_like(self.mean))
         self.register_buffer("count", torch.zeros(1))
         self.register_buffer("_is_vector", torch.tensor(is_vector, dtype=torch.bool), persistent=False)
@@ -80,7 +78,7 @@ class Normaliser(Standardise):
             Standardise(self.mean[agent, at].view(sensor.shape), self.scale[agent, at].view(sensor.shape))
             if sensor.dtype == "float32"
             else nn.Identity()
-            for sensor, at in zip(self._sensors, sensor_slices(self._sensors), strict=True)
+            for sensor, at in zip(self.sensors, sensor_slices(self.sensors), strict=True)
         ]
 
     def _set_scale(self) -> None:

@@ -6,37 +6,57 @@ from typing import Any
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from learner.choice_head import ChoiceHead
 from learner.networks.actor_critic import ActorNetwork
+from learner.networks.encoders import DefaultEncoder
 from learner.networks.normaliser import Normaliser
-from learner.policy_heads import PolicyHead
+from learner.policy_heads import GaussianHead, PolicyHead
+from protos.graph_network import ACTIONS, DEVIATIONS, LOGITS, MEANS
 
 
 class PolicyModule(nn.Module):
     """What the learner publishes. Training reads observations through this same normaliser."""
 
-    def __init__(self, normaliser: Normaliser, actor: ActorNetwork, head: PolicyHead) -> None:
+    def __init__(
+        self, normaliser: Normaliser, actor: ActorNetwork, head: PolicyHead, choice_head: ChoiceHead | None
+    ) -> None:
         super().__init__()
-        self.normaliser, self.actor, self.head = normaliser, actor, head
+        self.normaliser, self.actor, self.head, self.choice_head = normaliser, actor, head, choice_head
 
     @property
     def has_encoders(self) -> bool:
-        """Without them it is plain layers, which policy format 1 can express."""
         return bool(self.actor.encoder.agents)
+
+    @property
+    def needs_graph(self) -> bool:
+        """Otherwise it is plain layers that give continuous actions, which policy format 1 can express."""
+        return self.has_encoders or self.choice_head is not None
 
 
 class AgentPolicy(nn.Module):
-    """One agent's part of a policy that has encoders, on the same memory. This is what becomes ONNX."""
+    """One agent's part of a policy, on the same memory. This is what becomes ONNX."""
 
     def __init__(self, policy: PolicyModule, agent: int) -> None:
         super().__init__()
         self.normalisers: Any = nn.ModuleList(policy.normaliser.single(agent))
-        self.encoder = policy.actor.encoder.agents[agent]
+        encoders = policy.actor.encoder.agents
+        self.encoder = encoders[agent] if encoders else DefaultEncoder(policy.normaliser.sensors)
         self.trunk = policy.actor.trunk.single(agent)
-        self.head = policy.head
+        self.head, self._has_choices = policy.head, policy.choice_head is not None
 
-    def forward(self, *sensors: Tensor) -> Tensor:
+    def forward(self, *sensors: Tensor) -> dict[str, Tensor]:
+        """The graph's outputs, which docs/policy-format.md describes."""
         normalised = [normalise(x) for normalise, x in zip(self.normalisers, sensors, strict=True)]
-        return self.head(self.trunk(self.encoder(*normalised)))
+        outputs, head = self.trunk(self.encoder(*normalised)), self.head
+        named = {LOGITS: outputs[:, head.inputs :]} if self._has_choices else {}
+        if head.actions:
+            named[ACTIONS] = head(outputs[:, : head.inputs])
+        if isinstance(head, GaussianHead):
+            named |= {
+                MEANS: outputs[:, : head.actions],
+                DEVIATIONS: head.deviation(outputs[:, : head.inputs]),
+            }
+        return named
 
     def tensors(self) -> dict[str, Tensor]:
         """Views of everything that the exporter may take for a weight, under each of its names."""

@@ -45,7 +45,7 @@ def refused(folder, *arguments):
         ("own:blind --set evaluation.video=gif", "render_mode"),
         ("own:blind --set evaluation.watch=true", "render_mode"),
         ("./Missing.x86_64", "no Unity build"),
-        ("CartPole-v1", "[Dd]iscrete"),
+        ("CartPole-v1 --set exploration.scale=0.1", "exploration.scale is for continuous actions"),
         ("own.py:make", "unbounded"),
         ("own:mak", "Did you mean 'make'"),
         ("reacher --set replay.capacity=1e12", r"needs [\d,.]+ GiB.*replay.capacity"),
@@ -65,7 +65,7 @@ def test_mistakes_are_named(tmp_path, arguments, message):
 
 
 def test_real_players_that_cannot_be_trained_as_asked(tmp_path):
-    assert "discrete" in refused(tmp_path, real_player(continuous=False))
+    assert "exploration.noise" in refused(tmp_path, real_player(continuous=False), "--set", "noise=ou")
     assert "end_together" in refused(tmp_path, real_player(), "--agents", "maddpg")
 
 

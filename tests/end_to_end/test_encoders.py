@@ -88,7 +88,7 @@ def test_an_encoder_that_cannot_be_exported_is_refused_before_anything_is_replac
 
 def test_images_are_learnt_from_and_stay_bytes_in_a_checkpoint(tmp_path):
     folder, env = tmp_path / "run", f"{ENVIRONMENTS}:Dot"
-    assert "image [5, 9, 3]" in succeeds("inspect", env).stdout
+    assert "grid [5, 9, 3]" in succeeds("inspect", env).stdout
     succeeds("train", env, *QUICK, "--shards", 2, "--target", -2, "--run-dir", folder)
     assert api.load_run(folder).solved
     frames = np.concatenate([part.rows["frames"] for part in newest_checkpoint(folder).replay()])

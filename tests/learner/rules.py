@@ -13,14 +13,21 @@ torch.set_num_threads(1)
 
 
 def rule_for(hyper, agents=1, device=CPU, encoder=None):
-    """For 3 observations and 2 actions."""
-    return build_rule(hyper, vector_sensors([(3,)]), TransitionLayout(agents, 3, 2), device, 0, encoder)
+    """For 3 observations and an action of 2 values, of which the branches take theirs."""
+    layout = TransitionLayout(agents, 3, 2, mask_size=sum(hyper.branches))
+    return build_rule(hyper, vector_sensors([(3,)]), layout, device, 0, encoder)
 
 
 def random_rows(rule, seed=0):
     rows, random = rule.layout.zeros(len(rule.rows)), np.random.default_rng(seed)
     float_columns(rows)[:] = random.uniform(-1, 1, float_columns(rows).shape)
     rows["discount"] = 0.9 * random.integers(2, size=rows["discount"].shape)
+    if branches := rule.hyper.branches:
+        rows["action"][..., -len(branches) :] = random.integers(
+            branches, size=(*rows["action"].shape[:2], len(branches))
+        )
+        for name in ("mask", "next_mask"):
+            rows[name] = random.random(rows[name].shape) < 0.7
     return rows
 
 

@@ -30,7 +30,7 @@ ECHO = f"{ENVIRONMENTS}:PlainEcho"
 VECTOR = vector_sensors([(3,)])
 MIXED = (
     Sensor("speed", (2,)),
-    Sensor("eye", (6, 7, 3), "uint8", "image"),
+    Sensor("eye", (6, 7, 3), "uint8", "image", channels_last=True),
     Sensor("things", (2, 2), kind="entities"),
 )
 
@@ -135,7 +135,7 @@ def test_the_export_for_unity_acts_as_the_policy_does(tmp_path, encoder, sensors
         for s in sensors
     ]
     inputs = {
-        f"obs_{i}": np.float32(x / 255 if s.kind == "image" else x)
+        f"obs_{i}": np.float32(x.transpose(0, 3, 1, 2) / 255 if s.kind == "image" else x)
         for i, (s, x) in enumerate(zip(sensors, values, strict=True))
     }
     assert [each.name for each in model.graph.input] == list(inputs)
@@ -227,13 +227,14 @@ def test_a_policy_with_images_takes_its_sensors_as_a_list_or_by_name():
     )
     actions = policy.act([speed, eye, things])
     np.testing.assert_array_equal(policy.act({"eye": eye, "things": things, "speed": speed}), actions)
+    np.testing.assert_array_equal(policy.act([speed, eye / 255, things]), actions)
     np.testing.assert_allclose(policy.act([speed[1], eye[1], things[1]]), actions[1], atol=1e-6)
     for same in (copy.deepcopy(policy), pickle.loads(pickle.dumps(policy))):
         np.testing.assert_array_equal(same.act([speed, eye, things]), actions)
     for wrong, message in [
         (speed, "a list or a dict of its sensors: speed, eye, things"),
         ({"eye": eye}, "a list or a dict"),
-        ([speed, eye / 255, things], "whole numbers from 0 to 255"),
+        ([speed, eye / 1, things], "integers from 0 to 255, or floats from 0 to 1"),
         ([speed, eye[:2], things], r"eye in the shape \[\.\.\., 6, 7, 3\]"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -57,9 +57,9 @@ def test_maddpg_beats_random_play_with_three_agents():
 
 def test_a_gpu_changes_only_the_sizes_that_nobody_chose():
     chosen = [value_overrides({"critic_hidden": (8,), "batch_size": 128}, "the test")]
-    changed = make_plan("Pendulum-v1", chosen).config.learner.gpu_defaults()
+    changed = make_plan("Pendulum-v1", chosen).config.learner.device_defaults(gpu=True)
     assert changed == {"actor_hidden": (256, 256), "actor_lr": 5e-4, "critic_lr": 5e-4}
-    assert make_plan("reacher", []).config.learner.gpu_defaults() == {}
+    assert make_plan("reacher", []).config.learner.device_defaults(gpu=True) == {}
 
 
 def test_a_seed_fixes_the_networks_and_zero_is_a_seed():

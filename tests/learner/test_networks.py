@@ -5,13 +5,15 @@ import torch
 from torch import nn
 
 from learner.networks.actor_critic import ActorNetwork
-from learner.networks.encoders import ImageEncoder, StackedEncoder
+from learner.networks.encoders import StackedEncoder
 from learner.networks.mlp import Mlp, MlpShape
 from learner.networks.normaliser import Normaliser
 from learner.trainable import Trainable
 from protos.spec import Sensor, vector_sensors
 
-NO_FRAMES = torch.empty(1, 16, 0)
+
+def outputs_of(network, x):
+    return network(network.encoder(x, torch.empty(1, 16, 0)))
 
 
 @pytest.mark.parametrize("layer_norm", [False, True])
@@ -52,19 +54,19 @@ def test_steps_are_those_of_torchs_adam_with_decay_and_clipping():
     reference.encoder.agents[0].unused.grad = torch.zeros(2)
     for _ in range(10):
         x = torch.randn(1, 16, 4)
-        ours.minimise((network(x, NO_FRAMES) - 5).square().mean())
+        ours.minimise((outputs_of(network, x) - 5).square().mean())
         adam.zero_grad(set_to_none=False)
-        (reference(x, NO_FRAMES) - 5).square().mean().backward()
+        (outputs_of(reference, x) - 5).square().mean().backward()
         assert nn.utils.clip_grad_norm_(reference.parameters(), 0.5) > 0.5
         adam.step()
     torch.testing.assert_close(network.state_dict(), reference.state_dict())
     ours.target_average.update(1.0)
-    torch.testing.assert_close(ours.target(x, NO_FRAMES), reference.eval()(x, NO_FRAMES))
+    torch.testing.assert_close(outputs_of(ours.target, x), outputs_of(reference.eval(), x))
 
 
 @pytest.mark.parametrize("value", [0.1, -3.3e-7, 123456.7])
 def test_a_constant_stays_near_zero_and_a_small_change_on_a_large_offset_is_seen(value):
-    normaliser = Normaliser(vector_sensors([(2,)]), agents=1, for_encoder=False)
+    normaliser = Normaliser(vector_sensors([(2,)]), agents=1)
     seen = value * (1 + torch.linspace(-1, 1, 1024).view(-1, 1, 1) * torch.tensor([0, 3e-5]))
     for _ in range(20):
         normaliser.observe(seen)
@@ -74,21 +76,10 @@ def test_a_constant_stays_near_zero_and_a_small_change_on_a_large_offset_is_seen
 def test_the_normaliser_has_the_statistics_of_all_it_has_seen_and_leaves_entities_alone():
     torch.manual_seed(0)
     parts = [torch.randn(rows, 2, 7) * size + size for rows, size in ((5, 1), (100, 1000), (30, 10))]
-    normaliser = Normaliser(
-        [Sensor("rays", (3,)), Sensor("things", (2, 2), kind="entities")], agents=2, for_encoder=True
-    )
+    normaliser = Normaliser([Sensor("rays", (3,)), Sensor("things", (2, 2), kind="entities")], agents=2)
     for part in parts:
         normaliser.observe(part)
     seen = torch.cat(parts)
     torch.testing.assert_close(normaliser.mean[:, :3], seen.mean(0)[:, :3])
     torch.testing.assert_close(normaliser.scale[:, :3], 1 / seen.std(0, correction=0)[:, :3])
     assert torch.equal(normaliser(seen)[..., 3:], seen[..., 3:])
-
-
-@pytest.mark.parametrize(
-    ("shape", "channels"), [((84, 84, 3), 3), ((4, 20, 30), 4), ((5, 5), 1), ((19, 40, 1), 1)], ids=str
-)
-def test_the_image_encoder_finds_the_channels(shape, channels):
-    encoder = ImageEncoder(shape)
-    assert encoder.convolutions[0].in_channels == channels
-    assert encoder(torch.rand(2, *shape)).shape == (2, ImageEncoder.FEATURES)

@@ -33,6 +33,8 @@ RULES = {
         1,
     ),
     "maddpg": (replace(BASE, agents="maddpg"), 3),
+    "branches": (replace(BASE, branches=(3, 2), categorical=True, normalise_rewards=True), 1),
+    "hybrid-maddpg": (replace(BASE, branches=(3,), stochastic=True, agents="maddpg"), 2),
     "encoders": (replace(BASE, agents="independent", actor_max_grad_norm=1.0), 2),
 }
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")

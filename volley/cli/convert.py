@@ -55,7 +55,8 @@ def export(
     loaded = load_policy(policy, snapshot)
     if critics and loaded.graph_networks:
         raise InputError(
-            f"The critics of {policy} have encoders, so they cannot be exported. Leave out --critics."
+            f"The critics of {policy} have encoders or discrete actions, so they cannot be exported. "
+            "Leave out --critics."
         )
     if not critics:
         report = export_policy(loaded, output)

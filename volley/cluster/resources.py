@@ -113,6 +113,11 @@ class ClusterResources:
                 "Raise --num-cpus of `ray start` there, or use --device cpu."
             )
 
+    def memory_for(self, shards: int) -> float:
+        """The memory that so many equal shards could have, if they had the nodes to themselves."""
+        sizes = [node.memory_bytes / count for node in self.nodes for count in range(1, shards + 1)]
+        return shards * sorted(sizes)[-shards]
+
     def check_replay(self, shard_bytes: int, shards: int) -> None:
         if self.is_limited and shards > sum(node.memory_bytes // shard_bytes for node in self.nodes):
             holder = f"the cluster's {len(self.nodes)} nodes have"

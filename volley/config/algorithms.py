@@ -1,9 +1,13 @@
 """Defaults that follow from other settings. The schema's own defaults are those of `sac`."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 from actors.settings import ExplorationSettings
+from learner.settings import ALGORITHMS
+from protos.errors import InputError
+from protos.spec import EnvSpec, describe_actions
 from volley.config.schema import Config
 
 _DETERMINISTIC: dict[str, Any] = {
@@ -23,6 +27,10 @@ _NOT_OF_SAC = ("saturation_penalty", "target_noise", "target_noise_clip")
 _OF_ADDED_NOISE = tuple(
     name for name in ExplorationSettings.model_fields if name not in ("noise", "longest_hold")
 )
+_OF_CONTINUOUS_ACTIONS = [
+    *(f"learner.{name}" for name in (*_NOT_OF_SAC, "target_deviation")),
+    *(f"exploration.{name}" for name in (*_OF_ADDED_NOISE, "noise")),
+]
 
 
 def repeats_sac_default(name: str, value: Any) -> bool:
@@ -63,6 +71,25 @@ def ignored_settings(config: Config) -> dict[str, str]:
             if getattr(exploration, name) != getattr(usual.exploration, name)
         }
     return ignored
+
+
+def check_action_settings(config: Config, spec: EnvSpec) -> None:
+    """Refuses a setting for a kind of action that the environment lacks, unless it has its default."""
+    actions, names = spec.actions, ["learner.target_entropy"]
+    if actions.branches:
+        names = [] if actions.continuous_size else _OF_CONTINUOUS_ACTIONS
+    implied = implied_defaults({"learner.algo": config.learner.algo})
+    for name in names:
+        value, usual = attrgetter(name)(config), implied.get(name, attrgetter(name)(Config()))
+        if name == "learner.target_noise":
+            usual = value if value == ALGORITHMS[config.learner.algo]["target_noise"] else usual
+        if value != usual and (name, value) != ("exploration.noise", "off"):
+            kind = "continuous" if actions.branches else "discrete"
+            remedy = " learner.target_entropy sets how much its choices explore." * bool(actions.branches)
+            raise InputError(
+                f"{name} is for {kind} actions, but {spec.name} has only {describe_actions(actions)}. "
+                f"Leave it out.{remedy}"
+            )
 
 
 def defaults_for_agents(config: Config, agents: int) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from protos.errors import InputError
 from protos.graph_network import GraphNetwork
 from protos.mlp_network import MlpNetwork
 from protos.policy import Policy
+from protos.spec import ActionSpec, describe_actions
 from volley.files import output_file
 
 PTH_SUFFIXES = (".pth", ".pt")
@@ -27,8 +28,8 @@ def export_policy(policy: Policy, path: Path, critics: Sequence[Critic] = ()) ->
     if suffix in PTH_SUFFIXES:
         if policy.graph_networks:
             raise InputError(
-                f"This policy has an encoder, which the plain layers of {path} cannot hold. "
-                "End the name in .onnx."
+                f"This policy has an encoder or discrete actions, which the plain layers of {path} cannot "
+                "hold. End the name in .onnx."
             )
         files = [*_pth_files(policy, path), *_critic_files(critics, path)]
     elif suffix != ".onnx":
@@ -59,11 +60,17 @@ def _onnx_files(policy: Policy, path: Path) -> Iterator[_File]:
         network = policy.networks[0 if policy.shared else agent]
         low, high = _bounds(policy, agent)
         sensors = policy.sensors * len(network.observes or (agent,))
-        notes = [", ".join(f"obs_{index} {list(shape)}" for index, shape in enumerate(sensors))]
-        notes[0] += f" -> {policy.action_size} actions"
-        if not _is_unit(low, high):
+        actions = ActionSpec((low,), (high,), policy.branches)
+        model = unity_model(network, sensors, actions)
+        inputs = (
+            f"{each.name} {[size.dim_value for size in each.type.tensor_type.shape.dim[1:]]}"
+            for each in model.graph.input
+        )
+        notes = [f"{', '.join(inputs)} -> {describe_actions(actions)}"]
+        if low and not _is_unit(low, high):
             notes.append(f"Its actions are scaled to lie between {list(low)} and {list(high)}.")
-        model = unity_model(network, sensors, low, high)
+        if policy.branches:
+            notes.append("In Unity, tick Deterministic Inference for the best choices, and not samples.")
         if (opset := model.opset_import[0].version) > OPSET:
             notes.append(f"Its encoder needs opset {opset}, so it needs ML-Agents 3.0 or newer in Unity.")
         data = model.SerializeToString()

@@ -1,17 +1,27 @@
 """An actor network as the ONNX model that Unity ML-Agents loads."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from protos.graph_network import OUTPUT, GraphNetwork, sensor_inputs
+from protos.choices import branch_slices
+from protos.graph_network import ACTIONS, LOGITS, GraphNetwork, input_name, sensor_inputs
 from protos.mlp_network import LAYER_NORM_EPSILON, Layer, MlpNetwork
-from protos.spec import Shapes
+from protos.spec import ActionSpec, Sensor, Shapes
 
 OPSET, IR_VERSION, UNITY_MODEL_VERSION = 9, 4, 3
+MASKS = "action_masks"
+"""1 allows a choice here, although true forbids it on Unity's wire."""
+FORBIDDEN_PENALTY = 1e9
+
+
+class _Output(NamedTuple):
+    source: str
+    shape: Sequence[Any]
+    type: int = TensorProto.FLOAT
 
 
 class _Builder:
@@ -20,9 +30,9 @@ class _Builder:
     def __init__(self, model: ModelProto) -> None:
         self._body = model.graph
 
-    def constant(self, value: ArrayLike) -> str:
+    def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
         name = f"volley/constant_{len(self._body.initializer)}"
-        array = np.array(value, np.float32, ndmin=1, order="C")
+        array = np.array(value, dtype, ndmin=1, order="C")
         self._body.initializer.append(numpy_helper.from_array(array, name))
         return name
 
@@ -32,29 +42,79 @@ class _Builder:
         return output
 
 
-def unity_model(
-    network: MlpNetwork | GraphNetwork, sensors: Shapes, low: Sequence[float], high: Sequence[float]
-) -> ModelProto:
-    """A model with an input for each sensor, whose actions lie between `low` and `high`."""
+def unity_model(network: MlpNetwork | GraphNetwork, sensors: Shapes, actions: ActionSpec) -> ModelProto:
+    """A model with an input for each sensor. `actions` has one row of bounds."""
     model = network.model() if isinstance(network, GraphNetwork) else _mlp_model(network, sensors)
-    graph, x, size = _Builder(model), OUTPUT, len(low)
-    middle, radius = np.add(high, low) / 2, np.subtract(high, low) / 2
-    if middle.any() or (radius != 1).any():
-        x = graph.add("Add", graph.add("Mul", x, graph.constant(radius)), graph.constant(middle))
-
-    outputs: dict[str, tuple[str, list[Any]]] = {
-        "version_number": (graph.constant(UNITY_MODEL_VERSION), [1]),
-        "memory_size": (graph.constant(0), [1]),
-        "continuous_actions": (x, ["batch", size]),
-        "continuous_action_output_shape": (graph.constant(size), [1]),
-        "deterministic_continuous_actions": (x, ["batch", size]),
+    graph = _Builder(model)
+    if isinstance(network, GraphNetwork):
+        _take_channels_first(model, network.sensors)
+    outputs = {
+        "version_number": _Output(graph.constant(UNITY_MODEL_VERSION), [1]),
+        "memory_size": _Output(graph.constant(0), [1]),
     }
+    if actions.continuous_size:
+        outputs |= _continuous_outputs(graph, actions.low[0], actions.high[0])
+    if actions.branches:
+        masks = helper.make_tensor_value_info(MASKS, TensorProto.FLOAT, ["batch", actions.mask_size])
+        model.graph.input.append(masks)
+        outputs |= _discrete_outputs(graph, actions.branches)
     del model.graph.output[:]
-    for name, (source, shape) in outputs.items():
-        graph.add("Identity", source, output=name)
-        model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+    for name, output in outputs.items():
+        graph.add("Identity", output.source, output=name)
+        model.graph.output.append(helper.make_tensor_value_info(name, output.type, output.shape))
     model.producer_name, model.producer_version = "volley", ""
     return model
+
+
+def _continuous_outputs(graph: _Builder, low: Sequence[float], high: Sequence[float]) -> dict[str, _Output]:
+    x, middle, radius = ACTIONS, np.add(high, low) / 2, np.subtract(high, low) / 2
+    if middle.any() or (radius != 1).any():
+        x = graph.add("Add", graph.add("Mul", x, graph.constant(radius)), graph.constant(middle))
+    return {
+        "continuous_actions": _Output(x, ["batch", len(low)]),
+        "continuous_action_output_shape": _Output(graph.constant(len(low)), [1]),
+        "deterministic_continuous_actions": _Output(x, ["batch", len(low)]),
+    }
+
+
+def _discrete_outputs(graph: _Builder, branches: tuple[int, ...]) -> dict[str, _Output]:
+    """The penalty for a forbidden choice is finite, since Unity first runs a model with all forbidden."""
+    penalty = graph.add("Mul", graph.add("Sub", MASKS, graph.constant(1)), graph.constant(FORBIDDEN_PENALTY))
+    masked, sampled, best = graph.add("Add", LOGITS, penalty), [], []
+    for at in branch_slices(branches):
+        logits = graph.add("Gather", masked, graph.constant(range(at.start, at.stop), np.int64), axis=1)
+        log_probabilities = graph.add("LogSoftmax", logits, axis=1)
+        sampled.append(graph.add("Multinomial", log_probabilities, dtype=TensorProto.INT64, sample_size=1))
+        best.append(graph.add("ArgMax", logits, axis=1, keepdims=1))
+    shape = ["batch", len(branches)]
+    return {
+        "discrete_actions": _Output(graph.add("Concat", *sampled, axis=1), shape, TensorProto.INT64),
+        "discrete_action_output_shape": _Output(graph.constant([branches]), [1, len(branches)]),
+        "deterministic_discrete_actions": _Output(
+            graph.add("Concat", *best, axis=1), shape, TensorProto.INT64
+        ),
+    }
+
+
+def _take_channels_first(model: ModelProto, sensors: Sequence[Sensor]) -> None:
+    """Unity gives every image as [channels, height, width], whatever shape it had in training."""
+    body, graph, own_nodes = model.graph, _Builder(model), len(model.graph.node)
+    for index, sensor in enumerate(sensors):
+        if not sensor.is_spatial or (len(sensor.shape) == 3 and not sensor.channels_last):
+            continue
+        x, shape = input_name(index), sensor.shape
+        if sensor.channels_last:
+            x = graph.add("Reshape", x, graph.constant([-1, shape[-1], *shape[-3:-1]], np.int64))
+            x = graph.add("Transpose", x, perm=[0, 2, 3, 1])
+        x = graph.add("Reshape", x, graph.constant([-1, *shape], np.int64))
+        for node in body.node[:own_nodes]:
+            node.input[:] = [x if name == input_name(index) else name for name in node.input]
+    nodes = [*body.node[own_nodes:], *body.node[:own_nodes]]
+    del body.node[:], body.input[:]
+    body.node.extend(nodes)
+    body.input.extend(
+        sensor_inputs(sensor.planes if sensor.is_spatial else sensor.shape for sensor in sensors)
+    )
 
 
 def _mlp_model(network: MlpNetwork, sensors: Shapes) -> ModelProto:
@@ -70,7 +130,7 @@ def _mlp_model(network: MlpNetwork, sensors: Shapes) -> ModelProto:
     x = graph.add("Mul", graph.add("Sub", x, graph.constant(network.mean)), graph.constant(network.scale))
     for layer in network.layers:
         x = _layer(graph, layer, x)
-    graph.add("Identity", x, output=OUTPUT)
+    graph.add("Identity", x, output=ACTIONS)
     return model
 
 

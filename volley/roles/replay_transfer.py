@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import ray
@@ -13,6 +14,8 @@ from replay_server.shard import Slice
 from volley.roles.factory import ShardHandle
 
 SLICE_BYTES = 16 * 2**20
+FRAME_SLICE_BYTES = 64 * 2**20
+"""A frame that two slices share is stored in both, so slices with frames are longer."""
 
 log = logging.getLogger("volley")
 
@@ -21,7 +24,9 @@ def restore_replay(shards: Sequence[ShardHandle], replay: Iterable[Slice]) -> No
     """Distributes a checkpoint's rows evenly over the shards, however many there are now."""
     count, restored = len(shards), 0
     for part in replay:
-        shares = [slice((index - restored) % count, None, count) for index in range(count)]
+        # Rows that follow each other share frames, so they stay together.
+        sizes = (len(range((index - restored) % count, len(part.rows), count)) for index in range(count))
+        shares = [slice(*ends) for ends in pairwise((0, *accumulate(sizes)))]
         parts = [Slice(part.rows[s], None if part.priorities is None else part.priorities[s]) for s in shares]
         try:
             ray.get([shard.actor.restore.remote(p) for shard, p in zip(shards, parts, strict=True)])
@@ -38,7 +43,7 @@ def read_replay(
     skip_lost: bool,
 ) -> Iterator[Slice]:
     """Reads from each shard in turn, oldest rows first. Newer rows make up for any overwritten meanwhile."""
-    most_rows = max(1, SLICE_BYTES // layout.row_bytes)
+    most_rows = max(1, (FRAME_SLICE_BYTES if layout.frame_size else SLICE_BYTES) // layout.row_bytes)
     cursors: dict[ShardHandle, tuple[int, int | None]] = dict.fromkeys(shards, (0, None))
     while cursors:
         for shard, (first_id, left) in list(cursors.items()):

@@ -11,7 +11,7 @@ from protos import policy_format, user_code
 from protos.errors import InputError
 from protos.spec import EnvSpec
 from volley.cluster.resources import ClusterResources, Machine, Resources
-from volley.config.algorithms import ignored_settings
+from volley.config.algorithms import check_action_settings, ignored_settings
 from volley.config.overrides import Overrides, resolve, value_overrides
 from volley.config.schema import ClusterSettings, Config
 from volley.files import user_path
@@ -23,6 +23,7 @@ from volley.planning import (
     describe,
     draw_seed,
     examine_environment,
+    fit_replay,
     layout_for,
     learner_task,
     probe,
@@ -76,7 +77,7 @@ class _Networks:
     agents: str
     init: str | None
     has_encoders: bool = False
-    """The checkpoint or the policy was trained with some."""
+    """The checkpoint was trained with some, or the policy has a graph."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class _Allocation:
 
     workers: int
     learner_gpus: int
+    capacity: int
 
 
 def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
@@ -96,6 +98,7 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     overrides = [*_inherited_overrides(request), *request.overrides]
     env = examine_environment(request.env, overrides, lambda source: _describe(source, overrides, platform))
     asked, in_editor = env.config, env.source.kind == "editor"
+    check_action_settings(asked, env.spec)
     networks = _find_networks(request, env)
     for name, cause in ignored_settings(asked).items():
         log.warning("%s has no effect with %s.", name, cause)
@@ -110,19 +113,23 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
         preflight.check_encoders(task)
     allocation = _allocate(env, networks.agents, platform)
 
-    storage = asked.checkpoint.storage
+    storage, cameras = asked.checkpoint.storage, env.spec.has_cameras
     decided = of_networks | {
         "run.seed": draw_seed() if asked.run.seed is None else asked.run.seed,
         "run.init": networks.init,
-        "learner": asked.learner.gpu_defaults() if allocation.learner_gpus else {},
+        "learner": asked.learner.device_defaults(gpu=allocation.learner_gpus > 0, cameras=cameras),
+        "replay.capacity": allocation.capacity,
         "worker.workers": allocation.workers,
         "evaluation.episodes": 0 if in_editor else asked.evaluation.episodes,
         "checkpoint.storage": storage if storage is None or is_uri(storage) else _absolute(storage),
     }
     # Ray does not hide a GPU from an actor that it did not grant one.
     device = asked.learner.device if allocation.learner_gpus else "cpu"
+    config = resolve([*env.overrides, value_overrides(decided | {"learner.device": device}, "the plan")])
+    if cameras and device == "cpu":
+        preflight.report_pixel_rate(replace(task, settings=config.learner))
     return RunPlan(
-        config=resolve([*env.overrides, value_overrides(decided | {"learner.device": device}, "the plan")]),
+        config=config,
         stored_config=resolve([*env.overrides, value_overrides(decided | {"run.dir": None}, "the plan")]),
         source=env.source,
         spec=env.spec,
@@ -207,10 +214,11 @@ def _encoder(name: str | None) -> str | None:
 def _allocate(env: EnvFacts, agents: str, platform: Platform) -> _Allocation:
     """Checks this machine before Ray starts on it, and a cluster once it has been joined."""
     asked, shards = env.config, env.config.replay.shards
-    bytes_per_shard = shard_bytes(asked.replay, layout_for(env.spec, agents))
+    replay, layout = asked.replay, layout_for(env.spec, agents)
     workers = 1 if env.source.kind == "editor" else asked.worker.workers
     if (machine := platform.local_machine(asked.cluster)) is not None:
-        machine.check_replay(bytes_per_shard * shards)
+        replay = fit_replay(replay, layout, machine.available_bytes)
+        machine.check_replay(shard_bytes(replay, layout) * shards)
         workers = workers or machine.default_workers(asked.cluster)
         machine.check_workers(workers)
     log.info("%s", _introduction(env, agents))
@@ -221,8 +229,15 @@ def _allocate(env: EnvFacts, agents: str, platform: Platform) -> _Allocation:
     if cluster.is_limited:
         cluster = platform.resources(cluster.needed_for(workers, gpus))
     cluster.check_workers(workers, gpus)
-    cluster.check_replay(bytes_per_shard, shards)
-    return _Allocation(workers=workers, learner_gpus=gpus)
+    if cluster.is_limited:
+        replay = fit_replay(replay, layout, cluster.memory_for(shards))
+    cluster.check_replay(shard_bytes(replay, layout), shards)
+    if layout.frame_size or replay.capacity != asked.replay.capacity:
+        size = f"{shard_bytes(replay, layout) * shards / 2**30:,.1f} GiB"
+        log.info(
+            "Replay keeps %s (replay.capacity), in up to %s.", count(replay.capacity, "transition"), size
+        )
+    return _Allocation(workers=workers, learner_gpus=gpus, capacity=replay.capacity)
 
 
 def _introduction(env: EnvFacts, agents: str) -> str:

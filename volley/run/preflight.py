@@ -1,5 +1,6 @@
 """Checks that refuse a run before it starts."""
 
+import logging
 from pathlib import Path
 
 from actors.envs.interface import Launch
@@ -13,6 +14,8 @@ from volley.config.schema import Config, EvaluationSettings
 from volley.planning import layout_for
 from volley.store.checkpoints import Checkpoint
 from volley.store.inheritance import NETWORK_SETTINGS
+
+log = logging.getLogger("volley")
 
 
 def check_agents(agents: str, spec: EnvSpec) -> None:
@@ -44,9 +47,11 @@ def check_resumable(config: Config, spec: EnvSpec, earlier: Config, checkpoint: 
     stored, layout = checkpoint.manifest.layout, layout_for(spec, now.agents)
     if stored != layout:
         had, has = (each.observation_size + each.frame_size for each in (stored, layout))
+        choices = f", with {stored.mask_size} discrete choices" * (stored.mask_size != layout.mask_size)
         raise InputError(
             f"The checkpoint has {had} observations and {stored.action_size} actions for {stored.agents} "
-            f"agents, but {spec.name} has {has} and {layout.action_size} for {layout.agents}. "
+            f"agents{choices}, but {spec.name} has {has} and {layout.action_size} for {layout.agents}"
+            f"{choices and f', with {layout.mask_size}'}. "
             "Use the environment that the run began with."
         )
 
@@ -56,6 +61,17 @@ def check_encoders(task: LearnerTask) -> None:
     from learner.preflight import check_networks
 
     check_networks(task)
+
+
+def report_pixel_rate(task: LearnerTask) -> None:
+    from learner.preflight import updates_per_second
+
+    log.info(
+        "Learning from pixels on a CPU is slow: expect about %s updates a second, of %d transitions each. "
+        "A GPU is the remedy.",
+        f"{rate:.0f}" if (rate := updates_per_second(task)) >= 2 else f"{rate:.2g}",
+        task.settings.batch_size,
+    )
 
 
 def check_rendering(source: EnvSource, settings: EvaluationSettings) -> None:

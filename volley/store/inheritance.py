@@ -16,6 +16,7 @@ NETWORK_SETTINGS = (
     "atoms",
     "layer_norm",
     "normalise_rewards",
+    "attention",
 )
 """The learner's settings that stored networks depend on."""
 
@@ -39,7 +40,7 @@ def environment_overrides(run: Config, env: EnvArgument, origin: object) -> Over
 
 def network_overrides(run: Config, algo: str | None, origin: object) -> Overrides:
     """With the settings that give the critics' values their units, unless `algo` needs new critics."""
-    names = {"agents", "actor_hidden", "critic_hidden", "encoder"}
+    names = {"agents", "actor_hidden", "critic_hidden", "encoder", "attention"}
     if algo is None or (algo == "sac") == (run.learner.algo == "sac"):
         names |= {"algo", "policy_delay", "target_noise", "gamma", "reward_scale", "observation_floor"}
         names |= set(NETWORK_SETTINGS)

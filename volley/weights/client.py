@@ -5,16 +5,15 @@ import weakref
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Self, overload
+from typing import Any, Self, overload
 
 import grpc
-from numpy.typing import ArrayLike
 
 from protos import policy_format
-from protos.arrays import Floats
 from protos.errors import InputError, VolleyError
 from protos.generated import weights_pb2
 from protos.policy import Policy
+from protos.sensor_values import SensorValues
 from volley.files import output_file, user_path
 from volley.rpc.addresses import Address
 from volley.rpc.tokens import TOKEN_VARIABLE, bearer, checked_token, find_token
@@ -33,8 +32,8 @@ class Weights:
     """The policy file's bytes."""
     policy: Policy = field(repr=False, compare=False)
 
-    def act(self, observations: ArrayLike) -> Floats:
-        return self.policy.act(observations)
+    def act(self, observations: SensorValues, masks: Any = None) -> Any:
+        return self.policy.act(observations, masks)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Replaces the file atomically, so that a reader never sees part of a policy."""

@@ -187,3 +187,44 @@ def test_a_resume_that_its_checkpoint_does_not_fit_is_refused_before_ray_starts(
     with pytest.raises(InputError, match=message):
         resume(stored, platform := KnownPlatform(), **change)
     assert platform.settings is None
+
+
+def test_the_default_capacity_fits_the_memory_and_cameras_are_announced(caplog):
+    caplog.set_level("INFO", "volley")
+    spot = f"{ENVIRONMENTS.with_name('games.py')}:Spot"
+    here = plan(spot)
+    assert 0.32 < here.shard_bytes / (8 * GIB) <= 1 / 3
+    assert here.stored_config.replay.capacity == here.config.replay.capacity
+    assert f"Replay keeps {here.config.replay.capacity:,} transitions" in caplog.text
+    assert "updates a second, of 32 transitions each. A GPU is the remedy" in caplog.text
+    caplog.clear()
+    cluster = plan(spot, KnownPlatform(Resources(4, 1, 30 * GIB), Resources(4, 0, 12 * GIB)), shards=3)
+    assert 0.32 < cluster.shard_bytes / (12 * GIB) <= 1 / 3
+    assert (cluster.config.learner.batch_size, "GPU is the remedy" in caplog.text) == (256, False)
+    with pytest.raises(InputError, match=r"Lower replay\.capacity"):
+        plan(spot, capacity=1_000_000)
+
+
+@pytest.mark.parametrize(
+    ("env", "name", "value"),
+    [
+        ("CartPole-v1", "exploration.noise", "ou"),
+        ("CartPole-v1", "exploration.noise", "gaussian"),
+        ("CartPole-v1", "exploration.scale", 0.1),
+        ("CartPole-v1", "learner.target_noise", 0.3),
+        ("CartPole-v1", "learner.target_deviation", 0.3),
+        ("CartPole-v1", "learner.saturation_penalty", 0.3),
+        ("Pendulum-v1", "learner.target_entropy", 0.5),
+    ],
+)
+def test_a_setting_for_another_kind_of_action_is_refused_by_name_and_a_hybrid_takes_it(env, name, value):
+    with pytest.raises(InputError, match=f"{name} is for (continuous|discrete) actions, but {env} has only"):
+        plan(env, **{name: value})
+    assert plan(f"{ENVIRONMENTS.with_name('games.py')}:Crane", **{name: value}).spec.actions.branches
+
+
+@pytest.mark.parametrize("algo", ["sac", "ddpg", "td3", "d4pg"])
+def test_every_algorithm_takes_discrete_actions_and_then_its_own_stored_settings(algo):
+    stored = plan("CartPole-v1", algo=algo).stored_config
+    again = plan("CartPole-v1", **stored.model_dump(include={"learner", "exploration"})).stored_config
+    assert (again.learner, again.exploration) == (stored.learner, stored.exploration)
