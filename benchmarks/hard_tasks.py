@@ -1,7 +1,8 @@
 """Trains hard tasks with default settings for a limited time, and scores the last policy on fresh episodes.
 
 The limit runs from the command to its exit, with an empty compile cache. The run folders and a plot for each
-task are left in runs/benchmarks. The MuJoCo tasks need the `mujoco` extra.
+task are left in runs/benchmarks. The MuJoCo tasks need the `mujoco` extra, LunarLander needs
+`gymnasium[box2d]`, and the real players need `make players`.
 
 python -m benchmarks.hard_tasks Hopper-v5 Walker2d-v5 --seeds 0 1 2
 """
@@ -14,7 +15,8 @@ from dataclasses import dataclass, replace
 
 import volley
 from benchmarks import harness
-from benchmarks.harness import OUT, SEEDS, note
+from benchmarks.harness import OUT, ROOT, SEEDS, note
+from tests.players import real_gridworld, real_player, stand_in
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,12 @@ class Goal:
     minutes: float
     over_seeds: Callable[[Sequence[float]], float]
     """Gives the one score of several seeds that is held against the goal."""
+    environment: Callable[[], object] | None = None
+    """Gives the ENV, where that is not the task's name."""
+
+
+def _game(name: str) -> Callable[[], object]:
+    return lambda: f"{ROOT / 'tests' / 'games.py'}:{name}"
 
 
 GOALS = {
@@ -32,12 +40,25 @@ GOALS = {
     "Walker2d-v5": Goal(4000, 12, statistics.median),
     "HalfCheetah-v5": Goal(9600, 10, statistics.median),
     "MountainCarContinuous-v0": Goal(90, 3, min),
+    "CartPole-v1": Goal(475, 1, min),
+    "LunarLander-v3": Goal(200, 5, min),
+    "3DBall-discrete": Goal(5, 5, min, lambda: real_player(continuous=False)),
+    "GridWorld": Goal(0.8, 5, min, real_gridworld),
+    "mask": Goal(-0.1, 5, min, _game("Market")),
+    "hybrid": Goal(-2.0, 5, min, _game("Crane")),
+    "pixels": Goal(9.5, 5, min, lambda: stand_in(OUT / "stand-in", "1.x", "camera")),
+    "entities": Goal(9.5, 5, min, lambda: stand_in(OUT / "stand-in", "1.x", "entities")),
 }
+
+
+def environment_of(task: str) -> object:
+    make = GOALS[task].environment
+    return task if make is None else make()
 
 
 def attempt(task: str, goal: Goal, seeds: Sequence[int], spare_seconds: float, *, end_early: bool) -> None:
     name, limit_seconds = f"{task}-early" if end_early else task, 60 * goal.minutes
-    arguments = (task, "--max-seconds", limit_seconds - spare_seconds)
+    arguments = (environment_of(task), "--max-seconds", limit_seconds - spare_seconds)
     if end_early:
         arguments += ("--target-evaluation", goal.score)
     runs, scores = [], []
@@ -45,7 +66,7 @@ def attempt(task: str, goal: Goal, seeds: Sequence[int], spare_seconds: float, *
         seconds, run = harness.train(name, seed, *arguments)
         score, late = harness.last_policy_score(run), seconds > limit_seconds
         warning = "; that is over the limit, so it does not count" if late else ""
-        note(f"{task}, seed {seed}: scores {score:,.1f} after {harness.describe(seconds, run)}{warning}")
+        note(f"{task}, seed {seed}: scores {score:,.5g} after {harness.describe(seconds, run)}{warning}")
         runs.append(run)
         scores.append(-math.inf if late else score)
     print(
@@ -75,7 +96,7 @@ def main() -> None:
     if unknown := set(arguments.tasks) - set(GOALS):
         parser.error(f"no task is called {', '.join(unknown)}")
     tasks = arguments.tasks or list(GOALS)
-    harness.warm_up(tasks[0])
+    harness.warm_up(environment_of(tasks[0]))
     for task in tasks:
         goal = replace(GOALS[task], minutes=arguments.minutes or GOALS[task].minutes)
         attempt(task, goal, arguments.seeds, arguments.spare_seconds, end_early=arguments.target_evaluation)

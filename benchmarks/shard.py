@@ -34,8 +34,8 @@ def random_rows(count: int) -> Transitions:
     return rows
 
 
-def open_shard(settings: ReplaySettings) -> tuple[Any, psutil.Process]:
-    shard = ray.remote(ShardActor).remote(settings, LAYOUT, 0)
+def open_shard(settings: ReplaySettings, layout: TransitionLayout = LAYOUT) -> tuple[Any, psutil.Process]:
+    shard = ray.remote(ShardActor).remote(settings, layout, 0)
     ray.get(shard.serve.remote(Request(0, float("inf"))))
     return shard, psutil.Process(ray.get(call_in_actor(shard, locate)).pid)
 

@@ -52,6 +52,8 @@ class Task:
     peers: tuple[Peer, ...]
 
 
+SB3_DISCRETE = tuple(Peer(f"SB3 {name}", "sb3_discrete.py", (name,), ratio=1) for name in ("PPO", "DQN"))
+
 TASKS = {
     "pendulum": Task(
         "Pendulum-v1",
@@ -76,6 +78,8 @@ TASKS = {
             Peer("RLtools SAC, compiled before", "rltools_train.py", ratio=1, compiled=True),
         ),
     ),
+    "cartpole": Task("CartPole-v1", 475, ("--target-evaluation",), SB3_DISCRETE),
+    "lunar-lander": Task("LunarLander-v3", 200, ("--target-evaluation",), SB3_DISCRETE),
     "stand-in": Task(
         STAND_IN,
         95,

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from protos.spec import Sensor, sensor_slices
 
@@ -23,12 +22,17 @@ def shift_cameras(frames: Tensor, sensors: Sequence[Sensor]) -> Tensor:
 
 
 def _shifted(pixels: Tensor, sensor: Sensor) -> Tensor:
-    """The pictures of a stack move together, and the pixels at the edges are repeated."""
+    """The pictures of a stack move together."""
     _, height, width = sensor.planes
     most, depth = min(height, width) // PIXELS_PER_SHIFT, sensor.shape[-1] if sensor.channels_last else 1
     # [rows, pictures, height, width, depth]
     images = pixels.reshape(pixels.shape[:-1].numel(), -1, height, width, depth)
-    padded = functional.pad(images, (0, 0, most, most, most, most), mode="replicate").flatten(3)
-    windows = padded.unfold(2, height, 1).unfold(3, width * depth, depth)
+    windows = _padded(_padded(images, 3, most), 2, most).flatten(3).unfold(2, height, 1).unfold(3, width * depth, depth)
     down, right = torch.randint(2 * most + 1, (2, len(images)), device=pixels.device)
     return windows[torch.arange(len(images), device=pixels.device), :, down, right].reshape(pixels.shape)
+
+
+def _padded(images: Tensor, dimension: int, size: int) -> Tensor:
+    """Repeats both edges. On bytes this is many times faster than torch's own padding."""
+    first, last = (images.narrow(dimension, at, 1) for at in (0, -1))
+    return torch.cat([*[first] * size, images, *[last] * size], dimension)

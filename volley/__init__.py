@@ -1,4 +1,4 @@
-"""Volley: distributed actor-learner training for continuous control.
+"""Volley: distributed actor-learner training for Unity games and other environments.
 
 Names load on first use, so that `import volley` brings in neither torch nor Ray.
 """

@@ -53,9 +53,14 @@ class EnvSource:
         """With what a first look has shown, so that a Unity player with cameras need not be started twice."""
         return replace(self, cameras=spec.has_cameras)
 
-    def for_episodes(self, episodes: int) -> "EnvSource":
-        """With as many scenes as suit an evaluation of that length."""
-        scenes = min(episodes, 100 if self.kind == "task" else self.env.scenes)
+    def for_episodes(self, episodes: int, *, hurry: bool = False) -> "EnvSource":
+        """With as many scenes as suit an evaluation of that length.
+
+        In a `hurry`, copies of one of Gymnasium's own environments share each call of the policy. A user's
+        may not allow copies.
+        """
+        most = 10 if hurry and self.kind == "gymnasium" and ":" not in self.name else 1
+        scenes = min(episodes, 100 if self.kind == "task" else max(most, self.env.scenes))
         return replace(self, env=self.env.model_copy(update={"scenes": scenes}))
 
 

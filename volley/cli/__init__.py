@@ -11,7 +11,7 @@ from volley import __version__
 from volley.cli import control, convert, evaluate, plot, train, weights
 
 app = typer.Typer(
-    help="Train continuous-control agents in Unity and other environments, on a laptop or a Ray cluster.",
+    help="Train agents in Unity and other environments, on a laptop or a Ray cluster.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -137,7 +137,7 @@ class RoleFactory:
         settings, plan, cluster = self._config.evaluation, self._plan, self._cluster
         seed = self._seeds.draw("evaluator")
         launch = Launch(seed, settings.watch, settings.video is not None, self._log_file("evaluator-0"))
-        source = plan.source.for_episodes(1 if settings.watch else settings.episodes)
+        source = plan.source.for_episodes(1 if settings.watch else settings.episodes, hurry=True)
         env_factory = replace(
             self._env_factory, source=serialise(source), launch=launch, low_priority=low_priority
         )
