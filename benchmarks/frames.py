@@ -53,7 +53,8 @@ def chunks(seed: int) -> Iterator[Transitions]:
 
 
 def main(capacity: int) -> None:
-    settings, raw = ReplaySettings(capacity=capacity, shards=SHARDS, **UNLIMITED), capacity * LAYOUT.frame_size
+    settings = ReplaySettings(capacity=capacity, shards=SHARDS, **UNLIMITED)
+    raw = capacity * LAYOUT.frame_size
 
     def report(name: str, size: int) -> None:
         show(f"MB {name}; frames", size / 1e6, raw / 1e6, size / raw, "at most 1.2")

@@ -97,13 +97,13 @@ def adjustments(
     return Adjustments(rate_share(updates, progress) if settings.lr_decay else 1.0, scale, power)
 
 
-def describe_choices(settings: LearnerSettings, facts: TaskFacts) -> str | None:
+def describe_choices(settings: LearnerSettings, facts: TaskFacts, twins: bool) -> str | None:
     """For the user, about the settings that were left to the learner."""
     if not (facts.terminates or facts.longest_episode):
         return None  # The first episode to end would change them.
     choices = []
     if settings.switch("twin_critics") is None:
-        choices.append("takes the lower of two critics" if facts.terminates else "uses one critic")
+        choices.append("takes the lower of two critics" if twins else "uses one critic")
     if settings.gamma is None:
         choices.append(f"has γ = {facts.gamma:.3g}")
     seen = "Episodes can terminate" if facts.terminates else "No episode has terminated so far"

@@ -27,7 +27,8 @@ def _shifted(pixels: Tensor, sensor: Sensor) -> Tensor:
     most, depth = min(height, width) // PIXELS_PER_SHIFT, sensor.shape[-1] if sensor.channels_last else 1
     # [rows, pictures, height, width, depth]
     images = pixels.reshape(pixels.shape[:-1].numel(), -1, height, width, depth)
-    windows = _padded(_padded(images, 3, most), 2, most).flatten(3).unfold(2, height, 1).unfold(3, width * depth, depth)
+    padded = _padded(_padded(images, 3, most), 2, most).flatten(3)
+    windows = padded.unfold(2, height, 1).unfold(3, width * depth, depth)
     down, right = torch.randint(2 * most + 1, (2, len(images)), device=pixels.device)
     return windows[torch.arange(len(images), device=pixels.device), :, down, right].reshape(pixels.shape)
 

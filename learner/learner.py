@@ -106,7 +106,8 @@ class Learner:
     def report(self) -> LearnerReport:
         outcome = self._outcome
         compilation, learnt = self._compilation, self._updates > self._task.updates
-        notes = (learnt and describe_choices(self._settings, self._facts), compilation and compilation.note)
+        choices = learnt and describe_choices(self._settings, self._facts, self._rule.hyper.twin_critics)
+        notes = (choices, compilation and compilation.note)
         return LearnerReport(
             self._updates,
             self._version,
@@ -155,7 +156,7 @@ class Learner:
     def _adapt(self, rows: Transitions) -> None:
         settings, rule = self._settings, self._rule
         facts = self._facts = self._facts.after(rows, self.longest_episode, settings.n_step)
-        if settings.has_twins(facts.terminates) and not rule.hyper.twin_critics:
+        if settings.has_twins(facts.terminates, self._task.spec.actions) and not rule.hyper.twin_critics:
             rule.add_twin()
             self._pipeline.capture()
             self.close()

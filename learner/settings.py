@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from protos.settings import Settings
+from protos.spec import ActionSpec
 from protos.transitions import TransitionLayout
 
 FETCH_BYTES = 64 * 2**20
@@ -87,7 +88,7 @@ class LearnerSettings(Settings):
     its newest weights. 0 publishes those."""
     twin_critics: bool | None = None
     """Train two critics, and bootstrap from the lower. Unset, sac adds the second when an episode
-    terminates."""
+    terminates, unless all actions are discrete."""
     target_noise: NonNegativeFloat | None = None
     """The deviation of the noise that smooths target actions."""
     target_noise_clip: PositiveFloat = 0.5
@@ -133,10 +134,13 @@ class LearnerSettings(Settings):
         value = getattr(self, name)
         return ALGORITHMS[self.algo].get(name) if value is None else value
 
-    def has_twins(self, terminates: bool) -> bool:
-        """Too high a value for a step near a fall is costly. Without falls, a twin only slows the learner."""
+    def has_twins(self, terminates: bool, actions: ActionSpec) -> bool:
+        """A continuous action climbs to wherever a value is too high, which is costly near a fall.
+
+        Anywhere else a twin only slows the learner.
+        """
         twins: bool | None = self.switch("twin_critics")
-        return terminates if twins is None else twins
+        return terminates and bool(actions.continuous_size) if twins is None else twins
 
     def device_defaults(self, *, gpu: bool, cameras: bool = False) -> dict[str, Any]:
         """Those for settings that neither the user nor a preset has given."""

@@ -19,7 +19,6 @@ from protos.errors import InputError
 from protos.mlp_network import MlpNetwork
 from protos.policy import Policy
 from protos.tensors import Tensors
-from protos.transitions import TransitionLayout
 
 log = logging.getLogger("volley.learner")
 
@@ -45,15 +44,14 @@ def start(task: LearnerTask, device: torch.device) -> Start:
     return Start(_new_rule(task, device, TaskFacts()), TaskFacts())
 
 
-def hyperparameters(
-    settings: LearnerSettings, layout: TransitionLayout, terminates: bool = False
-) -> Hyperparameters:
+def hyperparameters(task: LearnerTask, terminates: bool = False) -> Hyperparameters:
+    settings = task.settings
     same = {field.name for field in fields(Hyperparameters)} & LearnerSettings.model_fields.keys()
     return Hyperparameters(
         **{name: settings.switch(name) for name in same - {"twin_critics"}},
-        twin_critics=settings.has_twins(terminates),
+        twin_critics=settings.has_twins(terminates, task.spec.actions),
         stochastic=settings.algo == "sac",
-        batches=settings.fetch_batches(layout),
+        batches=settings.fetch_batches(task.layout),
         actor=ActorShape(settings.actor_hidden, bool(settings.layer_norm)),
         critic_layer_norm=settings.layer_norm is not False,
     )
@@ -86,7 +84,7 @@ def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Sta
     if policy.graph_networks:
         from learner.graph_policies import graph_shape, load_graph_networks
 
-        shape = graph_shape(policy.graph_networks, hyperparameters(task.settings, task.layout).actor)
+        shape = graph_shape(policy.graph_networks, hyperparameters(task).actor)
     else:
         shape = mlp_shape(policy.mlp_networks)
     critics = None if task.critics is None else decode_state(task.critics)
@@ -118,7 +116,7 @@ def _new_rule(
     task: LearnerTask, device: torch.device, facts: TaskFacts, actor: ActorShape | None = None
 ) -> UpdateRule:
     settings = task.settings
-    hyper = hyperparameters(settings, task.layout, facts.terminates)
+    hyper = hyperparameters(task, facts.terminates)
     hyper = replace(
         hyper,
         prioritised=task.prioritised,

@@ -26,7 +26,7 @@ class _Game(gymnasium.Env):
 class Market(_Game):
     """Six goods have their prices shuffled each step, and only the mask says which are in stock.
 
-    Taking the dearest in stock scores 0, and random play about -2.7. Taking one that is not in stock fails.
+    Taking the dearest in stock scores 0, and random play about -3.5. Taking one that is not in stock fails.
     """
 
     observation_space = spaces.Box(0, 1, (6,), np.float32)
@@ -52,7 +52,7 @@ class Market(_Game):
 class Crane(_Game):
     """A hook moves along one axis at a time, at a speed of its choice, and pays its distance from the goal.
 
-    Moving straight along the further axis scores about -1.6. With a fixed axis the best is about -5.4, and
+    Moving straight along the further axis scores about -1.5. With a fixed axis the best is about -5.3, and
     with a fixed speed it cannot come back.
     """
 

@@ -13,7 +13,7 @@ from protos.errors import EnvError, InputError, VolleyError, describe_error
 from protos.spec import EnvSpec, describe_actions, describe_sensors
 from protos.transitions import TransitionLayout
 from replay_server.settings import ReplaySettings
-from volley.config.algorithms import defaults_for_agents
+from volley.config.algorithms import defaults_for_spec
 from volley.config.overrides import Overrides, resolve, value_overrides
 from volley.config.presets import preset_for
 from volley.config.schema import Config
@@ -160,8 +160,8 @@ def examine_environment(
     config = resolve(overrides)
     if source.kind == "task":
         spec = task_spec(source.name, config.env)
-    by_agents = defaults_for_agents(config, spec.scenes * spec.scene_size)
-    overrides = (value_overrides(by_agents, "the default for so many agents"), *overrides)
+    by_spec = defaults_for_spec(config, spec)
+    overrides = (value_overrides(by_spec, f"the default for {spec.name}"), *overrides)
     return EnvFacts(replace(source, env=config.env).for_spec(spec), spec, overrides, resolve(overrides))
 
 

@@ -60,6 +60,12 @@ def test_a_second_critic_joins_once_an_episode_terminates_and_the_learner_says_s
     assert len(critics_in(LocalRun(POINT, NARROW, state=state).train(64).learner.state())) == 2
 
 
+def test_discrete_actions_keep_one_critic():
+    run = LocalRun("CartPole-v1", NARROW | {"warmup": 200}).train(64)
+    assert len(critics_in(run.learner.state())) == 1
+    assert "can terminate, so the learner uses one critic" in run.learner.report().notes[0]
+
+
 def test_what_the_user_has_set_is_not_adapted():
     run = LocalRun(ECHO, SMALL | {"twin_critics": False}).train(64)
     assert (len(critics_in(run.learner.state())), run.learner.report().notes) == (1, ())

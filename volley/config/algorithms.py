@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from actors.settings import ExplorationSettings
-from learner.settings import ALGORITHMS
+from learner.settings import ALGORITHMS, CAMERA_BATCH_SIZE
 from protos.errors import InputError
 from protos.spec import EnvSpec, describe_actions
 from volley.config.schema import Config
@@ -92,10 +92,13 @@ def check_action_settings(config: Config, spec: EnvSpec) -> None:
             )
 
 
-def defaults_for_agents(config: Config, agents: int) -> dict[str, Any]:
-    """For a worker that steps so many agents at once."""
+def defaults_for_spec(config: Config, spec: EnvSpec) -> dict[str, Any]:
+    """Those that follow from a worker's agents and their sensors."""
     floor, given = config.replay.min_samples_per_insert, config.replay.model_fields_set
     if config.learner.algo != "sac" or floor is None or "min_samples_per_insert" in given:
         return {}
+    if spec.has_cameras:
+        # There are then as many updates for each step as with vectors, since a batch is smaller.
+        floor *= CAMERA_BATCH_SIZE / Config().learner.batch_size
     # If the learner went over each agent's steps as often as a lone agent's, episodes would take minutes.
-    return {"replay.min_samples_per_insert": round(floor / agents, 2) or 0.01}
+    return {"replay.min_samples_per_insert": round(floor / (spec.scenes * spec.scene_size), 2) or 0.01}
