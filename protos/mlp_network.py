@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from protos.arrays import Bytes, Floats
+from protos.arrays import Bools, Bytes, Floats
 
 LAYER_NORM_EPSILON = 1e-5
 LEAST_DEVIATION = 1e-3
@@ -59,9 +59,13 @@ class MlpNetwork:
         return self.deviation is not None
 
     def __call__(
-        self, observations: Floats, frames: Bytes | None = None, noise: Floats | None = None
+        self,
+        observations: Floats,
+        frames: Bytes | None = None,
+        noise: Floats | None = None,
+        masks: Bools | None = None,
     ) -> Floats:
-        """With standard normal `noise`, a stochastic network samples. It has no use for frames."""
+        """With standard normal `noise`, a stochastic network samples. It has no use for frames or masks."""
         x = (observations - self.mean) * self.scale
         *hidden, last = self.layers
         for layer in hidden:

@@ -50,6 +50,10 @@ class Policy:
     observation_space: Space | None = None
     action_space: Space | None = None
     """Either is None where the values are a plain array."""
+    imported: bool = False
+    """Whether it wraps an ONNX model. Such a policy acts, but has no layers to train or to export."""
+    joins_vectors: bool = False
+    """Whether the imported model takes all vector sensors as one input, before the others."""
 
     @classmethod
     def for_environment(cls, networks: Networks, spec: EnvSpec) -> Self:
@@ -109,13 +113,15 @@ class Policy:
         networks = 1 if self.shared else len(self.networks)
         if (agents := max(networks, len(self.action_low), len(self.agent_branches))) > 1 or not self.shared:
             self._check_agents(x, agents)
-        outputs, size = self.unit_actions(x, frames), self.continuous_size
+        allowed = self._allowed(observed_masks if masks is None else masks, x.shape[:-1])
+        outputs, size = self._outputs(x, frames, None, allowed), self.continuous_size
         low, high = np.array(self.action_low, np.float32), np.array(self.action_high, np.float32)
         if len(low) == 1:
             low, high = low[0], high[0]
         values = (high + low) / 2 + (high - low) / 2 * outputs[..., :size]
-        allowed = self._allowed(observed_masks if masks is None else masks, x.shape[:-1])
-        choices = choose(outputs[..., size:], self.branches, allowed)
+        # A model that takes the masks has the last word, as it has in Unity.
+        masked_already = any(network.mask_size for network in self.graph_networks)
+        choices = choose(outputs[..., size:], self.branches, None if masked_already else allowed)
         if self.action_space is not None:
             return write_action(self.action_space, np.concatenate([values, choices], -1))
         if not self.branches:
@@ -129,26 +135,25 @@ class Policy:
 
         Given normal `noise`, a stochastic policy samples the continuous actions.
         """
-        if self.shared:
-            return self.networks[0](observations, frames, noise)
-        actions = [
-            network(
-                np.concatenate([observations[..., seen, :] for seen in network.observes or (agent,)], -1),
-                None if frames is None else frames[..., agent, :],
-                None if noise is None else noise[..., agent, :],
-            )
-            for agent, network in enumerate(self.networks)
-        ]
-        return np.stack(actions, axis=-2)
+        outputs = self._outputs(observations, frames, noise, None)
+        if self.imported:
+            # Some of ML-Agents' models leave it to the game to clip their actions.
+            values = outputs[..., : self.continuous_size]
+            np.clip(values, -1, 1, out=values)
+        return outputs
 
     def fitted_to(self, spec: EnvSpec) -> "Policy":
         """This policy with the environment's sensors and bounds. Refuses one whose sizes do not fit."""
-        if self.branches != spec.actions.branches:
+        networks: Networks
+        if self.imported:
+            networks = self._fitted_models(spec)
+        elif self.branches != spec.actions.branches:
             raise InputError(
                 f"The policy has {describe_actions(self.actions)}, but {spec.name} has "
                 f"{describe_actions(spec.actions)}. Use the environment that it was trained in."
             )
-        networks = self._fitted_graphs(spec) if self.graph_networks else self._fitted_mlps(spec)
+        else:
+            networks = self._fitted_graphs(spec) if self.graph_networks else self._fitted_mlps(spec)
         if networks[0].drives is not None:
             if len(networks) != spec.scene_size:
                 raise InputError(
@@ -164,12 +169,29 @@ class Policy:
             run_id=self.run_id,
             version=self.version,
             updates=self.updates,
+            imported=self.imported,
         )
+
+    def _outputs(
+        self, observations: Floats, frames: Bytes | None, noise: Floats | None, masks: Bools | None
+    ) -> Floats:
+        if self.shared:
+            return self.networks[0](observations, frames, noise, masks)
+        actions = [
+            network(
+                np.concatenate([observations[..., seen, :] for seen in network.observes or (agent,)], -1),
+                None if frames is None else frames[..., agent, :],
+                None if noise is None else noise[..., agent, :],
+                None if masks is None else masks[..., agent, :],
+            )
+            for agent, network in enumerate(self.networks)
+        ]
+        return np.stack(actions, axis=-2)
 
     def _read(self, given: Any) -> tuple[Floats, Bytes | None, Bools | None]:
         """An observation, its frame, and the mask that it holds."""
         sensors, space = self._named_sensors(), self.observation_space
-        if all(sensor.dtype == "float32" for sensor in sensors):
+        if all(sensor.dtype == "float32" and sensor.kind != "image" for sensor in sensors):
             with suppress(ValueError, TypeError):
                 flat = np.asarray(given, dtype=np.float32)
                 # A batch of n states of a Discrete(n) has the shape of one state's one-hot vector.
@@ -219,6 +241,23 @@ class Policy:
                 f"A mask forbids every choice of branch {closed.nonzero()[-1][0]}. In masks, true allows."
             )
         return masks
+
+    def _fitted_models(self, spec: EnvSpec) -> tuple[GraphNetwork, ...]:
+        """A model does not say which of its pictures travel as bytes, so the environment decides that."""
+        from protos.imported.fitting import connect, match_sensors
+
+        inputs, actions = self.graph_networks[0].sensors, spec.actions
+        sources = match_sensors(inputs, spec.sensors, self.joins_vectors)
+        if sources is None or (self.continuous_size, self.branches) != (
+            actions.continuous_size,
+            actions.branches,
+        ):
+            raise InputError(
+                f"The model takes {describe_sensors(inputs)} and gives {describe_actions(self.actions)}, but "
+                f"{spec.name} has {describe_sensors(spec.sensors)} and takes {describe_actions(actions)}. "
+                "Use the environment and the behaviour that it was trained with."
+            )
+        return tuple(connect(network, spec.sensors, sources, actions) for network in self.graph_networks)
 
     def _fitted_graphs(self, spec: EnvSpec) -> tuple[GraphNetwork, ...]:
         networks = self.graph_networks

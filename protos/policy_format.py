@@ -40,6 +40,8 @@ def encode(policy: Policy) -> bytes:
         "sensor_names": policy.sensor_names,
         "observation_space": policy.observation_space and policy.observation_space.as_json(),
         "action_space": policy.action_space and policy.action_space.as_json(),
+        "imported": policy.imported,
+        "joins_vectors": policy.joins_vectors,
     }
     description |= {key: value for key, value in only_some_have.items() if value}
     if policy.graph_networks:
@@ -72,6 +74,8 @@ def decode(data: bytes, source: str = "The data") -> Policy:
             sensor_names=tuple(map(str, description.get("sensor_names", ()))),
             observation_space=_space(description.get("observation_space")),
             action_space=_space(description.get("action_space")),
+            imported=version == GRAPH_VERSION and bool(description.get("imported")),
+            joins_vectors=bool(description.get("joins_vectors")),
         )
         _check(policy)
     except (SafetensorError, json.JSONDecodeError, RecursionError) as error:
@@ -230,6 +234,8 @@ def _check_graph(policy: Policy, network: GraphNetwork) -> None:
     outputs = policy.continuous_size + sum(policy.branches)
     if actions.shape != (1, outputs) or actions.dtype != np.float32:
         raise ValueError(f"its ONNX graph does not give {outputs} float32 actions and logits")
+    if network.mask_size not in (0, sum(policy.branches)):
+        raise ValueError(f"its ONNX graph does not take masks of {sum(policy.branches)} choices")
 
 
 def _check_branches(policy: Policy) -> None:

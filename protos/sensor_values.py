@@ -28,9 +28,16 @@ def join_sensors(sensors: Sequence[Sensor], given: SensorValues) -> tuple[Floats
                 f"This policy takes {sensor.name} in the shape [..., {sizes}], with the same leading sizes "
                 f"for every sensor, not {list(values.shape)}."
             )
-        converted = _pixels(sensor, values) if sensor.dtype == "uint8" else values.astype(np.float32)
+        converted = _pixels(sensor, values) if sensor.dtype == "uint8" else _floats(sensor, values)
         parts[sensor.dtype].append(converted.reshape(*leading, sensor.size))
     return np.concatenate(parts["float32"], -1), np.concatenate(parts["uint8"], -1)
+
+
+def _floats(sensor: Sensor, values: NDArray[Any]) -> Floats:
+    """Only an imported model has an image of floats. Those stay as they are, since it may be a grid."""
+    if sensor.kind == "image" and np.issubdtype(values.dtype, np.integer):
+        return _pixels(sensor, values).astype(np.float32) / np.float32(255)
+    return values.astype(np.float32)
 
 
 def _pixels(sensor: Sensor, values: NDArray[Any]) -> Bytes:
