@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from actors.envs.interface import Launch
 from actors.envs.source import EnvArgument
 from actors.evaluate import play
@@ -16,8 +18,10 @@ from actors.rollout import Rollout
 from actors.settings import ExplorationSettings
 from protos.errors import InputError
 from protos.policy import Policy
+from protos.spec import EnvSpec
 from volley.config.flags import user_overrides
 from volley.files import user_path
+from volley.messages import log
 from volley.planning import open_here
 from volley.scoring import REDUCTIONS
 from volley.store import inheritance
@@ -50,7 +54,7 @@ def evaluate(
     assignments: Sequence[str] = (),
     **settings: Any,
 ) -> Evaluation:
-    """Scores a policy, a policy file or a run folder. A run's own environment and its settings apply.
+    """Scores a policy, a policy file, an ONNX model or a run folder, whose environment and settings apply.
 
     `noise` is the deviation of Gaussian noise on the continuous actions. `watch` plays at real speed in the
     environment's window, and `video` records the first episode.
@@ -87,6 +91,8 @@ def evaluate(
             raise InputError(f"noise is added to continuous actions, and {spec.name} has none. Leave it out.")
         explorer = Explorer(exploration, spec.actions.continuous_size, seed)
         rollout = Rollout(opened, explorer, policy.fitted_to(spec))
+        if policy.imported:
+            _report_other_bounds(policy, spec)
         played = sorted(
             (each for ended in play(rollout, episodes, camera) for each in ended), key=lambda e: e.order
         )
@@ -98,3 +104,15 @@ def evaluate(
     lengths = [episode.length for episode in played]
     spread = statistics.pstdev(scores)
     return Evaluation(statistics.fmean(scores), spread, scores, agents, lengths, spec.name, policy.version)
+
+
+def _report_other_bounds(policy: Policy, spec: EnvSpec) -> None:
+    """Unity gives a model's actions to the game as they are, so its user may not expect them to be scaled."""
+    own, wanted = (np.array([each.low, each.high]) for each in (policy.actions, spec.actions))
+    if not np.allclose(own, wanted, atol=1e-5):
+        log.warning(
+            "The model's actions lie between %s and %s. They are scaled to the bounds of %s, %s and %s.",
+            *own[:, 0].tolist(),
+            spec.name,
+            *wanted[:, 0].tolist(),
+        )

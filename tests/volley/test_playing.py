@@ -1,6 +1,8 @@
 """`volley eval`, `volley inspect` and `volley config`, which need no Ray."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,8 +11,9 @@ from PIL import Image
 import volley as api
 from protos import policy_format
 from tests.in_process import LocalRun
-from tests.players import real_player
+from tests.players import real_player, stand_in
 from tests.support import ROOT, volley
+from tests.volley.convert.unity_models import saved, unity_model
 from volley.config.overrides import file_overrides, resolve
 from volley.config.presets import preset_for
 from volley.config.writing import to_markdown
@@ -44,6 +47,20 @@ def test_a_function_that_takes_a_seed_gets_one(tmp_path):
     found = [volley("inspect", tmp_path / "own.py:make", "--json", "--seed", seed) for seed in (1, 1, 2)]
     first, same, other = (json.loads(done.stdout)["sample_observation"] for done in found)
     assert first == same != other
+
+
+def test_eval_plays_a_model_on_a_channels_last_player_without_torch(tmp_path):
+    file = saved(unity_model({"obs_0": (3, 64, 84), "obs_1": (2,)}, 0, (5,), "0.27"), tmp_path / "m.onnx")
+    player = stand_in(tmp_path, "1.x", scene="GridWorld", package="2.3.0", compressed=False)
+    program = (
+        "import sys, volley.cli; volley.cli.app(standalone_mode=False); assert 'torch' not in sys.modules"
+    )
+    arguments = ["eval", file, player, "--episodes", "2", "--json"]
+    done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
+    # The player exits if it gets a forbidden choice.
+    assert done.returncode == 0, done.stderr
+    assert len(json.loads(done.stdout)["scores"]) == 2
+    assert "Volley takes the most likely ones" in done.stderr
 
 
 def test_a_policy_for_another_environment_is_refused(policy):

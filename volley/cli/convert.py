@@ -10,8 +10,16 @@ from volley.files import user_path
 
 
 def import_(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE.pth...", help="Files that hold actors.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="POLICY", help="The file to write.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="PyTorch actors (.pth), or models for Unity (.onnx)."),
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="POLICY", help="The file to write. Default: ./FILE.safetensors."
+        ),
+    ] = None,
     activation: Annotated[
         Literal["relu", "leaky-relu"] | None,
         typer.Option(case_sensitive=False, help="The hidden layers' activation. Default: relu, or PReLU."),
@@ -24,13 +32,32 @@ def import_(
         bool, typer.Option("--one-action", help="Take a network with a single output for an actor.")
     ] = False,
 ) -> None:
-    """Turn PyTorch actors into a policy. Several actors drive one agent each, in order."""
+    """Turn PyTorch actors or ONNX models into a policy. Several drive one agent each, in order."""
+    from volley.store.policies import is_model, save_policy
+
+    files = [user_path(file) for file in files]
+    if output is None:
+        output = Path(f"{files[0].stem}.safetensors")
+        if output.exists():
+            raise InputError(f"{output} exists already. Name the file to write with -o.")
     output = user_path(output)
     if output.suffix.lower() in (".pth", ".pt", ".onnx") or output.resolve() in map(Path.resolve, files):
         raise InputError(f"{output} is not a name for a new policy. Give one such as policy.safetensors.")
-    from volley.convert.importing import import_policy, save_policy
+    if not (models := [file for file in files if is_model(file)]):
+        from volley.convert.importing import import_policy
 
-    policy, report = import_policy(files, activation, key or (), one_action)
+        policy, report = import_policy(files, activation, key or (), one_action)
+    elif len(models) < len(files):
+        raise InputError(f"{models[0]} is an ONNX model, but not every file is. Import one kind at a time.")
+    elif activation or key or one_action:
+        raise InputError(
+            f"{models[0]} holds its whole network. Leave out --activation, --key and --one-action, which are "
+            "for PyTorch files."
+        )
+    else:
+        from volley.convert.onnx_importing import import_models
+
+        policy, report = import_models(files)
     save_policy(policy, output)
     print(*report, f"Wrote {output}", sep="\n")
 
@@ -53,7 +80,7 @@ def export(
 
     policy, output = user_path(policy), user_path(output)
     loaded = load_policy(policy, snapshot)
-    if critics and loaded.graph_networks:
+    if critics and loaded.graph_networks and policy.is_dir():
         raise InputError(
             f"The critics of {policy} have encoders or discrete actions, so they cannot be exported. "
             "Leave out --critics."

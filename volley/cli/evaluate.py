@@ -11,7 +11,7 @@ from volley.cli.options import ENV_HELP, AsJson, Assignments, ConfigFile, Env, M
 
 
 def eval_(
-    policy: Annotated[Path, Argument(metavar="POLICY", help="A policy file or a run folder.")],
+    policy: Annotated[Path, Argument(metavar="POLICY", help="A policy file, a run folder or MODEL.onnx.")],
     env: Annotated[str | None, Argument(metavar="[ENV]", help=f"{ENV_HELP} By default the run's.")] = None,
     episodes: Annotated[int, Option(metavar="N", help="Episodes to play.")] = 10,
     seed: Seed = 0,

@@ -24,6 +24,11 @@ class _File:
 
 def export_policy(policy: Policy, path: Path, critics: Sequence[Critic] = ()) -> list[str]:
     """Writes the format that the suffix names, and returns lines that say what each file holds."""
+    if policy.imported:
+        raise InputError(
+            "This policy wraps an imported ONNX model, so it cannot be exported. Use the model's own file, "
+            "which Unity loads as it is."
+        )
     suffix = path.suffix.lower()
     if suffix in PTH_SUFFIXES:
         if policy.graph_networks:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from protos import policy_format
 from protos.errors import InputError, suggestion
 from protos.mlp_network import MlpNetwork
 from protos.policy import Policy
@@ -12,7 +11,7 @@ from protos.spec import ActionSpec
 from volley.convert.pth_forward_pass import HiddenActivation, reconstruct_forward_pass
 from volley.convert.pth_networks import PthNetwork, find_networks
 from volley.convert.pth_reading import read_tensors
-from volley.files import output_file, user_path
+from volley.files import user_path
 
 
 def import_policy(
@@ -45,20 +44,15 @@ def import_policy(
     return Policy(tuple(networks), ((observations,),), bounds.low, bounds.high), report
 
 
-def save_policy(policy: Policy, path: Path) -> None:
-    """Writes the policy file, after checking that it is within the size limit and can be read back."""
-    data = policy_format.encode(policy)
-    if len(data) > policy_format.MAX_BYTES:
-        limit = policy_format.MAX_BYTES >> 20
-        raise InputError(f"The policy would take {len(data) >> 20} MiB, over {limit}. Import fewer actors.")
-    policy_format.decode(data, "The imported network")
-    with output_file(path) as draft:
-        draft.write_bytes(data)
-
-
 def _actors_in_file(file: Path, keys: Sequence[str], one_action: bool, report: list[str]) -> list[PthNetwork]:
     """The file's actor networks. Critics and target networks are skipped, and noted in `report`."""
-    found = find_networks(file, read_tensors(file))
+    tensors = read_tensors(file)
+    if any("network_body." in name for name in tensors):
+        raise InputError(
+            f"{file} is a checkpoint of ML-Agents, which does not say how its layers are joined. Give the "
+            ".onnx file that mlagents-learn wrote beside it."
+        )
+    found = find_networks(file, tensors)
     if not found:
         raise InputError(
             f"{file} holds no linear layers. Give a file written by torch.save(actor.state_dict(), path)."

@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper
 
 from protos.choices import branch_slices
-from protos.graph_network import ACTIONS, LOGITS, GraphNetwork, input_name, sensor_inputs
+from protos.graph_builder import GraphBuilder
+from protos.graph_network import ACTIONS, LOGITS, MASKS, GraphNetwork, input_name, sensor_inputs
 from protos.mlp_network import LAYER_NORM_EPSILON, Layer, MlpNetwork
 from protos.spec import ActionSpec, Sensor, Shapes
 
 OPSET, IR_VERSION, UNITY_MODEL_VERSION = 9, 4, 3
-MASKS = "action_masks"
-"""1 allows a choice here, although true forbids it on Unity's wire."""
 FORBIDDEN_PENALTY = 1e9
 
 
@@ -24,28 +22,10 @@ class _Output(NamedTuple):
     type: int = TensorProto.FLOAT
 
 
-class _Builder:
-    """Appends nodes and constants to a model, under names that no exporter gives."""
-
-    def __init__(self, model: ModelProto) -> None:
-        self._body = model.graph
-
-    def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
-        name = f"volley/constant_{len(self._body.initializer)}"
-        array = np.array(value, dtype, ndmin=1, order="C")
-        self._body.initializer.append(numpy_helper.from_array(array, name))
-        return name
-
-    def add(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
-        output = output or f"volley/{operator.lower()}_{len(self._body.node)}"
-        self._body.node.append(helper.make_node(operator, inputs, [output], name=output, **attributes))
-        return output
-
-
 def unity_model(network: MlpNetwork | GraphNetwork, sensors: Shapes, actions: ActionSpec) -> ModelProto:
     """A model with an input for each sensor. `actions` has one row of bounds."""
     model = network.model() if isinstance(network, GraphNetwork) else _mlp_model(network, sensors)
-    graph = _Builder(model)
+    graph = GraphBuilder(model)
     if isinstance(network, GraphNetwork):
         _take_channels_first(model, network.sensors)
     outputs = {
@@ -66,7 +46,9 @@ def unity_model(network: MlpNetwork | GraphNetwork, sensors: Shapes, actions: Ac
     return model
 
 
-def _continuous_outputs(graph: _Builder, low: Sequence[float], high: Sequence[float]) -> dict[str, _Output]:
+def _continuous_outputs(
+    graph: GraphBuilder, low: Sequence[float], high: Sequence[float]
+) -> dict[str, _Output]:
     x, middle, radius = ACTIONS, np.add(high, low) / 2, np.subtract(high, low) / 2
     if middle.any() or (radius != 1).any():
         x = graph.add("Add", graph.add("Mul", x, graph.constant(radius)), graph.constant(middle))
@@ -77,7 +59,7 @@ def _continuous_outputs(graph: _Builder, low: Sequence[float], high: Sequence[fl
     }
 
 
-def _discrete_outputs(graph: _Builder, branches: tuple[int, ...]) -> dict[str, _Output]:
+def _discrete_outputs(graph: GraphBuilder, branches: tuple[int, ...]) -> dict[str, _Output]:
     """The penalty for a forbidden choice is finite, since Unity first runs a model with all forbidden."""
     penalty = graph.add("Mul", graph.add("Sub", MASKS, graph.constant(1)), graph.constant(FORBIDDEN_PENALTY))
     masked, sampled, best = graph.add("Add", LOGITS, penalty), [], []
@@ -98,7 +80,7 @@ def _discrete_outputs(graph: _Builder, branches: tuple[int, ...]) -> dict[str, _
 
 def _take_channels_first(model: ModelProto, sensors: Sequence[Sensor]) -> None:
     """Unity gives every image as [channels, height, width], whatever shape it had in training."""
-    body, graph, own_nodes = model.graph, _Builder(model), len(model.graph.node)
+    body, graph, own_nodes = model.graph, GraphBuilder(model), len(model.graph.node)
     for index, sensor in enumerate(sensors):
         if not sensor.is_spatial or (len(sensor.shape) == 3 and not sensor.channels_last):
             continue
@@ -121,7 +103,7 @@ def _mlp_model(network: MlpNetwork, sensors: Shapes) -> ModelProto:
     """A format 1 network, with the inputs and the output that a format 2 graph has."""
     body = helper.make_graph([], "policy", sensor_inputs(sensors), [])
     model = helper.make_model(body, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])
-    graph = _Builder(model)
+    graph = GraphBuilder(model)
     flat = [
         each.name if len(shape) == 1 else graph.add("Flatten", each.name, axis=1)
         for each, shape in zip(body.input, sensors, strict=True)
@@ -134,7 +116,7 @@ def _mlp_model(network: MlpNetwork, sensors: Shapes) -> ModelProto:
     return model
 
 
-def _layer(graph: _Builder, layer: Layer, x: str) -> str:
+def _layer(graph: GraphBuilder, layer: Layer, x: str) -> str:
     x = graph.add("Gemm", x, graph.constant(layer.weight), graph.constant(layer.bias), transB=1)
     if layer.layer_norm:
         # LayerNormalization became an operator only in opset 17.

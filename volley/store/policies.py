@@ -1,19 +1,37 @@
-"""Finding and reading policy files."""
+"""Finding, reading and saving policy files."""
 
+import logging
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
 from protos import policy_format
 from protos.errors import InputError
 from protos.policy import Policy
-from volley.files import user_path, write_atomically
+from volley.files import output_file, user_path, write_atomically
 from volley.store.folder import RunFolder
+
+log = logging.getLogger("volley.store")
+
+_UNITY_ONLY_SUFFIXES = (".nn", ".sentis")
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def load_policy(path: str | PathLike[str], snapshot: int | str | None = None) -> Policy:
-    """Reads a policy file, or a run folder's policy: the newest, the `"best"`, or a numbered snapshot."""
+    """Reads a policy file, an ONNX model, or a run folder's newest, `"best"` or numbered policy."""
     file = find_policy(Path(path), snapshot)
     return policy_format.decode(read_policy_bytes(file), str(file))
+
+
+def save_policy(policy: Policy, path: Path) -> None:
+    """Writes the policy file, after checking that it is within the size limit and can be read back."""
+    data = policy_format.encode(policy)
+    if len(data) > policy_format.MAX_BYTES:
+        limit = policy_format.MAX_BYTES >> 20
+        raise InputError(f"The policy would take {len(data) >> 20} MiB, over {limit}. Import fewer actors.")
+    policy_format.decode(data, "The imported network")
+    with output_file(path) as draft:
+        draft.write_bytes(data)
 
 
 def stored_policy(file: Path) -> Policy | None:
@@ -56,6 +74,32 @@ def find_policy(path: Path, snapshot: int | str | None = None) -> Path:
 
 
 def read_policy_bytes(file: Path) -> bytes:
+    """The file in the policy format. An ONNX model is imported on the way."""
+    data = read_file(file)
+    if not is_model(file):
+        return data
+    from protos.imported.reading import read_model
+
+    model = read_model(data, str(file))
+    for note in model.notes:
+        log.info("%s: %s", file.name, note)
+    return policy_format.encode(model.policy)
+
+
+def is_model(file: Path) -> bool:
+    """Whether the file is meant as an ONNX model. Its first bytes count for more than its name."""
+    head = b""
+    if file.is_file():
+        with suppress(OSError), file.open("rb") as stream:
+            head = stream.read(10)
+    # Safetensors has JSON after 8 bytes. A model starts with its version, then its producer or its graph.
+    if head[8:] == b'{"':
+        return False
+    return head[:3:2] in (b"\x08\x12", b"\x08\x3a") or file.suffix.lower() in (".onnx", *_UNITY_ONLY_SUFFIXES)
+
+
+def read_file(file: Path) -> bytes:
+    """The bytes of a policy or a model, which are within the size limit."""
     try:
         with file.open("rb") as stream:
             too_big = file.stat().st_size > policy_format.MAX_BYTES
@@ -64,4 +108,12 @@ def read_policy_bytes(file: Path) -> bytes:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
     if too_big:
         raise InputError(f"{file} is over the {policy_format.MAX_BYTES >> 20} MiB that a policy may have.")
+    if data.startswith(_LFS_POINTER):
+        raise InputError(
+            f"{file} is only Git LFS's pointer to the real file. Fetch that with `git lfs pull`."
+        )
+    if file.suffix.lower() in _UNITY_ONLY_SUFFIXES and is_model(file):
+        raise InputError(
+            f"{file} is in a format that only Unity reads. Give the .onnx file that mlagents-learn wrote."
+        )
     return data

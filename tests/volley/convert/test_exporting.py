@@ -16,9 +16,9 @@ from protos.policy import Policy
 from tests.support import unit_bounds
 from volley.cli.convert import export, import_
 from volley.convert.exporting import export_policy
-from volley.convert.importing import import_policy, save_policy
+from volley.convert.importing import import_policy
 from volley.store.folder import RunFolder
-from volley.store.policies import load_policy
+from volley.store.policies import load_policy, save_policy
 
 
 def normal(*shape, seed=0):

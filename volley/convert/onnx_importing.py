@@ -1,0 +1,36 @@
+"""Builds a policy from ONNX models: ML-Agents' own, or Volley's exports."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from protos.errors import InputError
+from protos.imported.reading import read_model
+from protos.policy import Policy
+from protos.spec import describe_actions, describe_sensors
+from volley.store.policies import read_file
+
+
+def import_models(files: Sequence[Path]) -> tuple[Policy, list[str]]:
+    """Returns the policy, and a report on each model. Several models drive one agent each, in order."""
+    policies, report = [], []
+    for agent, file in enumerate(files):
+        model = read_model(read_file(file), str(file))
+        policies.append(policy := model.policy)
+        if (_graph(policy), policy.branches) != (_graph(policies[0]), policies[0].branches):
+            raise InputError(
+                f"A policy's models must differ only in their weights, but {file} has another network than "
+                f"{files[0]}. Import them one at a time."
+            )
+        sensors = describe_sensors(policy.graph_networks[0].sensors)
+        report.append(f"{file} drives {'every agent' if len(files) == 1 else f'agent {agent}'}:")
+        report += [f"  {line}" for line in (f"{sensors} -> {describe_actions(policy.actions)}", *model.notes)]
+    if len(policies) == 1:
+        return policies[0], report
+    low, high = zip(*((each.action_low[0], each.action_high[0]) for each in policies), strict=True)
+    networks = tuple(replace(each.networks[0], drives=agent) for agent, each in enumerate(policies))
+    return replace(policies[0], networks=networks, action_low=low, action_high=high), report
+
+
+def _graph(policy: Policy) -> bytes:
+    return policy.graph_networks[0].graph
