@@ -90,6 +90,11 @@ def check_rendering(source: EnvSource, settings: EvaluationSettings) -> None:
 
 def check_trainable(policy: Policy, path: Path) -> None:
     """The learner stacks its actor networks, so they must be of one kind, though their widths may differ."""
+    if policy.imported:
+        raise InputError(
+            f"{path} is an ONNX model, or was imported from one, so it can act but cannot be trained on. "
+            "If Volley exported it, give --init the policy or the run that it came from."
+        )
     if not (networks := policy.mlp_networks):
         return
     kinds = {

@@ -10,6 +10,7 @@ from protos.mlp_network import Layer, MlpNetwork
 from protos.policy import Policy
 from tests.live import ENVIRONMENTS
 from tests.support import unit_bounds
+from tests.volley.convert.unity_models import saved, unity_model
 from tests.volley.run.samples import config, overrides
 from volley.cluster.resources import ClusterResources, Machine, Resources
 from volley.planning import LearnerStart, make_plan
@@ -160,6 +161,12 @@ def test_an_initial_policy_decides_how_agents_share_networks(tmp_path, monkeypat
         str(tmp_path.resolve() / "pair"),
     )
     assert policy_format.decode(made.learner_start.policy).updates == 0
+
+
+def test_an_onnx_model_is_refused_as_the_initial_policy(tmp_path):
+    model = saved(unity_model({"obs_0": (24,)}, 2), tmp_path / "m.onnx")
+    with pytest.raises(InputError, match="can act but cannot be trained on"):
+        plan("tennis", init=str(model))
 
 
 def test_an_initial_run_brings_its_critics_and_the_settings_that_they_need(stored):
