@@ -23,6 +23,8 @@ from protos.tensors import Tensors
 log = logging.getLogger("volley.learner")
 
 _CRITICS = ("critic.", "value_head.", "policy.normaliser.", "policy.head.", "policy.choice_head.")
+_ASSUMED_UPDATES = 50_000
+"""What a policy's statistics rest on, if it does not say."""
 
 
 @dataclass(frozen=True)
@@ -100,14 +102,16 @@ def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Sta
     if policy.mlp_networks and not rule.policy.needs_graph:
         load_mlp_networks(rule.policy, policy.mlp_networks)
     elif policy.mlp_networks:
-        raise InputError("The policy of --init has no encoder. Leave out learner.encoder, or --init.")
+        cause = "learner.encoder" if task.settings.encoder else "learner.attention"
+        raise InputError(f"The policy of --init has no encoder. Leave out {cause}, or --init.")
     elif not (rule.policy.needs_graph and load_graph_networks(rule.policy, policy.graph_networks)):
         raise InputError(
             "The policy of --init has another network than these settings give. Set learner.algo, "
             "learner.encoder, learner.attention and learner.layer_norm as they were when it was trained."
         )
-    elif policy.updates:
-        rule.policy.normaliser.continue_from(NORMALISER_ROWS * policy.updates // rule.hyper.batches)
+    else:
+        updates = policy.updates or _ASSUMED_UPDATES
+        rule.policy.normaliser.continue_from(NORMALISER_ROWS * updates // rule.hyper.batches)
     rule.restart_actor_from_policy()
     return Start(rule, facts, task.settings.init_critic_updates, policy.mlp_networks)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -119,13 +120,13 @@ class Policy:
         if len(low) == 1:
             low, high = low[0], high[0]
         values = (high + low) / 2 + (high - low) / 2 * outputs[..., :size]
+        if not self.branches and self.action_space is None:
+            return values
         # A model that takes the masks has the last word, as it has in Unity.
         masked_already = any(network.mask_size for network in self.graph_networks)
         choices = choose(outputs[..., size:], self.branches, None if masked_already else allowed)
         if self.action_space is not None:
             return write_action(self.action_space, np.concatenate([values, choices], -1))
-        if not self.branches:
-            return values
         return (values, choices.astype(np.int64)) if size else choices.astype(np.int64)
 
     def unit_actions(
@@ -190,15 +191,11 @@ class Policy:
 
     def _read(self, given: Any) -> tuple[Floats, Bytes | None, Bools | None]:
         """An observation, its frame, and the mask that it holds."""
-        sensors, space = self._named_sensors(), self.observation_space
+        sensors, space = self._named_sensors, self.observation_space
         if all(sensor.dtype == "float32" and sensor.kind != "image" for sensor in sensors):
             with suppress(ValueError, TypeError):
                 flat = np.asarray(given, dtype=np.float32)
-                # A batch of n states of a Discrete(n) has the shape of one state's one-hot vector.
-                are_states = space and space.kind == "discrete" and np.asarray(given).dtype.kind in "iu"
-                if flat.shape[-1:] == (self.observation_size,) and not (
-                    are_states and (flat.sum(-1) != 1).any()
-                ):
+                if flat.shape[-1:] == (self.observation_size,) and not _is_batch_of(space, given, flat):
                     return flat, None, None
         by_sensor = isinstance(given, list) if space and space.kind == "dict" else isinstance(given, Mapping)
         if space is not None and not by_sensor:
@@ -210,6 +207,7 @@ class Policy:
             f"{list(np.shape(given))}."
         )
 
+    @cached_property
     def _named_sensors(self) -> tuple[Sensor, ...]:
         if networks := self.graph_networks:
             return networks[0].sensors
@@ -290,6 +288,13 @@ class Policy:
                 f"{spec.observation_size} and {spec.action_size}. Use the environment that it was trained in."
             )
         return networks
+
+
+def _is_batch_of(space: Space | None, given: Any, flat: Floats) -> bool:
+    """A batch of a space's members can have the shape of flat observations, if its length is their size."""
+    if space and space.kind == "discrete":
+        return np.asarray(given).dtype.kind in "iu" and bool((flat.sum(-1) != 1).any())
+    return bool(space and space.kind == "tuple" and isinstance(given, tuple) and flat.ndim > 1)
 
 
 def _observing_all(networks: tuple[MlpNetwork, ...]) -> tuple[MlpNetwork, ...]:

@@ -7,23 +7,27 @@ from protos.spec import SMALLEST_CAMERA_SIDE, Sensor
 
 
 class PeakScale(nn.Module):
-    """Divides each channel by the largest size that it has had in training. Zeros stay zeros."""
+    """Divides each channel by the usual size of its largest value in a batch. Zeros stay zeros.
+
+    That size is a running geometric mean, so a freak value hardly moves it. The result is clipped.
+    """
+
+    RATE, LIMIT = 0.01, 10.0
 
     peak: Tensor
-    scale: Tensor
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         """`shape` is that of one row, with 1 for each dimension that shares a scale."""
         super().__init__()
         self._shared = (0, *(1 + index for index, size in enumerate(shape) if size == 1))
         self.register_buffer("peak", torch.zeros(shape))
-        self.register_buffer("scale", torch.ones(shape))
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
-            self.peak.clamp_(min=x.abs().amax(self._shared, keepdim=True)[0])
-            self.scale.copy_(torch.where(self.peak > 1e-18, 1 / self.peak, 1.0))
-        return x * self.scale
+            seen, peak = x.detach().abs().amax(self._shared, keepdim=True)[0], self.peak
+            mean = torch.where(peak > 0, peak ** (1 - self.RATE) * seen**self.RATE, seen)
+            peak.copy_(torch.where(seen > 1e-18, mean, peak))
+        return (x / (self.peak + (1 - self.peak.sign()))).clamp(-self.LIMIT, self.LIMIT)
 
 
 class SpatialEncoder(nn.Module):

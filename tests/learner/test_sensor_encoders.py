@@ -1,12 +1,14 @@
 """The default encoders, and the random shifts of cameras."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
 
 import volley
 from learner.augmentation import shift_cameras
-from learner.networks.sensor_encoders import EntityEncoder, SpatialEncoder
+from learner.networks.sensor_encoders import EntityEncoder, PeakScale, SpatialEncoder
 from protos.spec import Sensor
 from tests.in_process import LocalRun
 from tests.learner.test_choices import GAMES
@@ -52,12 +54,21 @@ def test_attention_ignores_order_padding_and_units_and_sees_every_entity():
     torch.manual_seed(0)
     encoder, own = EntityEncoder(Sensor("things", (6, 3), kind="entities"), 2), torch.randn(4, 2)
     things = torch.randn(4, 3, 3)
-    features = encoder(things, own)
+    in_other_units, features = copy.deepcopy(encoder), encoder(things, own)
     padded = torch.cat([things, torch.zeros(4, 3, 3)], 1)[:, torch.randperm(6)]
     torch.testing.assert_close(encoder(padded, own), features)
-    torch.testing.assert_close(encoder(padded * 1000, own), features)
-    assert (encoder(things[:, 1:] * 1000, own) - features).abs().amax(1).min() > 1e-3
+    torch.testing.assert_close(in_other_units(padded * 1000, own), features)
+    assert (encoder(things[:, 1:], own) - features).abs().amax(1).min() > 1e-3
     assert not encoder(torch.zeros(4, 6, 3), own).any()
+
+
+@pytest.mark.parametrize("freak_at", [0, 500])
+def test_a_freak_value_does_not_hide_a_channel_and_a_rare_channel_keeps_its_scale(freak_at):
+    scale, usual = PeakScale((1, 2)), torch.tensor([[[3.0, 0]]])
+    for update in range(600):
+        scaled = scale(torch.tensor([[[1e6, 7]]]) if update == freak_at else usual)
+        assert scaled.max() <= PeakScale.LIMIT
+    assert scale(torch.tensor([[[3.0, 7]]])).flatten().tolist() == pytest.approx([1, 1], abs=0.06)
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -98,6 +109,19 @@ def test_training_on_from_a_policy_with_a_default_encoder_keeps_its_actions_at_f
     before, after = (policy_of(each).unit_actions(np.zeros((9, 0)), frames) for each in (first, run))
     np.testing.assert_allclose(after, before, atol=1e-6)
     assert not np.allclose(policy_of(run.train(32)).unit_actions(np.zeros((9, 0)), frames), before)
+
+
+def test_training_on_goes_on_from_a_grids_scale():
+    env, settings = f"{GAMES}:Spot", SMALL | {"env.kwargs.side": 5, "batch_size": 32}
+    first = LocalRun(env, settings).train(32)
+    darker = settings | {"env.kwargs.brightness": 25, "init_critic_updates": 0}
+    run = LocalRun(env, darker, policy=first.hub.policy, fine_tune=True).train(32)
+    before, after = (
+        next(w for name, w in policy_of(each).networks[0].weights.items() if name.endswith("peak"))
+        for each in (first, run)
+    )
+    assert (before / 2 < after).all()
+    assert (after < before).all()
 
 
 def test_an_entity_list_that_version_0_1_took_keeps_format_1_unless_attention_is_asked_for():

@@ -49,6 +49,9 @@ def test_an_observation_gives_an_action_of_the_environments_space(seen, taken):
 def test_a_batch_of_as_many_states_as_there_are_is_not_taken_for_one():
     policy = untrained(spaces.Discrete(4), BOX)
     np.testing.assert_array_equal(policy.act(np.arange(4)), policy.act(np.eye(4)))
+    pairs = untrained(spaces.Tuple([spaces.Discrete(2)] * 2), BOX)
+    states = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
+    np.testing.assert_array_equal(pairs.act(tuple(states)), pairs.act(np.hstack(np.eye(2)[states])))
 
 
 def test_masks_are_obeyed_from_the_argument_or_the_observation():

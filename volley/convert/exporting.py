@@ -76,6 +76,9 @@ def _onnx_files(policy: Policy, path: Path) -> Iterator[_File]:
             notes.append(f"Its actions are scaled to lie between {list(low)} and {list(high)}.")
         if policy.branches:
             notes.append("In Unity, tick Deterministic Inference for the best choices, and not samples.")
+        if policy.agent_branches:
+            own = ", ".join(str(list(branches)) for branches in policy.agent_branches)
+            notes.append(f"The agents have only {own} of these choices. Forbid the rest in action_masks.")
         if (opset := model.opset_import[0].version) > OPSET:
             notes.append(f"Its encoder needs opset {opset}, so it needs ML-Agents 3.0 or newer in Unity.")
         data = model.SerializeToString()

@@ -160,12 +160,14 @@ def _behaviour(name: str, brain: Any, pictures: list[Floats], vectors: Floats) -
     sizes = tuple(map(int, np.ravel(brain.vector_action_space_size)))
     discrete_actions = getattr(brain, "vector_action_space_type", None) == "discrete"
     discrete_states = getattr(brain, "vector_observation_space_type", None) == "discrete"
+    # Version 0.1 took a brain with neither cameras nor discrete actions, and read its states as numbers.
+    one_hot = discrete_states and (discrete_actions or pictures)
     return Behaviour(
         name,
         formats=brain_formats(
             [(each.shape[3], *each.shape[1:3]) for each in pictures],
             vectors.shape[1],
-            states=int(brain.vector_observation_space_size) if discrete_states else 0,
+            states=int(brain.vector_observation_space_size) if one_hot else 0,
             compressed=False,
         ),
         continuous_actions=0 if discrete_actions else sum(sizes),

@@ -83,6 +83,10 @@ def test_discrete_actions_and_observations():
         step = env.step(np.array([[2], [1]], np.float32))
     assert step.observations.tolist() == [[0, 0, 1, 0], [0, 1, 0, 0]]
 
+    obj.brains["Mine"].vector_action_space_type = "continuous"
+    with adapt(obj) as env:
+        assert env.spec.shapes == ((1,),)  # As version 0.1 had it.
+
 
 def test_an_objects_cameras_become_frames(tmp_path):
     executable = stand_in(tmp_path, "API-4", "clock", cast=[{}], cameras=True, discrete=True)
