@@ -5,9 +5,11 @@ little for a single agent as for agents that come and go.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.polynomial.polynomial import polyval
 
 from actors.envs.interface import End, Ends, Step
 from protos.arrays import Bools, Bytes, Floats, Ints
@@ -33,14 +35,18 @@ class _Visits(NamedTuple):
 class NStepAssembler:
     """Call `note` for each step, and `assemble` for each chunk."""
 
-    def __init__(self, layout: TransitionLayout, n_step: int, gamma: float) -> None:
-        self._layout, self._n_step = layout, n_step
+    def __init__(self, layout: TransitionLayout, n_step: int, gamma: float, group_gamma: float = 1.0) -> None:
+        """`group_gamma` discounts what a group earns after an agent has left."""
+        self._layout, self._n_step, self._group_gamma = layout, n_step, group_gamma
         self._discounts = (gamma ** np.arange(n_step + 1)).astype(np.float32)
         self._noted: list[_Visits] = []
 
     def note(self, step: Step, actions: Floats, version: int) -> None:
         """Takes a step, and the actions that answer it."""
         if (ends := step.ends) is not None:
+            if ends.later_rewards:
+                later = [polyval(self._group_gamma, [0, *each]) for each in ends.later_rewards]
+                ends = replace(ends, rewards=ends.rewards + np.array(later, np.float32))
             no_actions = np.zeros((len(ends.agents), self._layout.action_size), np.float32)
             self._note(ends, no_actions, ends.kinds, version)
         if len(step.agents):

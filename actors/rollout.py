@@ -160,6 +160,8 @@ class Rollout:
 
     def _finish(self, ends: Ends) -> list[Episode]:
         self._returns[ends.agents] += _finite(ends.rewards)
+        if ends.later_rewards:
+            self._returns[ends.agents] += _finite(np.array([sum(each) for each in ends.later_rewards]))
         self._playing[ends.agents] = False
         now, finished = time.monotonic(), []
         for scene in dict.fromkeys((ends.agents // self._size).tolist()):

@@ -41,6 +41,8 @@ class WorkerTask:
     seed: int
     random_start: bool = True
     """Act at random until the learner has made an update, instead of waiting for a policy."""
+    group_gamma: float = 1.0
+    """The discount of what a group earns after an agent has left."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Worker:
         actions = env.spec.actions
         explorer = Explorer(task.exploration, actions.continuous_size, task.seed, actions.mask_size)
         self._rollout, self._cameras = Rollout(env, explorer), CameraCheck(env.spec)
-        self._assembler = NStepAssembler(task.layout, task.n_step, task.gamma)
+        self._assembler = NStepAssembler(task.layout, task.n_step, task.gamma, task.group_gamma)
         self._episodes: deque[Episode] = deque()
         self._statistics: dict[str, Statistic] = {}
         self._statistics_lock = threading.Lock()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from learner.hyperparameters import Adjustments
-from learner.settings import LearnerSettings
+from learner.settings import TERMINATING_GAMMA, LearnerSettings
 from protos.arrays import Floats
 from protos.transitions import Transitions
 
@@ -18,8 +18,8 @@ REWARD_MEMORY_FETCHES = 20
 LONE_PRIZE_FETCHES = 100
 """Beside other rewards, a prize that is not won again within so many fetches is taken for a freak."""
 
-SHORTEST_HORIZON, LONGEST_HORIZON, HORIZON_IF_TERMINATES = 20, 100, 200
-"""In steps: 1 / (1 - γ). A fall has to be seen from further away than a better stride does."""
+SHORTEST_HORIZON, LONGEST_HORIZON = 20, 100
+"""In steps: 1 / (1 - γ)."""
 HORIZONS_PER_EPISODE = 5
 
 RATE_DECAY_UPDATES = 50_000
@@ -55,7 +55,7 @@ class TaskFacts:
     def gamma(self) -> float:
         """A short horizon is learnt sooner, and short episodes have no use for a long one."""
         if self.terminates:
-            return 1 - 1 / HORIZON_IF_TERMINATES
+            return TERMINATING_GAMMA
         horizon = self.longest_episode / HORIZONS_PER_EPISODE or LONGEST_HORIZON
         return 1 - 1 / min(max(horizon, SHORTEST_HORIZON), LONGEST_HORIZON)
 

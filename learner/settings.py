@@ -9,6 +9,8 @@ from protos.spec import ActionSpec
 from protos.transitions import TransitionLayout
 
 FETCH_BYTES = 64 * 2**20
+TERMINATING_GAMMA = 0.995
+"""A fall has to be seen from further away than a better stride does."""
 
 ALGORITHMS: dict[str, dict[str, Any]] = {
     "sac": {"twin_critics": None, "target_noise": 0.0, "policy_delay": 2, "categorical": True},
@@ -128,6 +130,11 @@ class LearnerSettings(Settings):
     def workers_gamma(self) -> float:
         """The discount that transitions are made with."""
         return 0.99 if self.gamma is None else self.gamma
+
+    @property
+    def terminating_gamma(self) -> float:
+        """The discount that the learner uses once an episode has terminated."""
+        return TERMINATING_GAMMA if self.gamma is None else self.gamma
 
     def switch(self, name: str) -> Any:
         """The setting of that name, or the algorithm's value where it is unset."""

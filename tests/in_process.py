@@ -70,7 +70,7 @@ class LocalRun:
             chunk_rows,
             1e9,
         )
-        task = WorkerTask(*work, seed, random_start=not start)
+        task = WorkerTask(*work, seed, random_start=not start, group_gamma=config.learner.terminating_gamma)
         self._env = plan.source.open(Launch(seed))
         self.worker = Worker(task, self._env, self.replay, self.hub)
         self.episodes = []

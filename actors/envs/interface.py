@@ -6,6 +6,7 @@ number of an agent that has left, so numbers stay small. Episodes restart by the
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -40,6 +41,9 @@ class Ends:
     frames: Bytes | None = None
     masks: Bools | None = None
     """Both are as in `Step`."""
+    later_rewards: Sequence[Sequence[float]] = ()
+    """For each row, what the agent's group earned in each step after the agent had left it. Such an end comes
+    only when the group's does. It is empty if no agent has any."""
 
 
 @dataclass(frozen=True, slots=True)

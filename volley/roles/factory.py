@@ -127,6 +127,7 @@ class RoleFactory:
             layout=self._plan.layout,
             n_step=config.learner.n_step,
             gamma=config.learner.workers_gamma,
+            group_gamma=config.learner.terminating_gamma,
             chunk_rows=config.worker.chunk_rows or chunk_rows,
             chunk_seconds=config.worker.chunk_seconds,
             seed=self._seeds.draw("noise", index),

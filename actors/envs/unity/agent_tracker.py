@@ -7,6 +7,7 @@ from itertools import count
 import numpy as np
 
 from actors.envs.interface import Affiliations, End, Ends, Step
+from actors.envs.unity.groups import Groups
 from actors.envs.unity.protocol.messages import AgentRows, zero_actions
 from protos.arrays import Bools, Floats
 
@@ -51,6 +52,7 @@ class _EndedEpisode:
     """The index in `rows` of the last row that shows the episode."""
     reward: float
     kind: End
+    later_rewards: Sequence[float] = ()
 
 
 class AgentTracker:
@@ -64,6 +66,8 @@ class AgentTracker:
     A player sends an agent's reward only with that agent's next row, and a reset discards what is unsent.
     When a scene ends together, each of the other agents is therefore truncated at its own next row, and the
     reset waits for the last of them.
+
+    An agent that leaves a group early keeps its number, and its end is held back until the group's.
     """
 
     def __init__(self, rules: EpisodeRules, ids: Sequence[int], branches: Sequence[int] = ()) -> None:
@@ -76,6 +80,8 @@ class AgentTracker:
         self._states_waited = 0
         self._scene_is_ending = False
         self._ends: list[_EndedEpisode] = []
+        self._groups = Groups()
+        self._held_ends: dict[int, _EndedEpisode] = {}
         self._agents = np.empty(0, np.int64)
         self._action_positions: list[int] = []
         """The position of each agent of the last step among the rows that take an action."""
@@ -97,6 +103,8 @@ class AgentTracker:
     def restart(self) -> None:
         """Forgets the running episodes. Ends that `take_ends` has not yet returned are kept."""
         self._running.clear()
+        self._groups = Groups()
+        self._held_ends.clear()
         self._numbers_in_use.clear()
         self._suspended.clear()
         self._states_waited = 0
@@ -105,6 +113,8 @@ class AgentTracker:
 
     def read(self, rows: AgentRows, global_done: bool = False) -> Step:
         """Returns a step with the agents that want an action. Ended episodes are kept for `take_ends`."""
+        if not self._rules.end_together:
+            self._release_ends(self._groups.read(rows))
         if not global_done and self._can_use_fast_path(rows):
             return self._read_fast_path(rows)
         ended = self._end_done_rows(rows, global_done)
@@ -125,6 +135,7 @@ class AgentTracker:
             waiting and (not self._running or self._states_waited > _MAX_STATES_WAITED)
         )
         if self.needs_reset:
+            self._release_ends(self._groups.release_all())
             for id_ in list(self._running):
                 self._end_episode(id_, 0.0, End.CUT)
 
@@ -151,7 +162,7 @@ class AgentTracker:
         ends = sorted(self._ends, key=lambda end: end.agent)
         self._ends.clear()
         frames = [end.rows.frames[end.row] for end in ends if end.rows.frames is not None]
-        masks = None
+        masks, later_rewards = None, [end.later_rewards for end in ends]
         if any(end.rows.masks is not None for end in ends):
             everything = np.ones(sum(self._branches), bool)
             masks = np.array(
@@ -164,6 +175,7 @@ class AgentTracker:
             kinds=np.array([end.kind for end in ends], np.int64),
             frames=np.array(frames) if frames else None,
             masks=masks,
+            later_rewards=later_rewards if any(later_rewards) else (),
         )
 
     def in_wire_order(self, actions: Floats) -> Floats:
@@ -267,8 +279,16 @@ class AgentTracker:
     def _end_episode(self, id_: int, reward: float, kind: End) -> None:
         """Ends an episode at the agent's latest row."""
         episode = self._running.pop(id_)
-        self._numbers_in_use.remove(episode.agent)
-        self._ends.append(_EndedEpisode(episode.agent, episode.rows, episode.row, reward, kind))
+        self._held_ends[id_] = _EndedEpisode(episode.agent, episode.rows, episode.row, reward, kind)
+        if not (kind == End.TERMINATED and self._groups.waits(id_)):
+            self._release_ends({id_: []})
+
+    def _release_ends(self, later_rewards: dict[int, list[float]]) -> None:
+        for id_, rewards in later_rewards.items():
+            if end := self._held_ends.pop(id_, None):
+                end.later_rewards = rewards
+                self._numbers_in_use.remove(end.agent)
+                self._ends.append(end)
 
 
 def _select(affiliations: Affiliations | None, indices: list[int]) -> Affiliations | None:

@@ -175,13 +175,15 @@ def _can_share_policy(first: Behaviour, second: Behaviour) -> bool:
 
 def _decode_rows(agents: Sequence[wire.Agent], team_ids: list[int], behaviour: Behaviour) -> AgentRows:
     packed = [b"".join([sensor.floats.values for sensor in agent.observations]) for agent in agents]
+    affiliations = _affiliations(behaviour.name, team_ids, [agent.group for agent in agents])
     return AgentRows(
         ids=[agent.id for agent in agents],
         observations=unpack_observations(packed, behaviour),
         rewards=[agent.reward + agent.group_reward for agent in agents],
         done=[agent.done for agent in agents],
         timed_out=[agent.timed_out for agent in agents],
-        affiliations=_affiliations(behaviour.name, team_ids, [agent.group for agent in agents]),
+        affiliations=affiliations,
+        group_rewards=[agent.group_reward for agent in agents] if affiliations else (),
         masks=_masks(agents, behaviour) if behaviour.discrete_branches else None,
         images=[_images(agent) for agent in agents] if behaviour.compressed_sensors else (),
     )

@@ -73,6 +73,8 @@ class AgentRows:
     """Decodes the remaining fields. It is a function so that training does not pay for them."""
     affiliations: Affiliations | None = None
     """None if every row has team 0 and no group, as is always the case before protocol 1.x."""
+    group_rewards: Sequence[float] = ()
+    """The part of each of `rewards` that is its group's. It is empty without affiliations."""
     masks: Bools | None = None
     """[rows, choices of all branches], true where a choice is allowed. None if no row has a mask."""
     images: Sequence[Sequence[bytes]] = ()

@@ -1,7 +1,7 @@
 """The adapter, on recordings of what Unity's own C# package sent to Unity's own client.
 
 In the 1.x scenes an agent observes [its number, its episode, its ticks so far, its last action]. It earns 1
-for each tick, and in `2.3-groups` its group earns 100 at the tenth.
+for each tick, and in `2.3-groups` its group earns 100 at the tenth, also for an agent that has left.
 """
 
 import numpy as np
@@ -102,7 +102,10 @@ def known_rewards(name, rows):
     numbers, episodes, ticks, last_actions = np.array([row.observation[start : start + 4] for row in rows]).T
     assert len(set(numbers)) == len(set(episodes)) == 1
     assert last_actions[1:].tolist() == [row.action[0] for row in rows[:-1]]
-    return (np.diff(ticks) + (100 * (ticks[1:] == 10) if name == "2.3-groups" else 0)).tolist()
+    rewards = np.diff(ticks)
+    if name == "2.3-groups" and (rows[-1].done or ticks[-1] >= 10):
+        rewards[-1] += 100
+    return rewards.tolist()
 
 
 def expected_transitions(rows, rewards, n_step):
