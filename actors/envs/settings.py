@@ -1,10 +1,17 @@
 """Settings that every environment takes."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
+from actors.envs.curricula import Curriculum, curricula_in, is_curriculum, parse_curriculum
 from protos.settings import Settings
+
+
+def _check_argument(value: Any) -> Any:
+    if is_curriculum(value):
+        parse_curriculum(value)
+    return value
 
 
 class EnvSettings(Settings):
@@ -12,8 +19,8 @@ class EnvSettings(Settings):
 
     name: str = ""
     """The ENV of the command line, which always wins over this."""
-    kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Keyword arguments for a Gymnasium id or a callable."""
+    kwargs: dict[str, Annotated[Any, BeforeValidator(_check_argument)]] = Field(default_factory=dict)
+    """Keyword arguments for a Gymnasium id or a callable. A value may follow a curriculum."""
     scenes: PositiveInt = 1
     """Copies of a built-in, Gymnasium or PettingZoo environment that each worker steps at once."""
     max_episode_steps: PositiveInt | None = None
@@ -21,3 +28,7 @@ class EnvSettings(Settings):
     end_together: bool | None = None
     """End a scene's episode when any agent finishes. In Unity that makes a player's agents one scene.
     Unset, it is on for Udacity's Reacher and Tennis, and off elsewhere."""
+
+    @property
+    def curricula(self) -> dict[str, Curriculum]:
+        return curricula_in(self.kwargs, "env.kwargs")

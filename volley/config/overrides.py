@@ -195,6 +195,9 @@ def _explain(errors: list[ErrorDetails], final: dict[str, Assignment]) -> str:
                 reason = reason.replace("It must", "Each item must")
             reason = reason.removesuffix(" after validation").replace(" after validation,", ",")
             line = f"{given.origin}: {given.key} cannot be {_show(given.value)}. {reason}."
+            if isinstance(given.value, Mapping):
+                # A curriculum is too long to repeat, and the reason says where in it the mistake is.
+                line = f"{given.origin}: {given.key} cannot be used. {reason}."
             lines.setdefault(given.key, line)
             continue
         # The error comes from a rule over several settings, so say where those that it names were given.

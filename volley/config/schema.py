@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from actors.envs.curricula import Curriculum
 from actors.envs.settings import EnvSettings
 from actors.envs.unity.settings import UnitySettings
 from actors.settings import ExplorationSettings, WorkerSettings
@@ -125,6 +126,11 @@ class Config(Settings):
     cluster: ClusterSettings = Field(default_factory=ClusterSettings)
     serve: ServeSettings = Field(default_factory=ServeSettings)
     report: ReportSettings = Field(default_factory=ReportSettings)
+
+    @property
+    def curricula(self) -> dict[str, Curriculum]:
+        """By the dotted name of the entry that follows each."""
+        return self.env.curricula | self.unity.curricula
 
     @model_validator(mode="after")
     def _check_target_evaluation(self) -> Self:

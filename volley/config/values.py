@@ -33,7 +33,7 @@ class WrongTypeError(ValueError):
 
 def convert(annotation: Any, value: Any) -> Any:
     """The first meaning of the value that pydantic accepts as the annotation's type."""
-    if annotation is Any:
+    if _alternatives(annotation) == [Any] or (isinstance(value, Mapping) and entry_type(annotation)):
         return plain_data(value)
     options = [tuple if get_origin(option) is tuple else option for option in _alternatives(annotation)]
     for meaning in _meanings(annotation, _builtin(value)):
@@ -120,8 +120,8 @@ def _describe(annotation: Any) -> str:
     options = _alternatives(annotation)
     names = [*map(str, choices(annotation)), *(["true", "false"] if bool in options else [])]
     names += [f"a list, each item {_describe(item)}" for item in _arguments(annotation, tuple)[:1]]
-    names += ["a mapping of names to values"] if entry_type(annotation) else []
     names += [name for option, name in _TYPE_NAMES.items() if option in options]
+    names += ["a mapping of names to values"] if entry_type(annotation) else []
     return " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 

@@ -1,8 +1,28 @@
 """Settings for Unity players."""
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from collections.abc import Mapping
+from typing import Annotated, Any
 
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+
+from actors.envs.curricula import KEY, Curriculum, curricula_in, parse_curriculum, values_in
+from actors.envs.unity.samplers import Parameter, parse_parameter
 from protos.settings import Settings
+
+
+def _check_parameter(value: Any) -> Any:
+    if isinstance(value, Mapping) and KEY in value:
+        for number, lesson in enumerate(parse_curriculum(value), 1):
+            try:
+                parse_parameter(lesson.value)
+            except ValueError as error:
+                raise ValueError(f"In the value of lesson {number}: {error}") from None
+    elif isinstance(value, Mapping):
+        parse_parameter(value)
+    return value
+
+
+_ParameterSetting = Annotated[float | dict[str, Any], BeforeValidator(_check_parameter)]
 
 
 class UnitySettings(Settings):
@@ -12,8 +32,8 @@ class UnitySettings(Settings):
     """The behaviour (brain) to train, where a build has several. The others get zero actions."""
     time_scale: PositiveFloat = 20.0
     """How much faster than real time a 1.x player runs. Older builds fix their own training speed."""
-    parameters: dict[str, float] = Field(default_factory=dict)
-    """Environment (reset) parameters."""
+    parameters: dict[str, _ParameterSetting] = Field(default_factory=dict)
+    """Environment (reset) parameters. Each is a number, a sampler or a curriculum."""
     graphics: bool = False
     """Open a window for each player. One with cameras gets a small window anyway."""
     areas: PositiveInt = 1
@@ -31,3 +51,14 @@ class UnitySettings(Settings):
     """How long to wait for the editor's Play button."""
     editor_port: int = Field(default=5004, ge=1, le=65535)
     """The port that the editor dials: 5004 in current ML-Agents, 5005 in 0.4."""
+
+    @property
+    def curricula(self) -> dict[str, Curriculum]:
+        return curricula_in(self.parameters, "unity.parameters")
+
+    def parameter_values(self) -> dict[str, Parameter]:
+        """The numbers and samplers. A parameter that follows a curriculum has those of its last lesson."""
+        return {
+            name: parse_parameter(value) if isinstance(value, Mapping) else float(value)
+            for name, value in values_in(self.parameters, "unity.parameters", {}).items()
+        }
