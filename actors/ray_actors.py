@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import psutil
 from threadpoolctl import threadpool_limits
 
+from actors.envs.curricula import Lessons
 from actors.envs.interface import Environment
 from actors.evaluate import Camera, play
 from actors.exploration import Explorer
@@ -110,14 +111,14 @@ class EvaluatorActor(_EnvHost):
         recorder: Callable[[int], AbstractContextManager[Camera]] | None,
     ) -> None:
         self._episodes, self._recorder = episodes, recorder
-        self._policies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._policies: queue.SimpleQueue[tuple[bytes, Lessons]] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[EvaluationResult] = queue.SimpleQueue()
         self._has_reset = False
         super().__init__(open_env, self._work().__next__)
 
-    def evaluate(self, policy: bytes) -> None:
+    def evaluate(self, policy: bytes, lessons: Lessons) -> None:
         """Abandons any evaluation under way."""
-        self._policies.put(policy)
+        self._policies.put((policy, lessons))
 
     def poll(self, request: StatusRequest) -> Answer[EvaluatorReport]:
         result = None if self._results.empty() else self._results.get()
@@ -127,11 +128,13 @@ class EvaluatorActor(_EnvHost):
     def _work(self) -> Iterator[None]:
         while True:
             with suppress(queue.Empty):
-                yield from self._evaluate(self._policies.get(timeout=WAIT_SECONDS))
+                yield from self._evaluate(*self._policies.get(timeout=WAIT_SECONDS))
             yield
 
-    def _evaluate(self, data: bytes) -> Iterator[None]:
+    def _evaluate(self, data: bytes, lessons: Lessons) -> Iterator[None]:
         assert self._env is not None
+        if lessons != self._env.lessons:
+            self._env.begin_lessons(lessons)
         policy = policy_format.decode(data)
         rollout = Rollout(
             self._env, Explorer(ExplorationSettings(noise="off"), policy.continuous_size, 0), policy

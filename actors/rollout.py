@@ -2,10 +2,11 @@
 
 import logging
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from actors.envs.curricula import Lessons
 from actors.envs.interface import Ends, Environment, Step
 from actors.exploration import Explorer
 from protos.arrays import Floats, Ints
@@ -32,6 +33,8 @@ class Episode:
     scene: int
     order: int
     """How many episodes of this rollout began before it."""
+    lessons: Lessons = field(default_factory=dict)
+    """Those that it began in."""
 
 
 class Rollout:
@@ -46,6 +49,8 @@ class Rollout:
         self._lengths = np.zeros(0, np.int64)
         self._playing = np.zeros(0, bool)
         self._starts: dict[int, tuple[int, float]] = {}
+        self._lessons: dict[int, Lessons] = {}
+        """Those of each scene's episode. It begins as the one before ends, which may be before it acts."""
         self._begun = 0
         self._measured_policy: Policy | None = None
         self._policy_noise: float | None = None
@@ -156,6 +161,7 @@ class Rollout:
         for scene in (agents // self._size).tolist():
             if scene not in self._starts:
                 self._starts[scene] = (self._begun, time.monotonic())
+                self._lessons.setdefault(scene, self.env.lessons)
                 self._begun += 1
 
     def _finish(self, ends: Ends) -> list[Episode]:
@@ -168,7 +174,10 @@ class Rollout:
                 order, began = self._starts.pop(scene)
                 returns, length = tuple(self._returns[agents].tolist()), int(self._lengths[agents].max())
                 noise = self.explorer.scale_of(agents) if self._policy_noise is None else self._policy_noise
-                finished.append(Episode(returns, length, now - began, now, noise, self.version, scene, order))
+                lessons, self._lessons[scene] = self._lessons[scene], self.env.lessons
+                finished.append(
+                    Episode(returns, length, now - began, now, noise, self.version, scene, order, lessons)
+                )
                 self._returns[agents] = self._lengths[agents] = 0
         return finished
 

@@ -5,11 +5,12 @@ import math
 import threading
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from actors.cameras import CameraCheck
+from actors.envs.curricula import Lessons
 from actors.envs.interface import Environment
 from actors.exploration import Explorer
 from actors.nstep import NStepAssembler
@@ -54,6 +55,8 @@ class WorkerCommand:
     """The worker pauses once its own count of transitions reaches this."""
     pause_seconds: float = 0.0
     """Grows with the number of workers. A chunk is given at least this long to fill."""
+    lessons: Lessons = field(default_factory=dict)
+    """Those to play in."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,7 @@ class Worker:
         if self.transitions >= self.command.allowance or len(self._episodes) > MOST_UNREPORTED_EPISODES:
             time.sleep(WAIT_SECONDS / 10)
         elif self._take_policy():
+            self._follow_lessons()
             # Overflow is dealt with where the rows are checked.
             with np.errstate(all="ignore"):
                 try:
@@ -133,6 +137,13 @@ class Worker:
             if policy.updates or not random_start:
                 rollout.policy = policy
         return random_start or rollout.policy is not None
+
+    def _follow_lessons(self) -> None:
+        task, rollout, lessons = self._task, self._rollout, self.command.lessons
+        if lessons and lessons != rollout.env.lessons and rollout.env.begin_lessons(lessons):
+            # The steps that still wait for their successors will get none.
+            self._assembler = NStepAssembler(task.layout, task.n_step, task.gamma)
+            self._rollout = Rollout(rollout.env, rollout.explorer, rollout.policy)
 
     def _gather(self) -> None:
         task, rollout, command = self._task, self._rollout, self.command

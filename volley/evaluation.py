@@ -1,5 +1,6 @@
 """`volley.evaluate`: plays a policy in this process, with no Ray and no torch."""
 
+import logging
 import os
 import statistics
 from collections.abc import Mapping, Sequence
@@ -17,11 +18,18 @@ from actors.settings import ExplorationSettings
 from protos.errors import InputError
 from protos.policy import Policy
 from volley.config.flags import user_overrides
+from volley.config.overrides import resolve
+from volley.config.schema import Config
 from volley.files import user_path
 from volley.planning import open_here
+from volley.reports.formatting import lesson
 from volley.scoring import REDUCTIONS
 from volley.store import inheritance
+from volley.store.folder import RunFolder
 from volley.store.policies import load_policy
+from volley.store.run import load_run
+
+log = logging.getLogger("volley")
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,7 @@ def evaluate(
         if (run := inheritance.settings_of(path)) is not None:
             env = env or run.env.name
             overrides.insert(0, inheritance.environment_overrides(run, env, path))
+            _warn_of_unreached_lessons(path, resolve(overrides))
     if env is None:
         raise InputError("A policy file does not say how to open its environment. Give ENV as well.")
 
@@ -98,3 +107,16 @@ def evaluate(
     lengths = [episode.length for episode in played]
     spread = statistics.pstdev(scores)
     return Evaluation(statistics.fmean(scores), spread, scores, agents, lengths, spec.name, policy.version)
+
+
+def _warn_of_unreached_lessons(run: Path, config: Config) -> None:
+    for setting in config.curricula if RunFolder(run).identity.is_file() else ():
+        reached = load_run(run).summary.curricula.get(setting)
+        if reached is not None and reached.lesson < reached.lessons:
+            log.warning(
+                "The run has only reached %s of %s, but is scored in the last. For another value, add "
+                "--set %s=VALUE.",
+                lesson(reached),
+                setting,
+                setting,
+            )

@@ -1,5 +1,6 @@
 """The plan's data, and the part of planning that follows from the environment alone."""
 
+import logging
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -22,6 +23,8 @@ PRIORITY_BYTES = 16
 """A row's share of the sum tree."""
 REPLAY_MEMORY_SHARE = 1 / 3
 """The rest is for the other roles, the players, and the file cache that checkpoints fill."""
+
+log = logging.getLogger("volley")
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,10 @@ def _blaming_input(source: EnvSource) -> Iterator[None]:
         raise InputError(f"{source.name} failed to start: {describe_error(error)}") from error
 
 
+def is_unity(spec: EnvSpec) -> bool:
+    return "Unity" in spec.kind or "unityagents" in spec.kind
+
+
 def chosen_algo(overrides: Sequence[Overrides]) -> str | None:
     """None if the overrides leave it open."""
     chosen = any(each.key == "learner.algo" for given in overrides for each in given.assignments)
@@ -148,7 +155,7 @@ def examine_environment(
     draft = resolve(overrides)
     source = identify(env, draft.env, draft.unity)
     spec = look(source)
-    known = source.kind == "task" or "Unity" in spec.kind or "unityagents" in spec.kind
+    known = source.kind == "task" or is_unity(spec)
     preset = preset_for(spec.name, chosen_algo(overrides)) if known else {}
     if source.kind != "task":
         preset = {key: value for key, value in preset.items() if not key.startswith("env.")}
@@ -175,7 +182,7 @@ def make_plan(env: EnvArgument, overrides: Sequence[Overrides]) -> Plan:
 def open_here(
     env: EnvArgument, overrides: Sequence[Overrides], launch: Launch, episodes: int | None = None
 ) -> Iterator[tuple[Config, Environment]]:
-    """The environment in this process, opened once. `episodes` chooses the number of scenes."""
+    """The environment in this process and in its last lessons. `episodes` chooses the number of scenes."""
     with ExitStack() as stack:
         opened: list[Environment] = []
 
@@ -186,7 +193,10 @@ def open_here(
                 )
             return opened[0].spec
 
-        yield examine_environment(env, overrides, look).config, opened[0]
+        config = examine_environment(env, overrides, look).config
+        for setting in config.curricula:
+            log.info("%s follows a curriculum, so its last lesson is used.", setting)
+        yield config, opened[0]
 
 
 def draw_seed() -> int:

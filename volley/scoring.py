@@ -35,15 +35,19 @@ class ScoreWindow:
     """The newest training episodes, in the order they finished."""
 
     def __init__(self, settings: ScoreSettings, earlier: Iterable[tuple[float, ...]] = ()) -> None:
-        self._reduce = REDUCTIONS[settings.reduction]
+        self.reduce = REDUCTIONS[settings.reduction]
         self.returns = deque(earlier, maxlen=settings.window)
-        self.scores = deque(map(self._reduce, self.returns), maxlen=settings.window)
+        self.scores = deque(map(self.reduce, self.returns), maxlen=settings.window)
 
     def add(self, returns: tuple[float, ...]) -> float:
         """Returns the episode's score."""
         self.returns.append(returns)
-        self.scores.append(self._reduce(returns))
+        self.scores.append(self.reduce(returns))
         return self.scores[-1]
+
+    def clear(self) -> None:
+        self.returns.clear()
+        self.scores.clear()
 
     @property
     def mean(self) -> float | None:

@@ -6,11 +6,14 @@ number of an agent that has left, so numbers stay small. Episodes restart by the
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 from typing import Self
 
+from actors.envs.curricula import Lessons
+from actors.envs.unity.samplers import Parameter
 from protos.arrays import Bools, Bytes, Floats, Ints
 from protos.spec import EnvSpec
 from protos.statistics import Statistic
@@ -86,12 +89,19 @@ class Launch:
     """`render` will be called."""
     log_file: Path | None = None
     """Where a player writes its log. Without one it goes to a scratch folder."""
+    lessons: Lessons = field(default_factory=dict)
+    """The lessons to start in. A curriculum that is not named starts in its last."""
 
 
 class Environment(ABC):
     """Opening one raises InputError if it cannot be used; a later breakdown raises EnvError."""
 
     spec: EnvSpec
+
+    @property
+    def lessons(self) -> Lessons:
+        """Those that new episodes begin in. It is empty without a curriculum."""
+        return {}
 
     @abstractmethod
     def reset(self) -> Step:
@@ -107,6 +117,14 @@ class Environment(ABC):
     @abstractmethod
     def close(self) -> None:
         """Frees everything. Safe to call twice, and from another thread."""
+
+    def begin_lessons(self, lessons: Lessons) -> bool:
+        """Moves to other lessons, and returns whether `reset` must come before the next step."""
+        return False
+
+    def set_parameters(self, parameters: Mapping[str, Parameter]) -> bool:
+        """Replaces a Unity player's parameters, and returns whether it takes them without a reset."""
+        return False
 
     def render(self) -> Bytes | None:
         """The first scene as [height, width, 3], or None if this environment cannot draw."""

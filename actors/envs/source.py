@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from actors.envs import callables
+from actors.envs.curricula import Curriculum, Lessons, values_in
+from actors.envs.curriculum_env import CurriculumEnv
 from actors.envs.interface import Environment, Launch
 from actors.envs.settings import EnvSettings
 from actors.envs.tasks import TASKS, open_task
@@ -32,8 +34,27 @@ class EnvSource:
     """Given from Python, in place of a name to import."""
     cameras: bool = False
     """Whether the environment is known to have cameras."""
+    follows_curricula: bool = True
+    """False once the settings hold the values of lessons, which are used as they are."""
+
+    @property
+    def curricula(self) -> dict[str, Curriculum]:
+        return self.env.curricula | self.unity.curricula
+
+    def in_lessons(self, lessons: Lessons) -> "EnvSource":
+        """With each curriculum replaced by its value in that lesson, or in its last if none is named."""
+        kwargs = values_in(self.env.kwargs, "env.kwargs", lessons)
+        parameters = values_in(self.unity.parameters, "unity.parameters", lessons)
+        return replace(
+            self,
+            env=self.env.model_copy(update={"kwargs": kwargs}),
+            unity=self.unity.model_copy(update={"parameters": parameters}),
+            follows_curricula=False,
+        )
 
     def open(self, launch: Launch) -> Environment:
+        if self.follows_curricula and self.curricula:
+            return CurriculumEnv(self, launch)
         # Each adapter's libraries load only in the processes that need them.
         if self.kind == "task":
             return open_task(self.name, self.env, launch)

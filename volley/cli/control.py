@@ -1,7 +1,6 @@
 """`volley status`, `volley scale` and `volley stop`."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -27,14 +26,15 @@ def status(
     """Show how a run is doing, and whether more workers would help."""
     from volley.control.run_locator import RunKilledError, RunLocator
     from volley.control.status_text import format_status
+    from volley.store.records import json_values
 
     try:
         found = RunLocator(run, token_file, tls, tls_ca, tls_name).status()
     except RunKilledError as error:
-        last = asdict(error.last_status) | {"state": "killed"}
+        last = json_values(error.last_status) | {"state": "killed"}
         print(json.dumps(last, indent=2) if as_json else format_status(error.last_status, killed=True))
         raise
-    print(json.dumps(asdict(found), indent=2) if as_json else format_status(found))
+    print(json.dumps(json_values(found), indent=2) if as_json else format_status(found))
 
 
 def scale(

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -14,7 +14,7 @@ from volley.rpc.access import Access
 from volley.rpc.addresses import Address
 from volley.rpc.tokens import check_distinct, has_token
 from volley.rpc.transport import SERVER_OPTIONS, listen
-from volley.store.records import Status
+from volley.store.records import Status, json_values
 
 SERVICE = "volley.v1.RunService"
 
@@ -71,7 +71,7 @@ class ControlServer:
         self, request: run_pb2.GetStatusRequest, context: grpc.ServicerContext
     ) -> run_pb2.RunStatus:
         self._authorise(request.run_id, context, admin=False)
-        fields = asdict(self._status())
+        fields = json_values(self._status())
         typed = {name: fields[name] for name in run_pb2.RunStatus.DESCRIPTOR.fields_by_name if name != "json"}
         return run_pb2.RunStatus(**typed, json=json.dumps(fields))
 

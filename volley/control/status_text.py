@@ -1,6 +1,6 @@
 """Formats a run's status as the text that `volley status` prints."""
 
-from volley.reports.formatting import checkpoint_age, clock, count, fault_counts, number, window
+from volley.reports.formatting import checkpoint_age, clock, count, fault_counts, lessons, number, window
 from volley.store.records import Status
 
 
@@ -12,6 +12,7 @@ def format_status(status: Status, *, killed: bool = False) -> str:
         "run": status.run_id,
         "elapsed": clock(status.seconds),
         "episodes": f"{status.episodes:,}",
+        "curriculum": "; ".join(lessons(status)),
         "mean score": f"{number(status.mean_score)} ({window(status)})",
         "evaluation": "" if status.last_evaluation is None else number(status.last_evaluation),
         "target": _target_text(status),

@@ -1,9 +1,10 @@
 """Formatting a run's numbers as text, so that every display shows them alike."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 
-from volley.store.records import Counts, EpisodeRecord, EvaluationRecord, Status, Summary
+from volley.store.records import Counts, CurriculumStatus, EpisodeRecord, EvaluationRecord, Status, Summary
 
 
 def number(value: float | None) -> str:
@@ -31,9 +32,32 @@ def count(amount: int, thing: str) -> str:
 
 def window(status: Summary) -> str:
     """Describes the score window. It shows if the window is not full, since only a full one can solve."""
-    if status.episodes < status.window:
-        return f"{status.episodes:,} of {status.window:,}"
+    if (episodes := _scored_episodes(status)) < status.window:
+        return f"{episodes:,} of {status.window:,}"
     return f"last {status.window:,}"
+
+
+def _scored_episodes(summary: Summary) -> int:
+    return min((each.episodes for each in summary.curricula.values()), default=summary.episodes)
+
+
+def lesson(curriculum: CurriculumStatus) -> str:
+    name = f" ({curriculum.name})" if curriculum.name else ""
+    return f"lesson {curriculum.lesson} of {curriculum.lessons}{name}"
+
+
+def entry_name(setting: str) -> str:
+    """`wall` for `unity.parameters.wall`."""
+    return setting.split(".", 2)[-1]
+
+
+def lessons(summary: Summary) -> list[str]:
+    """The lesson of each curriculum."""
+    return [f"{entry_name(setting)}: {lesson(each)}" for setting, each in summary.curricula.items()]
+
+
+def _lesson_numbers(numbers: Mapping[str, int]) -> list[str]:
+    return [f"{entry_name(setting)}: lesson {lesson}" for setting, lesson in numbers.items()]
 
 
 def bottleneck(status: Status) -> str:
@@ -61,7 +85,7 @@ def checkpoint_age(status: Status) -> str:
 
 
 def status_line(status: Status) -> str:
-    parts = [f"elapsed {clock(status.seconds)}", f"episodes {status.episodes:,}"]
+    parts = [f"elapsed {clock(status.seconds)}", f"episodes {status.episodes:,}", *lessons(status)]
     if status.mean_score is not None:
         parts += [
             f"score {number(status.last_score)}",
@@ -87,6 +111,7 @@ def status_line(status: Status) -> str:
 def episode_line(episode: EpisodeRecord) -> str:
     parts = [
         f"episode {episode.episode:,}",
+        *_lesson_numbers(episode.lessons),
         f"score {number(episode.score)}",
         f"mean {number(episode.mean_score)}",
     ]
@@ -103,10 +128,11 @@ def episode_line(episode: EpisodeRecord) -> str:
 
 
 def evaluation_line(evaluation: EvaluationRecord) -> str:
-    return (
+    line = (
         f"evaluation of version {evaluation.policy_version}: mean {number(evaluation.mean_score)} "
         f"sd {number(evaluation.std_score)} over {count(len(evaluation.scores), 'episode')} without noise"
     )
+    return " | ".join([line, *_lesson_numbers(evaluation.lessons)])
 
 
 def closing_summary(summary: Summary, folder: Path) -> str:
@@ -119,8 +145,11 @@ def closing_summary(summary: Summary, folder: Path) -> str:
         if summary.reason:
             lines.append(f"Reason: {summary.reason}")
         if summary.mean_score is not None:
-            scored = count(min(summary.window, summary.episodes), "episode")
+            scored = count(min(summary.window, _scored_episodes(summary)), "episode")
             lines.append(f"Mean score of the last {scored}: {number(summary.mean_score)}")
+    lines += [f"Curriculum of {each}" for each in lessons(summary)]
+    if any(each.lesson < each.lessons for each in summary.curricula.values()):
+        lines.append("The last lesson was not reached, so these scores are an earlier lesson's.")
     if summary.final_evaluation is not None:
         lines.append(f"Last policy, without noise: {number(summary.final_evaluation)}")
     if summary.best_evaluation not in (None, summary.final_evaluation):

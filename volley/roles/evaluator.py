@@ -1,5 +1,6 @@
 """The coordinator's side of the evaluator."""
 
+from actors.envs.curricula import Lessons
 from actors.ray_actors import EvaluationResult
 from protos.errors import RunError, VolleyError
 from protos.loop import StatusRequest
@@ -17,6 +18,8 @@ class RemoteEvaluator:
     def __init__(self, factory: RoleFactory, poller: Poller) -> None:
         self.beside_training = True
         """A process that starts while this is set gives way to the other roles."""
+        self.lessons: Lessons = {}
+        """Those that the next evaluation plays in."""
         self._factory, self._poller = factory, poller
         self._handle: EvaluatorHandle | None = None
 
@@ -28,8 +31,10 @@ class RemoteEvaluator:
 
     def evaluate(self, policy: bytes) -> None:
         """Abandons any evaluation under way."""
-        self._handle = self._handle or self._factory.evaluator(low_priority=self.beside_training)
-        self._handle.actor.evaluate.remote(policy)
+        self._handle = self._handle or self._factory.evaluator(
+            self.lessons, low_priority=self.beside_training
+        )
+        self._handle.actor.evaluate.remote(policy, self.lessons)
 
     def poll(self, awaited: bytes | None) -> EvaluationResult | None:
         """`awaited` is the policy whose result is still wanted. A replacement starts over with it.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from actors.envs.curricula import Lessons
 from actors.envs.interface import Launch
 from actors.ray_actors import EvaluatorActor, EvaluatorReport, WorkerActor
 from actors.worker import WorkerCommand, WorkerReport, WorkerTask
@@ -105,11 +106,11 @@ class RoleFactory:
     def replay_writer(self, shards: Sequence[ShardHandle], worker_index: int) -> ReplayWriter:
         return ReplayWriter([shard.actor for shard in shards], worker_index)
 
-    def worker(self, index: int, actor: Any = None) -> WorkerHandle:
+    def worker(self, index: int, lessons: Lessons, actor: Any = None) -> WorkerHandle:
         """`actor` is the Ray actor of a worker that has already been started, to describe the editor."""
         if actor is None:
-            cluster = self._cluster
-            launch = Launch(self._seeds.draw("worker", index), log_file=self._log_file(f"worker-{index}"))
+            cluster, seed = self._cluster, self._seeds.draw("worker", index)
+            launch = Launch(seed, log_file=self._log_file(f"worker-{index}"), lessons=lessons)
             if self._plan.source.kind == "editor":
                 placement = cluster.at_home()
             else:
@@ -133,10 +134,11 @@ class RoleFactory:
             random_start=random_start,
         )
 
-    def evaluator(self, *, low_priority: bool) -> EvaluatorHandle:
+    def evaluator(self, lessons: Lessons, *, low_priority: bool) -> EvaluatorHandle:
         settings, plan, cluster = self._config.evaluation, self._plan, self._cluster
         seed = self._seeds.draw("evaluator")
-        launch = Launch(seed, settings.watch, settings.video is not None, self._log_file("evaluator-0"))
+        log_file = self._log_file("evaluator-0")
+        launch = Launch(seed, settings.watch, settings.video is not None, log_file, lessons)
         source = plan.source.for_episodes(1 if settings.watch else settings.episodes, hurry=True)
         env_factory = replace(
             self._env_factory, source=serialise(source), launch=launch, low_priority=low_priority

@@ -9,6 +9,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from actors.envs.curricula import Lessons
 from actors.worker import WorkerCommand
 from learner.messages import LearnerReport
 from learner.ray_actor import LearnerRequest
@@ -48,6 +49,8 @@ class RoleGroup:
         """The newest that the hub has had."""
         self.learner_start = plan.learner_start
         """What a new learner would start from."""
+        self.lessons: Lessons = {}
+        """Those that workers start in, and are told to play in."""
         self.workers: list[WorkerHandle] = []
         self._plan, self._factory, self._poller = plan, factory, poller
         self._store, self._counters = store, counters
@@ -177,7 +180,7 @@ class RoleGroup:
         )
 
     def _start_worker(self, index: int, episodes: int, actor: Any = None) -> WorkerHandle:
-        worker = self._factory.worker(index, actor)
+        worker = self._factory.worker(index, self.lessons, actor)
         worker.state.period_seconds = self._pause_seconds
         untrained = self.learner_start.policy is None and not self._counters.updates
         worker.actor.begin.remote(
@@ -221,6 +224,7 @@ class RoleGroup:
             episodes=episodes,
             allowance=scaling.allowance(self._counters, index, self.workers_wanted, limit),
             pause_seconds=self._pause_seconds,
+            lessons=self.lessons,
         )
 
     def _last_reserved_version(self) -> int:

@@ -13,6 +13,7 @@ from volley.cluster.cluster import Cluster, measure_machine
 from volley.control.server import ControlServer
 from volley.control.tokens import admin_token, save_admin_token
 from volley.planning import RunPlan
+from volley.reports.formatting import lesson
 from volley.reports.loggers.prometheus import Prometheus
 from volley.reports.reporters import reporters_for
 from volley.roles.evaluator import RemoteEvaluator
@@ -78,6 +79,7 @@ class Coordinator:
         cleanup.callback(self._roles.close)
         self._evaluator = RemoteEvaluator(factory, poller)
         cleanup.callback(self._evaluator.close)
+        self._roles.lessons = self._evaluator.lessons = self._stats.lessons.current
         cpus = measure_machine().cpus if cluster.embedded else math.inf
         self._evaluations = Evaluations(config, self._evaluator, cpus=cpus)
         self._checkpointer = Checkpointer(plan, store, self._inbox)
@@ -182,10 +184,24 @@ class Coordinator:
             stats.start_clock()
         if records := stats.score(finished):
             self._writer.add_episodes(records, self._status)
+        self._pass_on_lessons()
         just_solved = None if was_solved else stats.solved_at
         if just_solved and self._config.stop.past_target:
             log.info("Solved after %s episodes. Training goes on.", f"{just_solved.episodes:,}")
         self._writer.save_snapshot_if_due(roles.policy, stats.counts(), just_solved=just_solved is not None)
+
+    def _pass_on_lessons(self) -> None:
+        schedule, before = self._stats.lessons, self._roles.lessons
+        if schedule.current == before:
+            return
+        self._roles.lessons = self._evaluator.lessons = schedule.current
+        for setting, curriculum in schedule.status().items():
+            if curriculum.lesson != before[setting]:
+                episode = f"{curriculum.starts[-1].episodes:,}"
+                log.info("After episode %s, %s is in %s.", episode, setting, lesson(curriculum))
+        if self._config.checkpoint.interval_seconds is not None:
+            # A resume goes back to the lessons of its checkpoint.
+            self._checkpointer.hurry()
 
     def _update_status(self) -> Status:
         roles = self._roles

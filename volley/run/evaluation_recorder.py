@@ -33,11 +33,12 @@ class EvaluationRecorder:
     @property
     def newest_policy_score(self) -> float | None:
         """None unless the newest policy is the one that was evaluated last."""
-        last = self._last
+        last = self._last_in_lesson()
         return last.mean_score if last and last.policy_version == self._roles.version else None
 
     def update(self, status: Status) -> Status:
-        return replace(status, last_evaluation=self._last.mean_score if self._last else None)
+        last = self._last_in_lesson()
+        return replace(status, last_evaluation=last.mean_score if last else None)
 
     def poll(self) -> None:
         if self._stats.solved_at is not None:
@@ -68,6 +69,10 @@ class EvaluationRecorder:
                 self._record(evaluation)
         except VolleyError as error:
             log.warning("The last evaluation failed: %s", error)
+
+    def _last_in_lesson(self) -> EvaluationRecord | None:
+        """The last evaluation, unless the lesson that it played in is over."""
+        return self._last if self._last and self._last.lessons == self._roles.lessons else None
 
     def _record(self, evaluation: Evaluation) -> None:
         self._last = record = evaluation.record

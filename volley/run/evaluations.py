@@ -5,9 +5,10 @@ import math
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from actors.envs.curricula import Lessons, last_lessons
 from actors.ray_actors import EvaluationResult
 from protos.errors import VolleyError
 from volley.config.schema import Config
@@ -47,6 +48,10 @@ class Evaluation:
     scores: tuple[float, ...]
     confirmed: bool = False
     """It is a confirmation, and the policy has passed."""
+    lessons: Lessons = field(default_factory=dict)
+    """Those that it played in."""
+    in_last_lessons: bool = True
+    """Otherwise its scores can neither solve the run nor make its policy the best."""
 
     @property
     def record(self) -> EvaluationRecord:
@@ -59,6 +64,7 @@ class Evaluation:
             mean_score=statistics.fmean(self.scores),
             std_score=statistics.pstdev(self.scores),
             scores=self.scores,
+            lessons=self.lessons,
         )
 
 
@@ -93,6 +99,7 @@ class Evaluations:
         """The score to confirm. Its owner sets it to None once no confirmation is wanted."""
         self._settings, self._reduce = config.evaluation, REDUCTIONS[config.score.reduction]
         self._evaluator, self._clock, self._cpus = evaluator, clock, cpus
+        self._last_lessons = last_lessons(config.curricula)
         self._interval_seconds = self._settings.interval_seconds or math.inf
         # A policy from --init is measured at once, so that a worse one cannot become the run's best.
         at_once = config.run.init is not None and self._settings.interval_seconds is not None
@@ -160,8 +167,12 @@ class Evaluations:
         pending.cpu_seconds += result.cpu_seconds
         self._due_at = self._clock() + self._pause_seconds(pending.counts.seconds, pending.cpu_seconds)
         pending.scores += tuple(self._reduce(episode.returns) for episode in result.episodes)
-        evaluation = Evaluation(pending.policy, pending.counts, pending.scores)
-        if self.target is None:
+        lessons = result.episodes[0].lessons
+        is_last = lessons == self._last_lessons
+        evaluation = Evaluation(
+            pending.policy, pending.counts, pending.scores, lessons=lessons, in_last_lessons=is_last
+        )
+        if self.target is None or not is_last:
             return evaluation
         if not pending.is_confirmation:
             if statistics.mean(pending.scores) >= self.target:

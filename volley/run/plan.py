@@ -31,6 +31,7 @@ from volley.planning import (
 )
 from volley.reports.formatting import count
 from volley.run import preflight
+from volley.run.curriculum_checks import check_curricula
 from volley.store import inheritance
 from volley.store.checkpoints import Checkpoint, load_learner_state
 from volley.store.policies import load_policy
@@ -99,6 +100,7 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     env = examine_environment(request.env, overrides, lambda source: _describe(source, overrides, platform))
     asked, in_editor = env.config, env.source.kind == "editor"
     check_action_settings(asked, env.spec)
+    check_curricula(env)
     networks = _find_networks(request, env)
     for name, cause in ignored_settings(asked).items():
         log.warning("%s has no effect with %s.", name, cause)

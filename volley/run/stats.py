@@ -8,8 +8,9 @@ from operator import attrgetter
 from volley.config.schema import Config
 from volley.roles.clock import awake_seconds
 from volley.roles.counters import Counters, FinishedEpisode
+from volley.run.lessons import LessonSchedule
 from volley.run.throughput import ThroughputMeter
-from volley.scoring import Outcome, ScoreWindow, apply_stop_rules
+from volley.scoring import Outcome, ScoreWindow, apply_stop_rules, share_of_limit
 from volley.store.checkpoints import Progress
 from volley.store.history import HistoryMark
 from volley.store.records import Counts, EpisodeRecord, MetricsRecord, Status
@@ -31,6 +32,9 @@ class RunStats:
         """The mean score of the confirmation that solved the run, if one did."""
         self._rules, self._clock = config.stop, clock
         self._window = ScoreWindow(config.score, start.window)
+        self.lessons = LessonSchedule(config, start)
+        self._last_mean = self._window.mean
+        """The window's mean, or the one that it had before a new lesson emptied it."""
         self._meter = ThroughputMeter(config.replay.min_samples_per_insert, clock)
         self._seconds = self._last_finish = start.counts.seconds
         self._clock_zero: float | None = None
@@ -71,7 +75,10 @@ class RunStats:
             self.solved_at = self.solved_evaluation = None
 
     def score(self, finished: Iterable[FinishedEpisode]) -> list[EpisodeRecord]:
-        """Counts episodes in the order they finished, up to the one that ends the run."""
+        """Counts episodes in the order they finished, up to the one that ends the run, and ends lessons.
+
+        An episode that began in an earlier lesson is recorded, but is in no mean.
+        """
         rules, now, seconds, records = self._rules, self._clock(), self.seconds, []
         for each in sorted(finished, key=attrgetter("finished_at")):
             if self.episodes == rules.max_episodes or (self.solved_at and not rules.past_target):
@@ -79,8 +86,11 @@ class RunStats:
             self.episodes += 1
             self._last_finish = min(seconds, max(self._last_finish, seconds - (now - each.finished_at)))
             episode = each.episode
-            score, mean = self._window.add(episode.returns), self._window.mean
-            assert mean is not None
+            if episode.lessons == self.lessons.current:
+                self.lessons.add(score := self._window.add(episode.returns))
+                self._last_mean = self._window.mean
+            else:
+                score = self._window.reduce(episode.returns)
             records.append(
                 EpisodeRecord(
                     episode=self.episodes,
@@ -93,12 +103,23 @@ class RunStats:
                     worker=each.worker,
                     transitions=self.counters.transitions,
                     seconds=self._last_finish,
-                    mean_score=mean,
+                    mean_score=score if self._last_mean is None else self._last_mean,
+                    lessons=episode.lessons,
                 )
             )
-            if self.solved_at is None and self._window.reaches(rules.target):
+            if not self.lessons.in_last_lessons:
+                self._end_lessons(self._last_finish)
+            elif self.solved_at is None and self._window.reaches(rules.target):
                 self.solved_at = replace(self.counts(), seconds=self._last_finish)
+        self._end_lessons(seconds)
         return records
+
+    def _end_lessons(self, seconds: float) -> None:
+        """A run that has reached its limit stays in the lessons that it has trained in."""
+        counts = replace(self.counts(), seconds=seconds)
+        progress = share_of_limit(self._rules, counts)
+        if progress != 1 and self.lessons.advance(counts, progress):
+            self._window.clear()
 
     def progress(self, history: HistoryMark, restarts: int) -> Progress:
         """What a checkpoint needs to restore these statistics."""
@@ -114,6 +135,8 @@ class RunStats:
             restarts=restarts,
             dropped_transitions=self.counters.dropped,
             chosen_hold=self.counters.chosen_hold,
+            curricula=self.lessons.status(),
+            lesson_scores=self.lessons.scores,
         )
 
     def update(self, status: Status) -> Status:
@@ -128,6 +151,7 @@ class RunStats:
             **asdict(throughput),
             solved_at=self.solved_at,
             solved_evaluation=self.solved_evaluation,
+            curricula=self.lessons.status(),
             replay_size=learner.flow.size if learner else status.replay_size,
             more_workers_help=throughput.bottleneck == "workers",
             dropped_transitions=counters.dropped,

@@ -46,6 +46,8 @@ class RunWriter:
         """Returns whether its policy is the run's best, even if that could not be saved."""
         self._store.add_evaluation(evaluation.record)
         self._tell(lambda reporter: reporter.on_evaluation(evaluation.record))
+        if not evaluation.in_last_lessons:
+            return False
         try:
             return self._store.save_if_best(evaluation.record, evaluation.policy.data)
         except OSError as error:

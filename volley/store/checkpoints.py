@@ -21,7 +21,7 @@ from volley.config.overrides import file_overrides, resolve
 from volley.store.folder import RunFolder
 from volley.store.history import HistoryMark
 from volley.store.metadata import RunMetadata, read_metadata
-from volley.store.records import Counts
+from volley.store.records import Counts, CurriculumStatus
 from volley.store.storage import Storage
 
 FORMAT_VERSION = 1
@@ -49,6 +49,9 @@ class Progress:
     solved_target_evaluation: float | None = None
     chosen_hold: int | None = None
     """What the run has chosen for `exploration.longest_hold`."""
+    curricula: dict[str, CurriculumStatus] = field(default_factory=dict)
+    lesson_scores: tuple[float, ...] = ()
+    """The newest scores in the current lessons, as many as their criteria need."""
 
 
 @dataclass(frozen=True)

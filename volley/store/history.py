@@ -30,6 +30,9 @@ PART_ROWS = 4096
 PART_SECONDS = 20.0
 PART_BYTES = 32 << 20
 
+LESSONS = pa.field("lessons", pa.map_(pa.string(), pa.int64()))
+"""A part has this column only if one of its rows was played in a curriculum."""
+
 _COLUMN_TYPES = {
     int: pa.int64(),
     float: pa.float64(),
@@ -107,14 +110,21 @@ def stored_rows(folder: RunFolder) -> HistoryMark:
 
 
 def schema_of(record: type) -> pa.Schema:
-    columns = [(name, _COLUMN_TYPES[kind]) for name, kind in get_type_hints(record).items()]
+    """The columns that every part has."""
+    hints = get_type_hints(record)
+    columns = [(name, _COLUMN_TYPES[kind]) for name, kind in hints.items() if name != LESSONS.name]
     return pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
 
 
 def read_history(directory: Path, record: type) -> pa.Table:
     """A whole data set, with the columns of `record` even if it has no rows yet."""
     tables = [table for path in parts(directory).values() if (table := read_part(path)) is not None]
-    return pa.concat_tables(tables) if tables else schema_of(record).empty_table()
+    return _join(tables) if tables else schema_of(record).empty_table()
+
+
+def _join(tables: Sequence[pa.Table]) -> pa.Table:
+    """Rows that lack a column get nulls in it."""
+    return pa.concat_tables(tables, promote_options="default")
 
 
 def parts(directory: Path) -> dict[int, Path]:
@@ -144,6 +154,8 @@ def read_part(path: Path) -> pa.Table | None:
 
 
 def _to_table(records: Sequence[object], schema: pa.Schema) -> pa.Table:
+    if any(getattr(record, LESSONS.name, None) for record in records):
+        schema = schema.append(LESSONS)
     columns = [pa.array(list(map(attrgetter(field.name), records)), field.type) for field in schema]
     return pa.Table.from_arrays(columns, schema=schema)
 
@@ -178,7 +190,7 @@ class _DataSet:
     def write(self, *, durable: bool) -> None:
         if self._waiting:
             added = _to_table(self._waiting, self._schema)
-            self._open = pa.concat_tables([self._open, added]).combine_chunks()
+            self._open = _join([self._open, added]).combine_chunks()
             self._waiting = []
             self._written = self._durable = False
         if self._durable if durable else self._written:
@@ -210,6 +222,7 @@ class _DataSet:
             draft.unlink()
         for first, path in reversed(parts(self._directory).items()):
             if first < max(keep, 1) and (table := read_part(path)) is not None:
-                self._first, self._open = first, table.slice(0, keep - first).cast(self._schema)
+                schema = self._schema.append(LESSONS) if LESSONS.name in table.schema.names else self._schema
+                self._first, self._open = first, table.slice(0, keep - first).cast(schema)
                 return
             path.unlink()

@@ -1,7 +1,8 @@
 """What a run records. Field names are column names and JSON keys, so they never change."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 State = Literal["running", "solved", "finished", "stopped", "failed"]
 Role = Literal["worker", "evaluator", "shard", "learner", "hub", "player"]
@@ -27,6 +28,8 @@ class EpisodeRecord:
     """The run's age when it finished."""
     mean_score: float
     """Of the score window, this episode included. The window may not be full yet."""
+    lessons: Mapping[str, int] = field(default_factory=dict)
+    """The lesson of each curriculum that it began in. Only a run with a curriculum has this column."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class EvaluationRecord:
     mean_score: float
     std_score: float
     scores: tuple[float, ...]
+    lessons: Mapping[str, int] = field(default_factory=dict)
+    """As in `EpisodeRecord`."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,30 @@ class Counts:
 
 
 @dataclass(frozen=True)
+class LessonStart:
+    """A lesson's name, and the run's counts when it began."""
+
+    name: str
+    episodes: int
+    transitions: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class CurriculumStatus:
+    """How far one curriculum has come."""
+
+    lesson: int
+    """Counted from 1."""
+    lessons: int
+    name: str
+    episodes: int
+    """Those that have been scored since any of the run's curricula last moved on."""
+    starts: tuple[LessonStart, ...]
+    """One for each lesson so far."""
+
+
+@dataclass(frozen=True)
 class Summary(Counts):
     """`summary.json`."""
 
@@ -95,6 +124,8 @@ class Summary(Counts):
     """The discount that the learner last used."""
     run_id: str = ""
     format_version: int = 1
+    curricula: dict[str, CurriculumStatus] = field(default_factory=dict, kw_only=True)
+    """By the dotted name of the setting that follows each."""
 
 
 @dataclass(frozen=True)
@@ -138,3 +169,8 @@ class Status(Summary):
     """The time spent training since the newest checkpoint, or None if there is none yet."""
     checkpoint_overdue: bool = False
     processes: tuple[Process, ...] = field(default=())
+
+
+def json_values(summary: Summary) -> dict[str, Any]:
+    """The keys and values of a summary or a status. Only a run that has curricula has that key."""
+    return {name: value for name, value in asdict(summary).items() if name != "curricula" or value}

@@ -71,10 +71,20 @@ def find_resume_point(
         log.warning("The run's newest checkpoint, number %d, cannot be used.", metadata.last_checkpoint)
     progress = checkpoint.manifest.progress
     if rescored_by or (metadata.position_of(checkpoint.manifest.attempt) or 0) < metadata.scores_since:
-        progress = replace(
-            progress, counts=replace(progress.counts, mean_score=None), window=(), solved_at=None
-        )
+        progress = _without_scores(progress)
     return ResumePoint(progress, checkpoint, rescored_by=rescored_by)
+
+
+def _without_scores(progress: Progress) -> Progress:
+    """Each curriculum keeps its lesson."""
+    return replace(
+        progress,
+        counts=replace(progress.counts, mean_score=None),
+        window=(),
+        solved_at=None,
+        curricula={setting: replace(each, episodes=0) for setting, each in progress.curricula.items()},
+        lesson_scores=(),
+    )
 
 
 def _had_checkpoint(folder: RunFolder, metadata: RunMetadata, earlier: Config) -> bool:
@@ -99,4 +109,5 @@ def _from_policy(folder: RunFolder) -> ResumePoint:
         updates=max([policy.updates, *(row.get("updates", 0) for row in last)]),
         seconds=max((row["seconds"] for row in last), default=0.0),
     )
-    return ResumePoint(Progress(counts=counts, history=rows), policy=folder.policy)
+    progress = Progress(counts=counts, history=rows, curricula=run.summary.curricula)
+    return ResumePoint(_without_scores(progress), policy=folder.policy)

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Self
 
@@ -25,7 +25,7 @@ from volley.store.metadata import Attempt, RunMetadata, installed_packages, read
 from volley.store.owned_folder import OwnedFolder
 from volley.store.places import CheckpointPlaces, SavedCheckpoint
 from volley.store.policies import keep_policy, stored_policy
-from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status, Summary
+from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, Status, Summary, json_values
 from volley.store.resuming import ResumePoint, find_resume_point, score_settings
 from volley.store.storage import is_uri, storage_errors
 
@@ -232,11 +232,11 @@ class RunStore:
         self._last_snapshot += 1
 
     def save_status(self, status: Status) -> None:
-        _write_json(self.owned_folder().status, asdict(status))
+        _write_json(self.owned_folder().status, json_values(status))
 
     def save_summary(self, status: Status) -> None:
-        values = asdict(status)
-        summary = {field.name: values[field.name] for field in fields(Summary)}
+        values = json_values(status)
+        summary = {field.name: values[field.name] for field in fields(Summary) if field.name in values}
         _write_json(self.owned_folder().summary, summary, durable=True)
 
     def open_history(self) -> None:

@@ -1,11 +1,13 @@
 """An open connection to a player, and the errors that explain its failures to the user."""
 
+import random
 from collections.abc import Mapping
 
 from actors.envs.unity.process.player import Player
 from actors.envs.unity.protocol.communicator import Communicator
 from actors.envs.unity.protocol.errors import ProtocolError, ProtocolTimeoutError
 from actors.envs.unity.protocol.messages import Actions, PlayerState
+from actors.envs.unity.samplers import Parameter, Sampler
 from protos.errors import EnvError, InputError
 
 _QUIT_SECONDS = 2.0
@@ -25,15 +27,23 @@ class Connection:
     If the protocol fails, the connection closes both and raises EnvError.
     """
 
-    def __init__(self, communicator: Communicator, player: Player | None = None) -> None:
+    def __init__(self, communicator: Communicator, player: Player | None = None, seed: int = 0) -> None:
         self.communicator = communicator
         self.player = player
         self.closed = False
+        self._generator = random.Random(seed)
 
-    def reset(self, fast: bool, parameters: Mapping[str, float]) -> PlayerState:
+    def reset(self, fast: bool, parameters: Mapping[str, Parameter]) -> PlayerState:
+        """For a player that has no samplers, each reset draws their values here."""
         self._require_open()
+        numbers = {}
+        if not self.communicator.queue_parameters(parameters):
+            numbers = {
+                name: value.draw(self._generator) if isinstance(value, Sampler) else value
+                for name, value in parameters.items()
+            }
         try:
-            return self.communicator.reset(fast, parameters)
+            return self.communicator.reset(fast, numbers)
         except ProtocolError as error:
             raise self.fail(error) from error.__cause__
 

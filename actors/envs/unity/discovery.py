@@ -99,7 +99,7 @@ def _requested_name(communicator: Communicator, unity: UnitySettings) -> str | N
 def _first_state(connection: Connection, unity: UnitySettings, fast: bool) -> PlayerState:
     """Resets the player, and steps it until the requested behaviour appears, or any if none was requested."""
     communicator = connection.communicator
-    state = connection.reset(fast, unity.parameters)
+    state = connection.reset(fast, unity.parameter_values())
     deadline, steps_searched = time.monotonic() + unity.start_timeout_seconds, 0
     while (
         not communicator.first_state_is_complete

@@ -1,6 +1,7 @@
 """A Unity build, or the Unity editor, as an `Environment`."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from actors.envs.unity.process.player import has_display
 from actors.envs.unity.protocol.communicator import Communicator
 from actors.envs.unity.protocol.errors import ProtocolError
 from actors.envs.unity.protocol.messages import Actions, AgentRows, PlayerState
+from actors.envs.unity.samplers import Parameter, Sampler
 from actors.envs.unity.sensor_decoder import SensorDecoder
 from actors.envs.unity.settings import UnitySettings
 from actors.envs.unity.startup import connect, wants_window
@@ -46,7 +48,6 @@ class UnityAdapter(Environment):
     ) -> None:
         self._connection = connection
         self._fast = not launch.watch
-        self._parameters = unity.parameters
         communicator, self._behaviour = connection.communicator, discovery.behaviour.name
         rules = _episode_rules(communicator, self._behaviour, env, unity)
         self._tracker = AgentTracker(rules, discovery.ids, discovery.behaviour.discrete_branches)
@@ -56,6 +57,8 @@ class UnityAdapter(Environment):
         self._warned_about_excess = False
         if unity.areas > 1 and not communicator.sends_final_observations:
             logger.warning("unity.areas has no effect on this player: only 1.x builds can replicate areas.")
+        self._resets_each_episode, self._warned_about_samplers = rules.end_together, False
+        self.set_parameters(unity.parameter_values())
         self.spec = _spec(discovery, communicator.protocol, rules.end_together)
         self._warn_about_untrained_agents()
 
@@ -64,6 +67,19 @@ class UnityAdapter(Environment):
 
     def step(self, actions: Floats) -> Step:
         return self._next_step(self._send(actions))
+
+    def set_parameters(self, parameters: Mapping[str, Parameter]) -> bool:
+        self._parameters = parameters
+        if self._connection.communicator.queue_parameters(parameters):
+            return True
+        has_samplers = any(isinstance(value, Sampler) for value in parameters.values())
+        if has_samplers and not (self._resets_each_episode or self._warned_about_samplers):
+            self._warned_about_samplers = True
+            logger.warning(
+                "This player takes parameters only when its whole scene is reset, so a sampler may seldom "
+                "draw a new value. Set env.end_together=true to draw one for each episode."
+            )
+        return False
 
     def close(self) -> None:
         self._connection.close()

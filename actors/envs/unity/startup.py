@@ -64,7 +64,7 @@ def _connect_by_socket(
         except ProtocolError as error:
             raise _startup_error(error, player) from None
         cleanup.pop_all()
-        return Connection(communicator, player)
+        return Connection(communicator, player, launch.seed)
 
 
 def _connect_by_grpc(
@@ -101,7 +101,7 @@ def _connect_by_grpc(
         except ProtocolError as error:
             raise _startup_error(error, player) from None
         cleanup.pop_all()
-        return Connection(communicator, player)
+        return Connection(communicator, player, launch.seed)
 
 
 def _start_player(

@@ -29,7 +29,7 @@ class UnityAgentsEnv(UnityAdapter):
 
     def __init__(self, obj: Any, env: EnvSettings, unity: UnitySettings, launch: Launch) -> None:
         self._object = obj
-        connection = Connection(_ObjectCommunicator(obj))
+        connection = Connection(_ObjectCommunicator(obj), seed=launch.seed)
         super().__init__(connection, discover(connection, unity, fast=not launch.watch), env, unity, launch)
 
     def player_pids(self) -> tuple[int, ...]:

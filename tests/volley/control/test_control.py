@@ -23,7 +23,7 @@ from volley.files import write_atomically
 from volley.rpc.access import Access
 from volley.rpc.addresses import Address
 from volley.store.folder import RunFolder
-from volley.store.records import Counts, Process, Status
+from volley.store.records import Counts, Process, Status, json_values
 
 RUNNING = Status(
     run_id="run",
@@ -87,7 +87,7 @@ def test_the_three_commands_act_on_a_folder(run):
     shown = volley("status", run.folder.path)
     assert "more workers would help" in shown.stdout
     as_json = volley("status", run.folder.path, "--json")
-    assert as_json.stdout.strip() == json.dumps(asdict(RUNNING), indent=2)
+    assert as_json.stdout.strip() == json.dumps(json_values(RUNNING), indent=2)
     assert run.token not in shown.stdout + as_json.stdout
     assert volley("scale", run.folder.path, 3).returncode == volley("stop", run.folder.path).returncode == 0
     assert run.calls == [3, "stop"]

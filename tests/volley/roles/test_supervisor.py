@@ -174,7 +174,7 @@ def test_the_evaluator_gives_way_to_a_worker_that_cannot_start_beside_it(supervi
     state, stopped = RoleState("evaluator"), []
     handle = SimpleNamespace(actor=Mock(), state=state, lost=False, report=None)
     poller = SimpleNamespace(supervisor=supervisor, poll=lambda polls: None, stop=stopped.append)
-    evaluator = RemoteEvaluator(SimpleNamespace(evaluator=lambda low_priority: handle), poller)
+    evaluator = RemoteEvaluator(SimpleNamespace(evaluator=lambda lessons, low_priority: handle), poller)
     evaluator.evaluate(b"policy")
     for _ in range(2):
         assert evaluator.poll(b"policy") is None

@@ -201,7 +201,7 @@ def test_a_failed_confirmation_counts_towards_the_pause(evaluator):
 
 def test_a_limit_does_not_drop_the_confirmation_of_the_last_policy(evaluator):
     evaluations = evaluations_for(evaluator, init="policy", target=10, confirmation_episodes=2)
-    roles, stats = Mock(policy=FIRST, version=FIRST.version), Mock(solved_at=None)
+    roles, stats = Mock(policy=FIRST, version=FIRST.version, lessons={}), Mock(solved_at=None)
     stats.counts.return_value = counts = Counts(transitions=1, updates=1)
     recorder = EvaluationRecorder(config().stop, evaluations, roles, stats, Mock())
     evaluator.results = [scored(FIRST, 20, 20)] * 3

@@ -47,12 +47,13 @@ def add(history, first, last):
 
 def test_columns_are_the_records_fields_even_before_the_first_row(folder):
     history = History(folder)
-    assert pq.read_table(folder.episodes).column_names == list(asdict(episode(1)))
+    row = {name: value for name, value in asdict(episode(1)).items() if name != "lessons"}
+    assert pq.read_table(folder.episodes).column_names == list(row)
     history.add_episodes([episode(1)])
     history.add_evaluation(evaluation(1))
     history.add_metrics(metrics(1, loss=None))
     assert history.flush() == HistoryMark(1, 1, 1)
-    assert pq.read_table(folder.episodes).to_pylist() == [asdict(episode(1)) | {"returns": [0, 2]}]
+    assert pq.read_table(folder.episodes).to_pylist() == [row | {"returns": [0, 2]}]
     assert pq.read_table(folder.evaluations)["scores"].to_pylist() == [[1, 2]]
     table = pq.read_table(folder.metrics)
     assert table.to_pylist(maps_as_pydicts="strict") == [asdict(metrics(1, loss=None))]

@@ -87,6 +87,7 @@ def render(status: Status, sparkline: str = "") -> RenderableType:
     )
     rows: dict[str, Text | str] = {
         status.state.capitalize(): "   ".join(run),
+        "Curriculum": Text("\n".join(formatting.lessons(status))),
         "Mean score": Text.assemble(
             mean, f"   sd {number(status.std_score)}   {formatting.window(status)} episodes{target}"
         ),

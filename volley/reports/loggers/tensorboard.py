@@ -71,6 +71,7 @@ class TensorBoard(Reporter):
                 "episode/noise_scale": self._newest.noise_scale,
                 "episode/count": self._newest.episode,
             }
+            scalars |= {f"lesson/{setting}": each.lesson for setting, each in status.curricula.items()}
             self._add(self._newest.transitions, scalars)
             self._episodes, self._score_sum, self._length_sum = 0, 0.0, 0
         self._start(status.transitions)

@@ -8,12 +8,14 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from protos.errors import InputError, suggestion
 from volley.files import output_file, user_path
 from volley.reports.plots import style
+from volley.reports.plots.lesson_marks import lesson_starts, mark_lessons
 from volley.reports.plots.smoothing import Curve, agent_curves, band
 from volley.reports.plots.style import COLOURS, DARK_GREY, PLAIN_TEXT, NotebookFigure, column
 from volley.store.run import Run, load_run
@@ -96,6 +98,8 @@ def plot(
     for target in sorted({t for run in loaded if (t := run.summary.target_evaluation) is not None}):
         entries.append((style.target_line(axes, target, COLOURS[1]), f"evaluation target {target:g}"))
     axes.set_xlim(left=0)
+    if lines := _mark_lessons(axes, groups, "seconds" if x == "time" else x, x_unit):
+        entries.append((lines[0], "new lesson"))
     columns = max(1, min(4, 110 // (8 + max(len(label) for _, label in entries))))
     style.legend(figure, entries, loc="outside lower center", ncols=columns)
     if file:
@@ -153,6 +157,17 @@ class _CurvePlotter:
             curve = agent.smoothed(self.smoothing, window).downsampled(_POINTS)
             self.axes.plot(curve.x, curve.y, color=colour, linewidth=0.6, alpha=0.55)
         return scores.smoothed(self.smoothing, window).downsampled(_POINTS)
+
+
+def _mark_lessons(axes: Axes, groups: Sequence[Sequence[Run]], count: str, x_unit: float) -> list[Artist]:
+    """Marks each run's lessons in its curve's colour. Those of several runs are too many to name."""
+    named = sum(bool(run.summary.curricula) for group in groups for run in group) == 1
+    lines = []
+    for group, colour in zip(groups, cycle(COLOURS)):
+        for run in group:
+            starts = {x / x_unit: label for x, label in lesson_starts(run.summary.curricula, count).items()}
+            lines += mark_lessons(axes, starts, colour, named=named)
+    return lines
 
 
 def _load(runs: RunLike | Iterable[RunLike]) -> list[Run]:

@@ -24,7 +24,8 @@ class DownsampledHistory:
         """Returns the kept rows. It opens only the files that can have changed since the last call."""
         for first, path in parts(self._directory).items():
             if first >= self._part and (table := read_part(path)) is not None:
-                self._add(table.slice(self._rows_of_part if first == self._part else 0))
+                rows = table.slice(self._rows_of_part if first == self._part else 0)
+                self._add(rows.select(self._kept.column_names))
                 self._part, self._rows_of_part = first, len(table)
         last_is_kept = (self._seen - 1) % self._stride == 0
         return self._kept if last_is_kept else pa.concat_tables([self._kept, self._last])

@@ -7,6 +7,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from volley.reports import formatting
 from volley.reports.plots import style
+from volley.reports.plots.lesson_marks import lesson_starts, mark_lessons
 from volley.reports.plots.style import COLOURS, DARK_GREY, PLAIN_TEXT, NotebookFigure, column
 from volley.store.records import Summary
 
@@ -74,6 +75,8 @@ def _draw_scores(axes: Axes, summary: Summary, episodes: pa.Table, evaluations: 
             0.5, 0.6, "No episode has finished yet", color=DARK_GREY, ha="center", transform=axes.transAxes
         )
     axes.set_xlim(0, max(axes.get_xlim()[1], 1))
+    if lines := mark_lessons(axes, lesson_starts(summary.curricula, "episodes"), DARK_GREY):
+        entries.append((lines[0], "new lesson"))
     style.legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=6, borderaxespad=0.2)
 
 

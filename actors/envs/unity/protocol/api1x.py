@@ -3,6 +3,7 @@
 The player sends each team of a behaviour separately. This module joins them, in the order of their names.
 """
 
+import random
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from actors.envs.unity.protocol.messages import (
     unpack_observations,
     zero_actions,
 )
+from actors.envs.unity.samplers import Parameter
 from actors.envs.unity.settings import UnitySettings
 from protos.arrays import Bools, Floats
 from protos.generated import unity_api1x_pb2 as wire
@@ -52,7 +54,10 @@ class Api1xCommunicator(Communicator):
         self._statistics = side_channels.StatisticsReader()
         self._time_scale = unity.time_scale
         self._fast: bool | None = None
-        self._parameters: dict[str, float] = {}
+        self._parameters: dict[str, Parameter] = {}
+        self._sampler_seeds = random.Random(seed)
+        self._queued = b""
+        """Side channel messages for the next command."""
         self._last_state = PlayerState({})
         welcome = wire.Welcome(
             seed=seed,
@@ -63,15 +68,20 @@ class Api1xCommunicator(Communicator):
         )
         self._exchange(wire.Message(input={"welcome": welcome}))
 
-    def reset(self, fast: bool, parameters: Mapping[str, float]) -> PlayerState:
+    def queue_parameters(self, parameters: Mapping[str, Parameter]) -> bool:
         changed = {name: value for name, value in parameters.items() if self._parameters.get(name) != value}
-        side_messages = side_channels.parameter_messages(changed)
+        self._queued += side_channels.parameter_messages(changed, self._sampler_seeds)
+        self._parameters |= changed
+        return True
+
+    def reset(self, fast: bool, parameters: Mapping[str, float]) -> PlayerState:
+        self.queue_parameters(parameters)
+        side_messages, self._queued = self._queued, b""
         if fast != self._fast:
             side_messages = (
                 side_channels.engine_speed_messages(self._time_scale if fast else None) + side_messages
             )
         self._fast = fast
-        self._parameters |= changed
         return self._exchange(
             wire.Message(input={"command": {"kind": wire.Command.RESET, "side_channels": side_messages}})
         )
@@ -80,6 +90,8 @@ class Api1xCommunicator(Communicator):
         message = wire.Message()
         command = message.input.command
         command.SetInParent()
+        if self._queued:
+            command.side_channels, self._queued = self._queued, b""
         for name, teams in self._decoder.decision_counts.items():
             behaviour, start = self.behaviours[name], 0
             values = actions[name].values if name in actions else self._zero_actions(behaviour)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from actors.envs.unity.protocol.messages import Actions, Behaviour, PlayerState
+from actors.envs.unity.samplers import Parameter
 from protos.statistics import Statistic
 
 
@@ -37,6 +38,10 @@ class Communicator(ABC):
     @abstractmethod
     def close(self) -> None:
         """Asks the player to quit, and wakes any thread that waits for it."""
+
+    def queue_parameters(self, parameters: Mapping[str, Parameter]) -> bool:
+        """Sends them with the next command. False if the player takes only numbers, and only in a reset."""
+        return False
 
     def take_statistics(self) -> dict[str, Statistic]:
         """Returns the statistics that the player has reported since the last call."""

@@ -1,12 +1,14 @@
 """The side channels of protocol 1.x, which carry the engine speed, parameters and statistics."""
 
 import math
+import random
 import struct
 from collections.abc import Iterator, Mapping
 from typing import Literal
 from uuid import UUID
 
 from actors.envs.unity.protocol.errors import ProtocolError
+from actors.envs.unity.samplers import Parameter, Sampler
 from protos.statistics import Statistic, merge_statistics
 
 ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
@@ -15,6 +17,8 @@ STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le
 
 _MESSAGE_HEADER = struct.Struct("<16si")
 _TIME_SCALE, _TARGET_FRAME_RATE, _CAPTURE_FRAME_RATE = 2, 3, 4
+_NUMBER, _SAMPLER = 0, 1
+_UNIFORM, _GAUSSIAN, _MULTIRANGE = 0, 1, 2
 _REDUCTIONS: dict[int, Literal["latest", "sum"]] = {1: "latest", 2: "sum"}
 
 
@@ -28,11 +32,24 @@ def engine_speed_messages(time_scale: float | None) -> bytes:
     return b"".join(pack_message(ENGINE, payload) for payload in payloads)
 
 
-def parameter_messages(values: Mapping[str, float]) -> bytes:
+def parameter_messages(values: Mapping[str, Parameter], seeds: random.Random) -> bytes:
+    """Each sampler gets a seed of its own, or all would draw the same sequence."""
     return b"".join(
-        pack_message(PARAMETERS, struct.pack("<i", len(key)) + key + struct.pack("<if", 0, value))
+        pack_message(PARAMETERS, struct.pack("<i", len(key)) + key + _pack_parameter(value, seeds))
         for key, value in zip(map(str.encode, values), values.values(), strict=True)
     )
+
+
+def _pack_parameter(value: Parameter, seeds: random.Random) -> bytes:
+    if not isinstance(value, Sampler):
+        return struct.pack("<if", _NUMBER, value)
+    header = struct.pack("<ii", _SAMPLER, seeds.randrange(2**31))
+    if value.uniform:
+        return header + struct.pack("<iff", _UNIFORM, *value.uniform)
+    if value.gaussian:
+        return header + struct.pack("<iff", _GAUSSIAN, *value.gaussian)
+    bounds = [bound for pair in value.multirange or () for bound in pair]
+    return header + struct.pack(f"<ii{len(bounds)}f", _MULTIRANGE, len(bounds), *bounds)
 
 
 def pack_message(channel: bytes, payload: bytes) -> bytes:

@@ -1,5 +1,6 @@
 import logging
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -70,7 +71,8 @@ def test_speed_seed_and_parameters_reach_the_player(open_env, recording, protoco
         welcome, reset, *_ = recording.inputs(unity_api1x_pb2)
         assert (welcome.welcome.seed, welcome.welcome.areas) == (11, 4)
         speed = side_channels.engine_speed_messages(None if watch else 7)
-        assert reset.command.side_channels == speed + side_channels.parameter_messages({"goal_size": 2.0})
+        parameters = side_channels.parameter_messages({"goal_size": 2.0}, random.Random(0))
+        assert reset.command.side_channels == speed + parameters
 
 
 def test_an_unknown_parameter_is_refused(open_env):

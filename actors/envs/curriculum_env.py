@@ -1,0 +1,89 @@
+"""An environment whose settings follow curricula."""
+
+import random
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from actors.envs.curricula import Lessons, last_lessons
+from actors.envs.interface import Environment, Launch, Step
+from protos.arrays import Bytes, Floats
+from protos.errors import InputError
+from protos.spec import EnvSpec, describe_actions, describe_sensors
+from protos.statistics import Statistic
+
+if TYPE_CHECKING:
+    from actors.envs.source import EnvSource
+
+
+class CurriculumEnv(Environment):
+    """Gives a running player its new parameters, and makes the environment anew for other `env.kwargs`."""
+
+    def __init__(self, source: "EnvSource", launch: Launch) -> None:
+        self._source, self._launch, self._curricula = source, launch, source.curricula
+        self._seeds = random.Random(launch.seed)
+        self._lessons: Lessons = {**last_lessons(self._curricula), **launch.lessons}
+        self._env = source.in_lessons(self.lessons).open(launch)
+        self.spec = self._env.spec
+
+    @property
+    def lessons(self) -> Lessons:
+        return self._lessons
+
+    def begin_lessons(self, lessons: Lessons) -> bool:
+        before, after = self._source.in_lessons(self.lessons), self._source.in_lessons(lessons)
+        if before.env.kwargs == after.env.kwargs:
+            taken_at_once = self._env.set_parameters(after.unity.parameter_values())
+            needs_reset = not taken_at_once or self._asks_for_reset(lessons)
+        else:
+            # The old one goes first, because some environments allow only one instance.
+            self._env.close()
+            self._env = after.open(replace(self._launch, seed=self._seeds.randrange(2**31)))
+            check_same_spec(self.spec, self._env.spec, lessons)
+            needs_reset = True
+        self._lessons = lessons
+        return needs_reset
+
+    def reset(self) -> Step:
+        return self._env.reset()
+
+    def step(self, actions: Floats) -> Step:
+        return self._env.step(actions)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def render(self) -> Bytes | None:
+        return self._env.render()
+
+    def take_statistics(self) -> dict[str, Statistic]:
+        return self._env.take_statistics()
+
+    def player_pids(self) -> tuple[int, ...]:
+        return self._env.player_pids()
+
+    def _asks_for_reset(self, lessons: Lessons) -> bool:
+        """Whether one of the lessons that end does. So does going back, as the editor's worker must."""
+        for setting, number in lessons.items():
+            ending = self._curricula[setting][self.lessons[setting] - 1 : number - 1]
+            if number < self.lessons[setting] or any(each.until and each.until.reset for each in ending):
+                return True
+        return False
+
+
+def check_same_spec(expected: EnvSpec, found: EnvSpec, lessons: Lessons) -> None:
+    """Refuses lessons in which the environment would need another policy."""
+    if found.sensors != expected.sensors:
+        has, had = (f"the sensors {describe_sensors(spec.sensors)}" for spec in (found, expected))
+    elif found.scene_size != expected.scene_size:
+        has, had = (f"scenes of {spec.scene_size} agents" for spec in (found, expected))
+    elif found.actions != expected.actions:
+        has, had = (describe_actions(spec.actions) for spec in (found, expected))
+        if has == had:
+            has, had = "other bounds or choices for its actions", "its own"
+    else:
+        return
+    where = " and ".join(f"lesson {number} of {setting}" for setting, number in lessons.items())
+    raise InputError(
+        f"In {where}, {found.name} has {has}, but in another lesson it has {had}. One policy plays all "
+        "lessons, so they must have the same observations, actions and agents."
+    )

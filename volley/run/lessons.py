@@ -1,0 +1,113 @@
+"""Decides which lesson each of a run's curricula is in."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+
+from actors.envs.curricula import Criterion, Curriculum, Lessons
+from volley.config.schema import Config
+from volley.store.checkpoints import Progress
+from volley.store.records import Counts, CurriculumStatus, LessonStart
+
+SMOOTHING_SHARE = 0.25
+"""The part of a smoothed measure that is its previous value, as in ML-Agents."""
+
+
+class LessonSchedule:
+    """Each curriculum moves on by its own criteria, and never goes back.
+
+    Any new lesson changes the task, so all curricula then start their count of episodes and scores afresh.
+    """
+
+    def __init__(self, config: Config, start: Progress) -> None:
+        self._curricula, self._window = config.curricula, config.score.window
+        self._starts = {
+            setting: _resumed_starts(curriculum, start.curricula.get(setting), start.counts)
+            for setting, curriculum in self._curricula.items()
+        }
+        self.current: Lessons = {}
+        self._begin(max((each.episodes for each in start.curricula.values()), default=0), start.lesson_scores)
+
+    @property
+    def in_last_lessons(self) -> bool:
+        """True too in a run without a curriculum."""
+        return not self._measures
+
+    @property
+    def scores(self) -> tuple[float, ...]:
+        """Those that a resume needs to go on measuring."""
+        return max((tuple(measure.scores) for measure in self._measures.values()), key=len, default=())
+
+    def add(self, score: float) -> None:
+        """Takes the score of an episode that began in the current lessons."""
+        self._episodes += 1
+        for measure in self._measures.values():
+            measure.add(score)
+
+    def advance(self, counts: Counts, progress: float | None) -> bool:
+        """Ends each lesson whose criterion is met, and returns whether any was."""
+        ended = [name for name, measure in self._measures.items() if measure.is_met(self._episodes, progress)]
+        for setting in ended:
+            starts = self._starts[setting]
+            starts.append(_start(self._curricula[setting][len(starts)].name, counts))
+        if ended:
+            self._begin(0, ())
+        return bool(ended)
+
+    def status(self) -> dict[str, CurriculumStatus]:
+        return {
+            setting: CurriculumStatus(
+                lesson=len(starts),
+                lessons=len(self._curricula[setting]),
+                name=starts[-1].name,
+                episodes=self._episodes,
+                starts=tuple(starts),
+            )
+            for setting, starts in self._starts.items()
+        }
+
+    def _begin(self, episodes: int, scores: tuple[float, ...]) -> None:
+        self._episodes = episodes
+        self.current = {setting: len(starts) for setting, starts in self._starts.items()}
+        self._measures = {
+            setting: _Measure(criterion, self._window, scores)
+            for setting, number in self.current.items()
+            if (criterion := self._curricula[setting][number - 1].until) is not None
+        }
+
+
+class _Measure:
+    """Holds one lesson's criterion against its episodes."""
+
+    def __init__(self, criterion: Criterion, window: int, scores: Iterable[float]) -> None:
+        self._criterion = criterion
+        by_default = 0 if criterion.score is None else window
+        self._least_episodes = by_default if criterion.episodes is None else criterion.episodes
+        self.scores = deque(scores, maxlen=0 if criterion.score is None else max(self._least_episodes, 1))
+        self._mean: float | None = None
+
+    def add(self, score: float) -> None:
+        self.scores.append(score)
+        if len(self.scores) == self.scores.maxlen != 0:
+            mean = math.fsum(self.scores) / len(self.scores)
+            if self._criterion.smoothing and self._mean is not None:
+                mean += SMOOTHING_SHARE * (self._mean - mean)
+            self._mean = mean
+
+    def is_met(self, episodes: int, progress: float | None) -> bool:
+        criterion = self._criterion
+        if criterion.score is not None:
+            return self._mean is not None and self._mean >= criterion.score
+        assert criterion.progress is not None
+        return episodes >= self._least_episodes and progress is not None and progress >= criterion.progress
+
+
+def _resumed_starts(curriculum: Curriculum, was: CurriculumStatus | None, now: Counts) -> list[LessonStart]:
+    """A curriculum that was edited for the resume keeps its lesson's number, or is in its last lesson."""
+    if was is None:
+        return [_start(curriculum[0].name, now)]
+    return [_start(lesson.name, start) for lesson, start in zip(curriculum, was.starts, strict=False)]
+
+
+def _start(name: str, at: Counts | LessonStart) -> LessonStart:
+    return LessonStart(name=name, episodes=at.episodes, transitions=at.transitions, seconds=at.seconds)
