@@ -43,6 +43,7 @@ def play(game, port):
     command, rows, described = call().command, [], set()
     assert command.kind == wire.Command.RESET
     for number in count(1):
+        game.parameters.receive(command.side_channels)
         if command.kind == wire.Command.RESET:
             rows = game.reset()
         else:
@@ -50,6 +51,7 @@ def play(game, port):
             if number % EMPTY_MESSAGE_PERIOD == 0:
                 command = call(wire.Message(output={"state": {"side_channels": statistics(number)}})).command
                 assert not command.teams
+                game.parameters.receive(command.side_channels)
                 rows = game.reset() if command.kind == wire.Command.RESET else rows
         command = call(state(game, rows, described)).command
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from .docking import DockingWorld
+from .parameters import Parameters
 from .pictures import png
 from .scenes import Scene
 from .sensor_worlds import CameraWorld, EntityWorld, SceneWorld
@@ -28,6 +30,7 @@ class Game:
     def __init__(self, options, log_file, renders=True):
         self.options, self.renders = options, renders
         self.global_done = False
+        self.parameters = Parameters()
         self._log_file = log_file
         self._steps = self._steps_since_reset = 0
         self._random = random.Random(0)
@@ -54,6 +57,8 @@ class Game:
             self.world = EntityWorld(seed)
         elif self.options.task == "camera":
             self.world = CameraWorld(seed)
+        elif self.options.task == "docking":
+            self.world = DockingWorld(seed, self.parameters)
         elif self.options.task == "clock":
             self.world = ClockWorld(self.options)
         elif self.options.task == "ball":
