@@ -125,6 +125,32 @@ class Dot(gymnasium.Env):
         return image
 
 
+class Pays(gymnasium.Env):
+    """Each of an episode's five steps earns `pay`, which is also every observation."""
+
+    action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, pay=1.0, size=1, wait_seconds=0.0):
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32)
+        self._pay, self._seen, self._wait_seconds = float(pay), np.full(size, pay, np.float32), wait_seconds
+
+    def reset(self, *, seed=None, options=None):
+        self._left = 5
+        return self._seen, {}
+
+    def step(self, action):
+        time.sleep(self._wait_seconds)
+        self._left -= 1
+        return self._seen, self._pay, not self._left, False, {}
+
+
+def curriculum(*values, **until):
+    """A setting with a lesson for each value. Unless `until` says otherwise, a score of 0 ends each."""
+    until = until if "progress" in until else {"score": 0} | until
+    lessons = [{"value": value, "until": dict(until)} for value in values[:-1]]
+    return {"curriculum": [*lessons, {"value": values[-1]}]}
+
+
 def spread():
     """Three agents that must cover three landmarks."""
     from mpe2 import simple_spread_v4
