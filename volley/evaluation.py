@@ -20,12 +20,17 @@ from protos.errors import InputError
 from protos.policy import Policy
 from protos.spec import EnvSpec
 from volley.config.flags import user_overrides
+from volley.config.overrides import resolve
+from volley.config.schema import Config
 from volley.files import user_path
 from volley.messages import log
 from volley.planning import open_here
+from volley.reports.formatting import lesson
 from volley.scoring import REDUCTIONS
 from volley.store import inheritance
+from volley.store.folder import RunFolder
 from volley.store.policies import load_policy
+from volley.store.run import load_run
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,7 @@ def evaluate(
         if (run := inheritance.settings_of(path)) is not None:
             env = env or run.env.name
             overrides.insert(0, inheritance.environment_overrides(run, env, path))
+            _warn_of_unreached_lessons(path, resolve(overrides))
     if env is None:
         raise InputError("A policy file does not say how to open its environment. Give ENV as well.")
 
@@ -116,3 +122,16 @@ def _report_other_bounds(policy: Policy, spec: EnvSpec) -> None:
             spec.name,
             *wanted[:, 0].tolist(),
         )
+
+
+def _warn_of_unreached_lessons(run: Path, config: Config) -> None:
+    for setting in config.curricula if RunFolder(run).identity.is_file() else ():
+        reached = load_run(run).summary.curricula.get(setting)
+        if reached is not None and reached.lesson < reached.lessons:
+            log.warning(
+                "The run has only reached %s of %s, but is scored in the last. For another value, add "
+                "--set %s=VALUE.",
+                lesson(reached),
+                setting,
+                setting,
+            )
