@@ -60,6 +60,9 @@ def train(
     max_seconds: MaxSeconds = None,
     max_episode_steps: MaxEpisodeSteps = None,
     init: Annotated[str | None, _text("POLICY", "A policy file or run folder to train on from.")] = None,
+    demos: Annotated[
+        list[str] | None, _text("FILE", "A Unity .demo recording to learn from, or a folder. Repeatable.")
+    ] = None,
     address: Address = None,
     serve: Serve = None,
     insecure: Insecure = False,

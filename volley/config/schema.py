@@ -24,6 +24,8 @@ class RunSettings(Settings):
     """Seeds every worker, environment and network. Unset, one is drawn and recorded."""
     init: str | None = None
     """A policy file or run folder to train on from."""
+    demos: tuple[str, ...] = ()
+    """Unity .demo recordings to learn from, or folders of them. The run folder keeps a copy."""
     snapshot_episodes: PositiveInt | None = None
     """Keep a numbered copy of the policy every so many episodes."""
     snapshot_seconds: PositiveFloat | None = None
