@@ -38,6 +38,7 @@ class RunFolder:
         self.evaluations = path / "evaluations"
         self.metrics = path / "metrics"
         self.snapshots = path / "snapshots"
+        self.recordings = path / "recordings"
         self.checkpoints = path / "checkpoints"
         self.logs = path / "logs"
         self.tensorboard = path / "tensorboard"

@@ -12,7 +12,7 @@ from volley.store.storage import Storage
 
 _FILES = ("config.yaml", "policy.safetensors", "best.safetensors", "summary.json", "progress.png")
 _HISTORY = ("episodes", "evaluations", "metrics")
-_FOLDERS = (*_HISTORY, "snapshots")
+_FOLDERS = (*_HISTORY, "snapshots", "recordings")
 _METADATA = "run.json"
 _OWN_NAMES = ("checkpoints", *_FOLDERS, *_FILES, _METADATA)
 
