@@ -223,3 +223,25 @@ class Action(_message.Message):
     continuous: bytes
     discrete: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, old_values: _Optional[bytes] = ..., continuous: _Optional[bytes] = ..., discrete: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class DemoHeader(_message.Message):
+    __slots__ = ("version", "name", "steps", "episodes", "mean_reward")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    MEAN_REWARD_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    name: str
+    steps: int
+    episodes: int
+    mean_reward: float
+    def __init__(self, version: _Optional[int] = ..., name: _Optional[str] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ...) -> None: ...
+
+class DemoStep(_message.Message):
+    __slots__ = ("agent", "action")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    agent: Agent
+    action: Action
+    def __init__(self, agent: _Optional[_Union[Agent, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ...) -> None: ...

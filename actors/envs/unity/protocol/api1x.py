@@ -160,14 +160,14 @@ class Decoder:
                 if count := sum(not agent.done for agent in agents):
                     self.decision_counts.setdefault(team.behaviour, {})[key] = count
         return PlayerState(
-            {name: _decode_rows(joined[name], team_ids[name], self.behaviours[name]) for name in joined}
+            {name: decode_rows(joined[name], team_ids[name], self.behaviours[name]) for name in joined}
         )
 
     def _register_team(self, key: str, agent: wire.Agent) -> _Team:
         """Records a team that appears for the first time. Its key has the form `Name?team=N`."""
         if key not in self._specs:
             raise ProtocolError(f"sent agents of {key!r} without describing that behaviour")
-        behaviour = _behaviour(self._specs[key], agent, self._package_version)
+        behaviour = decode_behaviour(self._specs[key], agent, self._package_version)
         if not _can_share_policy(self.behaviours.setdefault(behaviour.name, behaviour), behaviour):
             behaviour = self.behaviours[key] = replace(behaviour, name=key)
         team_id = _TEAM_ID.search(key)
@@ -185,7 +185,7 @@ def _can_share_policy(first: Behaviour, second: Behaviour) -> bool:
     return unnamed(first) == unnamed(second)
 
 
-def _decode_rows(agents: Sequence[wire.Agent], team_ids: list[int], behaviour: Behaviour) -> AgentRows:
+def decode_rows(agents: Sequence[wire.Agent], team_ids: list[int], behaviour: Behaviour) -> AgentRows:
     packed = [b"".join([sensor.floats.values for sensor in agent.observations]) for agent in agents]
     affiliations = _affiliations(behaviour.name, team_ids, [agent.group for agent in agents])
     return AgentRows(
@@ -236,7 +236,7 @@ def _encode_actions(values: Floats, behaviour: Behaviour, into: wire.Actions) ->
             action.discrete.extend(choices)
 
 
-def _behaviour(spec: wire.Behaviour, agent: wire.Agent, package_version: str) -> Behaviour:
+def decode_behaviour(spec: wire.Behaviour, agent: wire.Agent, package_version: str) -> Behaviour:
     continuous, branches = spec.actions.continuous, tuple(spec.actions.branches)
     if not continuous and not branches:
         if spec.old_action_space == wire.Behaviour.CONTINUOUS:
