@@ -11,6 +11,8 @@ import torch
 
 from learner.adaptation import adjustments, describe_choices
 from learner.compilation import Compilation, wants_compiling
+from learner.demonstrations import DemonstrationMixer
+from learner.imitation import IMITATION_UPDATES, Imitation
 from learner.messages import LearnerReport, LearnerTask
 from learner.mlp_policies import mlp_networks
 from learner.networks.policy import PolicyModule
@@ -46,6 +48,12 @@ class Learner:
         began = start(task, _prepare_device(task.settings))
         self._rule, self._held_networks = began.rule, began.held_networks
         self._facts, self._critic_only_updates = began.facts, began.critic_only_updates
+        recorded = task.demonstrations
+        self._mixer = None if recorded is None else DemonstrationMixer(recorded, task.seed)
+        # A policy that was given to start from may be better than the demonstrator.
+        self._imitation = None
+        if recorded is not None and not task.fine_tune:
+            self._imitation = Imitation(self._rule, recorded, task.seed)
         self._wants_compiling = wants_compiling(task, self._rule.device)
         self._compilation: Compilation | None = None
         self._copy_networks = _network_copier(self._rule.policy, task)
@@ -140,8 +148,13 @@ class Learner:
             if sample is None:
                 outcome = self._pipeline.drain()
             else:
+                if self._mixer is not None:
+                    sample = self._mixer.mix(sample, replay.flow.size)
                 self._adapt(sample.rows)
-                outcome = self._pipeline.submit(sample, train_actor=not self._critic_only_updates)
+                imitate = None
+                if self._imitation is not None and self._updates < IMITATION_UPDATES:
+                    imitate = partial(self._imitation.step, self._updates)
+                outcome = self._pipeline.submit(sample, not self._critic_only_updates, imitate)
                 self._updates += self._rule.hyper.batches
                 if self._critic_only_updates:
                     self._critic_only_updates = max(0, self._critic_only_updates - self._rule.hyper.batches)
@@ -151,7 +164,8 @@ class Learner:
                 if not math.isfinite(outcome.critic_loss):
                     raise self._divergence()
                 self._outcome = outcome
-                replay.reprioritise(outcome.ticket, outcome.errors)
+                errors = outcome.errors if self._mixer is None else self._mixer.own_errors(outcome.errors)
+                replay.reprioritise(outcome.ticket, errors)
 
     def _adapt(self, rows: Transitions) -> None:
         settings, rule = self._settings, self._rule

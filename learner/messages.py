@@ -1,7 +1,7 @@
 """What the coordinator and the learner tell each other. This module does not load torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import platformdirs
@@ -9,7 +9,7 @@ import platformdirs
 from learner.settings import LearnerSettings
 from protos.roles import Flow
 from protos.spec import EnvSpec, Sensor
-from protos.transitions import TransitionLayout
+from protos.transitions import TransitionLayout, Transitions
 
 
 def cache_folder() -> Path:
@@ -45,6 +45,8 @@ class LearnerTask:
     """The run may be solved, and so end, before its limit."""
     cache_folder: Path | None = None
     """For compiled updates. Unset, it is the user's own on the learner's node."""
+    demonstrations: Transitions | None = field(default=None, compare=False, repr=False)
+    """Recorded transitions, to learn from beside replay's."""
 
     @property
     def sensors(self) -> tuple[Sensor, ...]:

@@ -4,6 +4,7 @@ While the GPU learns from one sample, the next is on its way. On the CPU the sam
 do-nothing streams and events.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 
 from learner import backends
-from learner.update import Round, UpdateRule
+from learner.update import Batch, Round, UpdateRule
 from protos.arrays import Floats
 from protos.roles import Sample
 from protos.transitions import as_bytes
@@ -63,13 +64,20 @@ class Pipeline:
         """Takes the rule as it is now, uncompiled."""
         replay = backends.cuda_graph(self._rule) if self._graph else None
         self._learn, self.graphed = replay or self._rule.learn, replay is not None
+        self._round: Round = self._rule.learn_round
         self.compiled = False
 
     def use_compiled(self, learn_round: Round) -> None:
         self._learn, self.compiled = partial(self._rule.learn, learn_round=learn_round), True
+        self._round = learn_round
 
-    def submit(self, sample: Sample, train_actor: bool = True) -> Outcome | None:
-        """Starts learning from a sample, and returns the outcome of the one before."""
+    def submit(
+        self, sample: Sample, train_actor: bool = True, after_round: Callable[[], None] | None = None
+    ) -> Outcome | None:
+        """Starts learning from a sample, and returns the outcome of the one before.
+
+        `after_round` follows each update of the actor network. The CUDA graph has no place for it, and rests.
+        """
         rule, module = self._rule, self._module
         self._slots.reverse()
         slot, previous = self._slots
@@ -82,10 +90,12 @@ class Pipeline:
         module.current_stream().wait_stream(self._transfers)
         rule.rows.copy_(slot.device_rows)
         rule.weights.copy_(slot.device_weights)
-        if train_actor:
+        if not train_actor:
+            rule.learn(train_actor=False)
+        elif after_round is None:
             self._learn()
         else:
-            rule.learn(train_actor=False)
+            rule.learn(learn_round=partial(self._round_and_then, after_round))
         slot.errors.copy_(rule.errors, non_blocking=True)
         slot.losses.copy_(rule.losses, non_blocking=True)
         slot.done.record()
@@ -95,3 +105,8 @@ class Pipeline:
     def drain(self) -> Outcome | None:
         """Waits for the last sample's outcome."""
         return self._slots[0].finish()
+
+    def _round_and_then(self, then: Callable[[], None], batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        results = self._round(batch)
+        then()
+        return results

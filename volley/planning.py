@@ -2,9 +2,9 @@
 
 import logging
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from actors.envs.interface import Environment, Launch
 from actors.envs.source import EnvArgument, EnvSource, identify
@@ -12,7 +12,7 @@ from actors.envs.tasks import task_spec
 from learner.messages import LearnerTask
 from protos.errors import EnvError, InputError, VolleyError, describe_error
 from protos.spec import EnvSpec, describe_actions, describe_sensors
-from protos.transitions import TransitionLayout
+from protos.transitions import TransitionLayout, Transitions
 from replay_server.settings import ReplaySettings
 from volley.config.algorithms import defaults_for_spec
 from volley.config.overrides import Overrides, resolve, value_overrides
@@ -68,6 +68,10 @@ class RunPlan(Plan):
     """For config.yaml. It leaves the folder and the device open, since a resume may find others."""
     learner_gpus: int
     learner_start: LearnerStart
+    recordings: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """The contents of each file of run.demos."""
+    demonstrations: Transitions | None = field(default=None, compare=False, repr=False)
+    """Their transitions."""
 
 
 @dataclass(frozen=True)

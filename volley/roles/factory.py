@@ -87,6 +87,7 @@ class RoleFactory:
             run_id=self._run_id,
             versions=versions,
             updates=updates,
+            demonstrations=plan.demonstrations,
             locate_encoder=self._encoder_locator,
             # Embedded Ray's processes have a scratch HOME.
             cache_folder=cache_folder() if self._cluster.embedded else None,

@@ -15,6 +15,7 @@ from volley.planning import RunPlan
 from volley.reports.formatting import count
 from volley.rpc.access import Access, check_address_free
 from volley.run.coordinator import Callback, Coordinator
+from volley.run.demonstrations import keep_recordings
 from volley.run.plan import RunRequest, plan_run
 from volley.run.preflight import check_target_evaluation
 from volley.run.ray_platform import RayPlatform
@@ -97,6 +98,7 @@ class Launcher:
             run.earlier,
             store.checkpoint,
             store.resume_point.policy,
+            store.folder,
         )
         plan = plan_run(request, self._platform)
         self._signals.defer()
@@ -105,6 +107,7 @@ class Launcher:
 
     def _run(self, plan: RunPlan, store: RunStore, access: Access) -> None:
         config, folder, cluster = plan.config, store.folder, self._platform.cluster
+        keep_recordings(plan.recordings, store.owned_folder())
         store.begin(plan.stored_config)
         self._cleanup.enter_context(log_file(lambda: folder.logs / "volley.log"))
         if cluster.logs is not None:

@@ -32,8 +32,10 @@ from volley.planning import (
 from volley.reports.formatting import count
 from volley.run import preflight
 from volley.run.curriculum_checks import check_curricula
+from volley.run.demonstrations import find_recordings, recorded_transitions
 from volley.store import inheritance
 from volley.store.checkpoints import Checkpoint, load_learner_state
+from volley.store.folder import RunFolder
 from volley.store.policies import load_policy
 from volley.store.storage import is_uri
 
@@ -52,6 +54,8 @@ class RunRequest:
     """On a resume, the checkpoint to continue from, if the run has one."""
     policy: Path | None = None
     """On a resume without a checkpoint, the run's own policy, if it has trained one."""
+    folder: RunFolder | None = None
+    """On a resume, the run's folder."""
 
 
 class Platform(Protocol):
@@ -97,6 +101,8 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     takes seconds. Only the editor needs Ray earlier.
     """
     overrides = [*_inherited_overrides(request), *request.overrides]
+    earlier_demos = request.earlier.run.demos if request.earlier else ()
+    recordings = find_recordings(resolve(overrides).run.demos, earlier_demos, request.folder)
     env = examine_environment(request.env, overrides, lambda source: _describe(source, overrides, platform))
     asked, in_editor = env.config, env.source.kind == "editor"
     check_action_settings(asked, env.spec)
@@ -111,6 +117,7 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     task = learner_task(
         resolve([*env.overrides, value_overrides(of_networks, "the plan")]), env.spec, networks.start
     )
+    demonstrations = recorded_transitions(recordings, env.spec, task.settings)
     if task.has_encoders or networks.has_encoders:
         preflight.check_encoders(task)
     allocation = _allocate(env, networks.agents, platform)
@@ -119,6 +126,7 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     decided = of_networks | {
         "run.seed": draw_seed() if asked.run.seed is None else asked.run.seed,
         "run.init": networks.init,
+        "run.demos": tuple(recordings),
         "learner": asked.learner.device_defaults(gpu=allocation.learner_gpus > 0, cameras=cameras),
         "replay.capacity": allocation.capacity,
         "worker.workers": allocation.workers,
@@ -137,6 +145,8 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
         spec=env.spec,
         learner_gpus=allocation.learner_gpus,
         learner_start=networks.start,
+        recordings=recordings,
+        demonstrations=demonstrations,
     )
 
 

@@ -1,0 +1,43 @@
+"""Mixes recorded transitions into each fetch, as RLPD does. This module does not load torch."""
+
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
+from protos.arrays import Floats, Ints
+from protos.roles import Sample
+from protos.transitions import Transitions, as_bytes
+
+LARGEST_SHARE = 0.5
+RECORDED_WEIGHT = 20
+"""A recorded transition is drawn at most this many times as often as one of the run's own."""
+
+
+class DemonstrationMixer:
+    """Call `mix` for each sample, and `own_errors` for each sample's outcome, in the same order."""
+
+    def __init__(self, rows: Transitions, seed: int) -> None:
+        self._rows, self._random = rows, np.random.default_rng(seed)
+        self._replaced: deque[Ints] = deque()
+
+    def share(self, replay_size: int) -> float:
+        weight = RECORDED_WEIGHT * len(self._rows)
+        return min(LARGEST_SHARE, weight / (weight + replay_size))
+
+    def mix(self, sample: Sample, replay_size: int) -> Sample:
+        """A copy of the sample, in which a share of the rows are recorded ones."""
+        places = np.flatnonzero(self._random.random(len(sample.rows)) < self.share(replay_size))
+        self._replaced.append(places)
+        rows = as_bytes(sample.rows).copy()
+        rows[places] = as_bytes(self._rows)[self._random.integers(len(self._rows), size=len(places))]
+        if (weights := sample.weights) is not None:
+            weights = weights.copy()
+            weights[places] = 1
+        return replace(sample, rows=rows.view(sample.rows.dtype)[:, 0], weights=weights)
+
+    def own_errors(self, errors: Floats) -> Floats:
+        """The TD errors with NaN for the rows of replay that were replaced, and so not learnt from."""
+        errors = errors.copy()
+        errors[self._replaced.popleft()] = np.nan
+        return errors
