@@ -14,6 +14,7 @@ from .parameters import Parameters
 from .pictures import png
 from .scenes import Scene
 from .sensor_worlds import CameraWorld, EntityWorld, SceneWorld
+from .vault import VaultWorld
 from .worlds import BallWorld, ClockWorld, Row, TaskWorld
 
 BYSTANDER = "Bystander"
@@ -59,6 +60,8 @@ class Game:
             self.world = CameraWorld(seed)
         elif self.options.task == "docking":
             self.world = DockingWorld(seed, self.parameters)
+        elif self.options.task == "vault":
+            self.world = VaultWorld(seed)
         elif self.options.task == "clock":
             self.world = ClockWorld(self.options)
         elif self.options.task == "ball":
