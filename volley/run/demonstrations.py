@@ -44,8 +44,8 @@ def recorded_transitions(
         return None
     if settings.agents != "shared" and spec.scene_size > 1:
         raise InputError(
-            f"--demos needs --agents shared: a recording holds one agent, but with --agents {settings.agents} "
-            f"a transition holds all {spec.scene_size} of a scene."
+            "--demos needs --agents shared: a recording holds one agent, but with --agents "
+            f"{settings.agents} a transition holds all {spec.scene_size} of a scene."
         )
     parts: list[Demonstration] = []
     for name, data in recordings.items():
