@@ -90,7 +90,8 @@ def _steps(rows: AgentRows, has_final_observations: bool) -> Iterator[Step]:
     for index, done in enumerate(rows.done):
         row, is_last = slice(index, index + 1), index == len(rewards) - 1
         observations = rows.observations[row]
-        frames, masks = (None if each is None else each[row] for each in (rows.frames, rows.masks))
+        frames = None if rows.frames is None else rows.frames[row]
+        masks = None if rows.masks is None else rows.masks[row]
         ends = None
         if running and (done or is_last):
             kinds = np.array([_end_kind(rows, index, has_final_observations)])
