@@ -18,7 +18,7 @@ class ReplaySettings(Settings):
     """Transitions in replay before learning starts. A new run collects them with random actions."""
     min_samples_per_insert: PositiveFloat | None = 32.0
     """The floor: workers wait while the learner has sampled fewer transitions than this per new one. With
-    sac, the default is divided by the number of a worker's agents, and by 4 with cameras."""
+    sac, the default depends on the sensors and actions, and is divided by the number of a worker's agents."""
     max_samples_per_insert: PositiveFloat | None = 512.0
     """The ceiling: the learner waits rather than sample more than this."""
     prioritised: bool = False

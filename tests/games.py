@@ -29,12 +29,13 @@ class Market(_Game):
     Taking the dearest in stock scores 0, and random play about -3.5. Taking one that is not in stock fails.
     """
 
-    observation_space = spaces.Box(0, 1, (6,), np.float32)
-    action_space = spaces.Discrete(6, start=1)
+    def __init__(self, goods=6):
+        self.observation_space = spaces.Box(0, 1, (goods,), np.float32)
+        self.action_space, self._goods = spaces.Discrete(goods, start=1), goods
 
     def _begin(self):
-        self._prices = self.np_random.permutation(6).astype(np.float32) / 5
-        self._stock = self.np_random.permutation(6) < 3
+        self._prices = self.np_random.permutation(self._goods).astype(np.float32) / (self._goods - 1)
+        self._stock = self.np_random.permutation(self._goods) < 3
 
     def _play(self, action):
         assert self._stock[action - 1], "a forbidden choice"

@@ -23,6 +23,10 @@ _DETERMINISTIC: dict[str, Any] = {
 }
 """For `ddpg`, `td3` and `d4pg`. A run of version 0.1 lacks some of these keys, and relies on these values."""
 
+DISCRETE_N_STEP, DISCRETE_FLOOR = 4, 12.0
+MOST_CATEGORICAL_CHOICES = 32
+"""A categorical critic has an output for each atom of each choice."""
+
 _NOT_OF_SAC = ("saturation_penalty", "target_noise", "target_noise_clip")
 _OF_ADDED_NOISE = tuple(
     name for name in ExplorationSettings.model_fields if name not in ("noise", "longest_hold")
@@ -93,12 +97,16 @@ def check_action_settings(config: Config, spec: EnvSpec) -> None:
 
 
 def defaults_for_spec(config: Config, spec: EnvSpec) -> dict[str, Any]:
-    """Those that follow from a worker's agents and their sensors."""
-    floor, given = config.replay.min_samples_per_insert, config.replay.model_fields_set
-    if config.learner.algo != "sac" or floor is None or "min_samples_per_insert" in given:
+    """Those of `sac` that follow from a worker's agents, sensors and actions."""
+    if config.learner.algo != "sac":
         return {}
+    usual, defaults = Config(), dict[str, Any]()
+    floor = usual.replay.min_samples_per_insert or 0
     if spec.has_cameras:
-        # There are then as many updates for each step as with vectors, since a batch is smaller.
-        floor *= CAMERA_BATCH_SIZE / Config().learner.batch_size
+        floor *= CAMERA_BATCH_SIZE / usual.learner.batch_size
+    elif not spec.actions.continuous_size:
+        floor, defaults["learner.n_step"] = DISCRETE_FLOOR, DISCRETE_N_STEP
+    if spec.actions.mask_size > MOST_CATEGORICAL_CHOICES:
+        defaults["learner.categorical"] = False
     # If the learner went over each agent's steps as often as a lone agent's, episodes would take minutes.
-    return {"replay.min_samples_per_insert": round(floor / (spec.scenes * spec.scene_size), 2) or 0.01}
+    return defaults | {"replay.min_samples_per_insert": round(floor / spec.agents, 2) or 0.01}

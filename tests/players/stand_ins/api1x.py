@@ -72,8 +72,10 @@ def state(game, rows, described):
     message = wire.Message()
     teams = message.output.state.teams
     message.output.state.SetInParent()
-    group, share = (1, GROUP_SHARE) if game.options.grouped else (0, 0.0)
     for row in rows:
+        group, share = (
+            (row.group or 1, 1.0 if row.group else GROUP_SHARE) if game.options.grouped else (0, 0.0)
+        )
         name = team(row)
         if name not in described:
             described.add(name)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from .docking import DockingWorld
+from .gate import GateWorld
 from .parameters import Parameters
 from .pictures import png
 from .scenes import Scene
@@ -59,6 +60,8 @@ class Game:
             self.world = CameraWorld(seed)
         elif self.options.task == "docking":
             self.world = DockingWorld(seed, self.parameters)
+        elif self.options.task == "gate":
+            self.world = GateWorld()
         elif self.options.task == "clock":
             self.world = ClockWorld(self.options)
         elif self.options.task == "ball":

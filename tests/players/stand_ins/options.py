@@ -11,7 +11,7 @@ class Options:
     task: str = "reacher"
     """A built-in task; "ball", a model of 3DBall; or "clock", whose agents `cast` describes.
 
-    A 1.x player can also play "entities" and "camera", which are in `sensor_worlds`, and "docking".
+    A 1.x player can also play "entities" and "camera", which are in `sensor_worlds`, "docking" and "gate".
     """
     scene: list | None = None
     """A `scenes.Scene`, whose sensors and actions a 1.x player then has. `task` names its behaviour."""

@@ -19,6 +19,8 @@ class Row:
     done: bool = False
     timed_out: bool = False
     allowed: np.ndarray | None = None
+    group: int = 0
+    """If it has one, the whole reward is that group's."""
 
 
 def agent_id(index):

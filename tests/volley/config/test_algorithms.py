@@ -61,7 +61,24 @@ def test_added_noise_is_white_and_its_scale_means_nothing_to_the_policys_own():
 def test_the_floor_of_samples_per_insert_falls_with_a_workers_agents_unless_it_is_given():
     given = ({}, {"scenes": 2}, {"scenes": 16}, {"scenes": 16, "min_samples_per_insert": 32})
     assert [config(**each).replay.min_samples_per_insert for each in given] == [32, 16, 2, 32]
-    assert config(f"{ROOT / 'tests' / 'games.py'}:Spot").replay.min_samples_per_insert == 8
+
+
+@pytest.mark.parametrize(
+    ("game", "settings", "expected"),
+    [
+        ("Spot", {}, (2, 8, True)),
+        ("Crane", {}, (2, 32, True)),
+        ("Market", {}, (4, 12, True)),
+        ("Market", {"env.kwargs.goods": 33}, (4, 12, False)),
+        ("Market", {"env.kwargs.goods": 33, "n_step": 1, "categorical": True}, (1, 12, True)),
+        ("Market", {"algo": "d4pg"}, (2, 32, True)),
+    ],
+    ids=str,
+)
+def test_sacs_defaults_follow_the_sensors_and_actions(game, settings, expected):
+    made = config(f"{ROOT / 'tests' / 'games.py'}:{game}", **settings)
+    floor = made.replay.min_samples_per_insert
+    assert (made.learner.n_step, floor, made.learner.switch("categorical")) == expected
 
 
 def test_sac_on_a_built_in_task_is_the_default_with_that_tasks_scoring():

@@ -107,7 +107,10 @@ def test_an_end_between_decisions_comes_with_the_next_step(open_env):
 
 def test_a_newcomer_takes_the_number_of_an_agent_that_left(open_env):
     played = play(
-        open_env("1.x", cast=[{"length": 3, "leaves": True}, {}, {"enters": 30}, {"enters": 31}]), 31
+        open_env(
+            "1.x", cast=[{"length": 3, "leaves": True}, {}, {"enters": 30}, {"enters": 31}], grouped=False
+        ),
+        31,
     )
     assert ends_of(played) == [(3, 0, End.TERMINATED, 1, 3)]
     assert played[29].agents.tolist() == [1]

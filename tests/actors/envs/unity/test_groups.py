@@ -5,12 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import volley
 from actors.envs.interface import Affiliations, Step
 from actors.envs.unity.agent_tracker import AgentTracker, EpisodeRules
 from actors.envs.unity.groups import MOST_STEPS_WAITED
 from actors.envs.unity.protocol.messages import AgentRows
 from actors.nstep import NStepAssembler
 from protos.transitions import TransitionLayout
+from tests.in_process import LocalRun
+from tests.learner.test_learner import SMALL, policy_of
+from tests.players import stand_in
 
 
 def rows(*listed):
@@ -81,3 +85,10 @@ def test_the_wait_ends_without_the_group(rules, last, steps):
     tracker.read(rows((1, 1, 1, False), *last))
     ends = tracker.take_ends()
     assert (ends.agents[0], ends.later_rewards[0]) == (0, [1] * steps)
+
+
+def test_an_agent_learns_to_leave_for_its_group(tmp_path):
+    player = stand_in(tmp_path, "1.x", "gate")
+    with LocalRun(player, SMALL | {"gamma": 0.95, "warmup": 2000, "min_samples_per_insert": 16}) as run:
+        policy = policy_of(run.train(600))
+    assert volley.evaluate(policy, player, episodes=8).scores == pytest.approx([1] * 8)
