@@ -24,7 +24,7 @@ _DETERMINISTIC: dict[str, Any] = {
 """For `ddpg`, `td3` and `d4pg`. A run of version 0.1 lacks some of these keys, and relies on these values."""
 
 DISCRETE_N_STEP, DISCRETE_FLOOR = 4, 12.0
-MOST_CATEGORICAL_CHOICES = 32
+MOST_CATEGORICAL_CHOICES = 64
 """A categorical critic has an output for each atom of each choice."""
 
 _NOT_OF_SAC = ("saturation_penalty", "target_noise", "target_noise_clip")
