@@ -32,6 +32,17 @@ class UnitySettings(Settings):
     """The behaviour (brain) to train, where a build has several. The others get zero actions."""
     time_scale: PositiveFloat = 20.0
     """How much faster than real time a 1.x player runs. Older builds fix their own training speed."""
+    width: int | None = Field(default=None, ge=1, lt=2**31)
+    """The width of a 1.x player's window while it trains. With only one of width and height, the other
+    is 84."""
+    height: int | None = Field(default=None, ge=1, lt=2**31)
+    """Its height."""
+    quality_level: int | None = Field(default=None, ge=0, lt=2**31)
+    """A 1.x player's level in Unity's quality settings while it trains. Unset, it is the build's own."""
+    target_frame_rate: int = Field(default=-1, ge=-1, lt=2**31)
+    """The most frames a second that a 1.x player renders while it trains. -1 is no limit."""
+    capture_frame_rate: int = Field(default=60, ge=0, lt=2**31)
+    """Unity's Time.captureFramerate while a 1.x player trains. With 0, the game's time follows the clock."""
     parameters: dict[str, _ParameterSetting] = Field(default_factory=dict)
     """Environment (reset) parameters. Each is a number, a sampler or a curriculum."""
     graphics: bool = False

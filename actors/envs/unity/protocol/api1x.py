@@ -52,7 +52,7 @@ class Api1xCommunicator(Communicator):
         self._decoder = Decoder(hello.package_version)
         self.behaviours = self._decoder.behaviours
         self._statistics = side_channels.StatisticsReader()
-        self._time_scale = unity.time_scale
+        self._unity = unity
         self._fast: bool | None = None
         self._parameters: dict[str, Parameter] = {}
         self._sampler_seeds = random.Random(seed)
@@ -78,9 +78,7 @@ class Api1xCommunicator(Communicator):
         self.queue_parameters(parameters)
         side_messages, self._queued = self._queued, b""
         if fast != self._fast:
-            side_messages = (
-                side_channels.engine_speed_messages(self._time_scale if fast else None) + side_messages
-            )
+            side_messages = side_channels.engine_messages(self._unity, fast) + side_messages
         self._fast = fast
         return self._exchange(
             wire.Message(input={"command": {"kind": wire.Command.RESET, "side_channels": side_messages}})

@@ -1,4 +1,4 @@
-"""The side channels of protocol 1.x, which carry the engine speed, parameters and statistics."""
+"""The side channels of protocol 1.x, which carry the engine settings, parameters and statistics."""
 
 import math
 import random
@@ -9,6 +9,7 @@ from uuid import UUID
 
 from actors.envs.unity.protocol.errors import ProtocolError
 from actors.envs.unity.samplers import Parameter, Sampler
+from actors.envs.unity.settings import UnitySettings
 from protos.statistics import Statistic, merge_statistics
 
 ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
@@ -16,19 +17,26 @@ PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
 STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le
 
 _MESSAGE_HEADER = struct.Struct("<16si")
-_TIME_SCALE, _TARGET_FRAME_RATE, _CAPTURE_FRAME_RATE = 2, 3, 4
+_RESOLUTION, _QUALITY_LEVEL, _TIME_SCALE, _TARGET_FRAME_RATE, _CAPTURE_FRAME_RATE = range(5)
 _NUMBER, _SAMPLER = 0, 1
 _UNIFORM, _GAUSSIAN, _MULTIRANGE = 0, 1, 2
 _REDUCTIONS: dict[int, Literal["latest", "sum"]] = {1: "latest", 2: "sum"}
 
 
-def engine_speed_messages(time_scale: float | None) -> bytes:
-    """Sets the time scale, or real time for None. The capture frame rate unties the engine from the clock."""
-    payloads = (
-        struct.pack("<if", _TIME_SCALE, time_scale or 1.0),
-        struct.pack("<ii", _TARGET_FRAME_RATE, -1),
-        struct.pack("<ii", _CAPTURE_FRAME_RATE, 60 if time_scale else 0),
-    )
+def engine_messages(unity: UnitySettings, fast: bool) -> bytes:
+    """The settings for training if `fast`, and otherwise real time.
+
+    The capture frame rate unties the engine from the clock.
+    """
+    payloads = [
+        struct.pack("<if", _TIME_SCALE, unity.time_scale if fast else 1.0),
+        struct.pack("<ii", _TARGET_FRAME_RATE, unity.target_frame_rate if fast else -1),
+        struct.pack("<ii", _CAPTURE_FRAME_RATE, unity.capture_frame_rate if fast else 0),
+    ]
+    if fast and (unity.width or unity.height):
+        payloads.append(struct.pack("<iii", _RESOLUTION, unity.width or 84, unity.height or 84))
+    if fast and unity.quality_level is not None:
+        payloads.append(struct.pack("<ii", _QUALITY_LEVEL, unity.quality_level))
     return b"".join(pack_message(ENGINE, payload) for payload in payloads)
 
 

@@ -70,7 +70,7 @@ def test_speed_seed_and_parameters_reach_the_player(open_env, recording, protoco
     else:
         welcome, reset, *_ = recording.inputs(unity_api1x_pb2)
         assert (welcome.welcome.seed, welcome.welcome.areas) == (11, 4)
-        speed = side_channels.engine_speed_messages(None if watch else 7)
+        speed = side_channels.engine_messages(UnitySettings(time_scale=7), fast=not watch)
         parameters = side_channels.parameter_messages({"goal_size": 2.0}, random.Random(0))
         assert reset.command.side_channels == speed + parameters
 
