@@ -9,15 +9,17 @@ from dataclasses import dataclass, replace
 from actors.envs.interface import Environment, Launch
 from actors.envs.source import EnvArgument, EnvSource, identify
 from actors.envs.tasks import task_spec
+from actors.envs.unity.discovery import UnknownBehaviourError
 from learner.messages import LearnerTask
 from protos.errors import EnvError, InputError, VolleyError, describe_error
 from protos.spec import EnvSpec, describe_actions, describe_sensors
 from protos.transitions import TransitionLayout
 from replay_server.settings import ReplaySettings
 from volley.config.algorithms import defaults_for_spec
-from volley.config.overrides import Overrides, resolve, value_overrides
+from volley.config.overrides import Overrides, assigned_values, resolve, value_overrides
 from volley.config.presets import preset_for
 from volley.config.schema import Config
+from volley.config.trainer_file.source import report_trainer_file, settle_behaviour, trainer_file_in
 
 PRIORITY_BYTES = 16
 """A row's share of the sum tree."""
@@ -138,6 +140,19 @@ def _blaming_input(source: EnvSource) -> Iterator[None]:
         raise InputError(f"{source.name} failed to start: {describe_error(error)}") from error
 
 
+@contextmanager
+def _blaming_trainer_file(overrides: Sequence[Overrides]) -> Iterator[None]:
+    """Says where a behaviour that the build lacks was named, if that was in a trainer file."""
+    try:
+        yield
+    except UnknownBehaviourError as error:
+        trainer = trainer_file_in(overrides)
+        if trainer is None or assigned_values(overrides).get("unity.behaviour"):
+            raise
+        origin = trainer.file.origin("behaviors", *trainer.file.options.behaviors)
+        raise InputError(f"{origin}: {error}") from None
+
+
 def is_unity(spec: EnvSpec) -> bool:
     return "Unity" in spec.kind or "unityagents" in spec.kind
 
@@ -154,7 +169,9 @@ def examine_environment(
     """The preset goes under `overrides`, but is known only once `look` has seen the environment."""
     draft = resolve(overrides)
     source = identify(env, draft.env, draft.unity)
-    spec = look(source)
+    with _blaming_trainer_file(overrides):
+        spec = look(source)
+    overrides = settle_behaviour(overrides, spec.name, unity=is_unity(spec))
     known = source.kind == "task" or is_unity(spec)
     preset = preset_for(spec.name, chosen_algo(overrides)) if known else {}
     if source.kind != "task":
@@ -169,7 +186,11 @@ def examine_environment(
         spec = task_spec(source.name, config.env)
     by_spec = defaults_for_spec(config, spec)
     overrides = (value_overrides(by_spec, f"the default for {spec.name}"), *overrides)
-    return EnvFacts(replace(source, env=config.env).for_spec(spec), spec, overrides, resolve(overrides))
+    report_trainer_file(overrides)
+    if trainer_file_in(overrides) and not is_unity(spec):
+        log.warning("Warning: %s is not a Unity environment, so unity settings have no effect.", spec.name)
+    source = replace(source, env=config.env, unity=config.unity).for_spec(spec)
+    return EnvFacts(source, spec, overrides, resolve(overrides))
 
 
 def make_plan(env: EnvArgument, overrides: Sequence[Overrides]) -> Plan:

@@ -8,7 +8,10 @@ from typer import Argument, Option
 ENV_HELP = "reacher, reacher-1, tennis, a Unity build, editor, a Gymnasium id, or module:callable."
 
 Env = Annotated[str, Argument(metavar="ENV", help=ENV_HELP)]
-ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE.yaml", help="A file of settings.")]
+ConfigFile = Annotated[
+    Path | None,
+    Option("--config", metavar="FILE.yaml", help="A file of settings, or ML-Agents' trainer file."),
+]
 Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any setting; `volley config ENV` lists them. Repeatable."),

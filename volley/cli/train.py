@@ -112,7 +112,9 @@ def config(
     """Print every setting for an environment, with its help, as a file that --config takes."""
     from volley.config.flags import COMMAND_LINE, user_overrides
     from volley.config.overrides import resolve
+    from volley.config.trainer_file.source import report_trainer_file
     from volley.config.writing import to_yaml
+    from volley.messages import notices
     from volley.planning import make_plan
 
     overrides = user_overrides(
@@ -122,10 +124,13 @@ def config(
         print(
             "# These would override the editor's preset, unknown until it plays. Keep only what you change."
         )
-    print(
-        to_yaml(resolve(overrides) if env == "editor" else make_plan(env, overrides).config, help=True),
-        end="",
-    )
+    with notices():
+        if env == "editor":
+            settings = resolve(overrides)
+            report_trainer_file(overrides)
+        else:
+            settings = make_plan(env, overrides).config
+    print(to_yaml(settings, help=True), end="")
 
 
 def _launcher(config: "Path | None", flags: dict[str, Any], assignments: list[str] | None) -> "Launcher":

@@ -6,7 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from protos.errors import InputError
-from volley.config.overrides import Overrides, file_overrides, set_overrides, value_overrides
+from volley.config.document import read_document
+from volley.config.overrides import (
+    Overrides,
+    assigned_values,
+    document_overrides,
+    set_overrides,
+    value_overrides,
+)
+from volley.config.trainer_file.reading import is_trainer_file, read_trainer_file
+from volley.config.trainer_file.source import TrainerOverrides
+from volley.files import user_path
 
 COMMAND_LINE = "the command line"
 
@@ -23,10 +33,7 @@ def user_overrides(
     """The user's settings from weakest to strongest: a config file or mapping, the flags, and `--set`."""
     if "episodes" in flags:
         raise InputError(f"{origin}: `episodes` is ambiguous. Give max_episodes, or evaluation.episodes.")
-    if isinstance(config, str | os.PathLike):
-        first = file_overrides(Path(config))
-    else:
-        first = value_overrides(config or {}, "config")
+    first = _config_overrides(config)
     if origin == COMMAND_LINE:
         by_flag = [
             value_overrides(_as_settings({k: v}), f"--{k.replace('_', '-')}") for k, v in flags.items()
@@ -34,11 +41,19 @@ def user_overrides(
     else:
         by_flag = [value_overrides(_as_settings(flags), origin)]
     given = [first, *by_flag, set_overrides(assignments)]
-    values = {each.key: each.value for layer in given for each in layer.assignments}
-    if values.get("stop.target_evaluation") is not None:
+    if assigned_values(given).get("stop.target_evaluation") is not None:
         # The target of a preset, or of the run that is resumed, would end the run short of the one asked for.
         given.insert(0, value_overrides({"stop.target": None}, "stop.target_evaluation"))
     return given
+
+
+def _config_overrides(config: str | os.PathLike[str] | Mapping[str, Any] | None) -> Overrides:
+    """A file or a mapping, in Volley's form or in that of ML-Agents."""
+    path = Path(config) if isinstance(config, str | os.PathLike) else None
+    document: Any = read_document(user_path(path)) if path else config or {}
+    if is_trainer_file(document):
+        return TrainerOverrides(file=read_trainer_file(document, path and user_path(path)))
+    return document_overrides(document, path) if path else value_overrides(document, "config")
 
 
 def _as_settings(flags: Mapping[str, Any]) -> dict[str, Any]:

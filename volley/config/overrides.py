@@ -51,10 +51,18 @@ class Overrides:
         """The dotted names of the settings. An entry of a mapping is named as the mapping: `env.kwargs`."""
         return {assignment.setting.name for assignment in self.assignments}
 
+    def beside(self, others: Mapping[str, Any]) -> "Overrides":
+        """What this source sets, given the values from the others. Only a trainer file depends on them."""
+        return self
+
 
 def file_overrides(path: Path) -> Overrides:
     """The settings in a YAML file."""
-    document = read_document(user_path(path))
+    return document_overrides(read_document(user_path(path)), path)
+
+
+def document_overrides(document: Any, path: Path) -> Overrides:
+    """The settings in what was read from that file."""
     if document is None:
         return Overrides()
     if not isinstance(document, YamlMapping):
@@ -89,7 +97,8 @@ def value_overrides(values: Mapping[str, Any], origin: str) -> Overrides:
 
 def resolve(overrides: Sequence[Overrides]) -> Config:
     """The defaults, with each source's overrides applied in turn."""
-    final = _last_assignments(overrides)
+    others = assigned_values(overrides)
+    final = _last_assignments([each.beside(others) for each in overrides])
     values: dict[str, dict[str, Any]] = {section: {} for section in names.sections()}
     for key, value in implied_defaults({key: given.value for key, given in final.items()}).items():
         section_name, field = key.split(".")
@@ -104,6 +113,11 @@ def resolve(overrides: Sequence[Overrides]) -> Config:
         return Config.model_validate(values)
     except ValidationError as error:
         raise InputError(_explain(error.errors(), final)) from None
+
+
+def assigned_values(overrides: Sequence[Overrides]) -> dict[str, Any]:
+    """The last value that is assigned to each key."""
+    return {one.key: one.value for given in overrides for one in given.assignments}
 
 
 def _last_assignments(overrides: Sequence[Overrides]) -> dict[str, Assignment]:

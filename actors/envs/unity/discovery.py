@@ -17,6 +17,10 @@ _MAX_SEARCH_STEPS = 5000
 """If only other behaviours appear for this many steps, the requested name is assumed to be a mistake."""
 
 
+class UnknownBehaviourError(InputError):
+    """The player does not have the behaviour that was asked for."""
+
+
 @dataclass(frozen=True)
 class Discovery:
     """The behaviour to train, and its agents."""
@@ -133,7 +137,7 @@ def _choose_behaviour(communicator: Communicator, unity: UnitySettings) -> Behav
             f"Choose one, as in --set unity.behaviour={names[0]}; the others get zero actions."
         )
     if requested and requested not in names:
-        raise InputError(
+        raise UnknownBehaviourError(
             f"The Unity environment has no behaviour {requested!r}. "
             f"Set unity.behaviour to one of: {listed}.{suggestion(requested, names)}"
         )

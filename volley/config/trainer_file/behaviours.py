@@ -1,0 +1,94 @@
+"""Translates one behaviour's entry in a trainer file."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from volley.config.algorithms import implied_defaults
+from volley.config.trainer_file.decisions import Caution, Decision, Left, Taken
+from volley.config.trainer_file.reading import Place
+from volley.config.trainer_file.schema import Behaviour, RewardSignal
+from volley.files import user_path
+
+_LEFT = {
+    ("trainer_type", "hyperparameters", "network_settings", "time_horizon", "threaded"): (
+        "for ML-Agents' trainers; Volley's learner has its own defaults"
+    ),
+    ("summary_freq", "keep_checkpoints", "checkpoint_interval", "even_checkpoints"): (
+        "Volley reports and saves by the clock"
+    ),
+}
+_NO_BONUS = (
+    "Nothing rewards the agent for finding new states, so it may never reach a rare reward. "
+    "A curriculum or --demos can lead it there."
+)
+_WITHOUT = {
+    "memory": (
+        "The policy sees only the current observation, so expect a lower score where the agent has to "
+        "remember. Stacked observations in Unity give it a short history."
+    ),
+    "curiosity": _NO_BONUS,
+    "rnd": _NO_BONUS,
+    "gail": (
+        "The recordings are learnt from, but nothing rewards the agent for resembling them. It aims for the "
+        "environment's rewards, and may not keep the demonstrator's style."
+    ),
+    "self_play": (
+        "All teams of the behaviour share and train one policy, with no past opponents and no Elo rating. "
+        "Where one team's win is the other's loss, the score says little about skill."
+    ),
+    "init_path": "The run does not start from that checkpoint. --init takes a policy or a run of Volley's.",
+}
+
+
+def translate_behaviour(
+    entry: Behaviour, place: Place, others: Mapping[str, Any], file: Path | None
+) -> Iterator[Decision]:
+    """`others` has the settings from every other source."""
+    default = "" if "max_steps" in entry.model_fields_set else ", ML-Agents' default"
+    yield Taken((*place, "max_steps"), {"stop.max_transitions": entry.max_steps}, f"agent steps{default}")
+    yield from _rewards(entry.reward_signals.extrinsic, (*place, "reward_signals", "extrinsic"), others)
+    yield from _demonstrations(entry, place, file)
+    for keys, reason in _LEFT.items():
+        if given := [key for key in keys if key in entry.model_fields_set]:
+            yield Left(", ".join(given), reason)
+    asked = dict(entry) | dict(entry.reward_signals) | {"memory": entry.network_settings.memory}
+    for feature, consequence in _WITHOUT.items():
+        if asked[feature] is not None:
+            yield Left(feature, "not in Volley; see the warning")
+            yield Caution(f"{feature} is not supported. {consequence}")
+
+
+def _rewards(signal: RewardSignal | None, place: Place, others: Mapping[str, Any]) -> Iterator[Decision]:
+    if signal is not None and signal.gamma is not None:
+        yield Taken((*place, "gamma"), {"learner.gamma": signal.gamma})
+    learner = {"learner.algo": "sac", "learner.normalise_rewards": True, **implied_defaults(others), **others}
+    if signal is None or signal.strength <= 0:
+        yield Caution(
+            "The file gives the environment's rewards no positive strength, but Volley always learns from "
+            "them. It cannot learn a task that has none."
+        )
+    elif signal.strength != 1 and not learner["learner.normalise_rewards"]:
+        # On its own, reward_scale would choose d4pg.
+        settings = {"learner.reward_scale": signal.strength, "learner.algo": learner["learner.algo"]}
+        yield Taken((*place, "strength"), settings)
+    elif "strength" in signal.model_fields_set:
+        normalised = "rewards are normalised, so their scale does not matter"
+        yield Left("strength", "1 changes nothing" if signal.strength == 1 else normalised)
+
+
+def _demonstrations(entry: Behaviour, place: Place, file: Path | None) -> Iterator[Decision]:
+    users = (entry.behavioral_cloning, entry.reward_signals.gail)
+    if paths := tuple(dict.fromkeys(_locate(each.demo_path, file) for each in users if each)):
+        missing = not all(map(os.path.exists, paths))
+        yield Taken((*place, "demo_path"), {"run.demos": paths}, "not found: give --demos" * missing)
+    if entry.behavioral_cloning and entry.behavioral_cloning.model_fields_set != {"demo_path"}:
+        yield Left("the rest of behavioral_cloning", "Volley weighs demonstrations in its own way")
+
+
+def _locate(given: str, file: Path | None) -> str:
+    """ML-Agents looks in the current folder, which is usually the file's own or one above it."""
+    path = user_path(given.replace("\\", "/"))
+    candidates = [path, *(folder / path for folder in (file.resolve().parents if file else ()))]
+    return str(next(filter(os.path.exists, candidates), path))

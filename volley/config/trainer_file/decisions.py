@@ -1,0 +1,71 @@
+"""What becomes of each part of a trainer file, and the table that shows it."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from volley.config.overrides import Assignment
+from volley.config.trainer_file.reading import Place
+
+_WIDEST_LABEL = 30
+
+
+@dataclass(frozen=True)
+class Taken:
+    """A part of the file, and the settings that it becomes."""
+
+    place: Place
+    settings: Mapping[str, Any]
+    note: str = ""
+
+    @property
+    def label(self) -> str:
+        return str(self.place[-1])
+
+
+@dataclass(frozen=True)
+class Left:
+    """Parts of the file that have no effect, and why."""
+
+    label: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Caution:
+    """A warning that the run will differ from what the file asks for."""
+
+    text: str
+
+
+Decision = Taken | Left | Caution
+
+
+def table(decisions: Sequence[Decision], overriding: Mapping[str, Assignment]) -> str:
+    """`overriding` has the assignments that come after the file's, by key."""
+    rows = [("taken", each.label, _result(each, overriding)) for each in decisions if isinstance(each, Taken)]
+    rows += [("left", each.label, each.reason) for each in decisions if isinstance(each, Left)]
+    labels = [textwrap.wrap(label, _WIDEST_LABEL, break_long_words=False) or [""] for _, label, _ in rows]
+    width = max((len(line) for label in labels for line in label), default=0)
+    lines = []
+    for (verdict, _, text), (first, *others) in zip(rows, labels, strict=True):
+        lines += [f"  {verdict:5}  {first:{width}}  {text}", *(f"  {'':5}  {line}" for line in others)]
+    return "\n".join(lines)
+
+
+def _result(taken: Taken, overriding: Mapping[str, Assignment]) -> str:
+    parts = [
+        f"{key}, but {overriding[key].origin} overrides it" if key in overriding else _show(key, value)
+        for key, value in taken.settings.items()
+    ]
+    is_overridden = any(key in overriding for key in taken.settings)
+    return ", ".join(parts) + (f" ({taken.note})" if taken.note and not is_overridden else "")
+
+
+def _show(key: str, value: Any) -> str:
+    if isinstance(value, Mapping):
+        return key
+    if isinstance(value, tuple):
+        return f"{key}={','.join(value)}"
+    return f"{key}={str(value).lower() if isinstance(value, bool) else value}"

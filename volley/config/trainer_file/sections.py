@@ -1,0 +1,98 @@
+"""Translates the sections of a trainer file that stand for the flags of `mlagents-learn`."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+
+from volley.config.trainer_file.decisions import Caution, Decision, Left, Taken
+from volley.config.trainer_file.schema import CheckpointSection, EngineSection, EnvSection, TrainerOptions
+from volley.files import user_path
+
+_LEFT = {
+    ("env_path",): "the ENV argument names the build",
+    ("base_port",): "each player gets a free port",
+    ("max_lifetime_restarts", "restarts_rate_limit_n", "restarts_rate_limit_period_s"): (
+        "cluster.max_restarts limits restarts"
+    ),
+    ("no_graphics_monitor",): "`volley eval --watch` shows a player",
+    ("force",): "only --overwrite replaces a run",
+    ("resume", "load_model"): "--resume-if-exists continues a run of Volley's",
+    ("inference",): "`volley eval` plays without training",
+    ("device",): "--device chooses it; by default a GPU is used if there is one",
+    ("train_model", "debug"): "no use in Volley",
+}
+"""These are listed only if they differ from their defaults, since a configuration.yaml has them all."""
+
+
+def translate_sections(options: TrainerOptions) -> Iterator[Decision]:
+    env, engine, checkpoints = options.env_settings, options.engine_settings, options.checkpoint_settings
+    yield from _environment(env)
+    yield from _engine(engine)
+    yield from _checkpoints(checkpoints)
+    changed = {"debug"} if options.debug else set()
+    for section in (env, engine, checkpoints, options.torch_settings):
+        changed |= {key for key, value in section if value != type(section).model_fields[key].default}
+    for keys, reason in _LEFT.items():
+        if given := [key for key in keys if key in changed]:
+            yield Left(", ".join(given), reason)
+
+
+def _environment(env: EnvSection) -> Iterator[Decision]:
+    if env.env_args:
+        yield Taken(("env_settings", "env_args"), {"unity.arguments": tuple(env.env_args)})
+    if env.num_envs > 1:
+        yield Taken(("env_settings", "num_envs"), {"worker.workers": env.num_envs})
+    elif "num_envs" in env.model_fields_set:
+        yield Left("num_envs", "1 is ML-Agents' default; Volley goes by the CPUs, or by --workers")
+    if "num_areas" in env.model_fields_set:
+        yield Taken(("env_settings", "num_areas"), {"unity.areas": env.num_areas})
+    if "timeout_wait" in env.model_fields_set:
+        timeouts = ("unity.start_timeout_seconds", "unity.step_timeout_seconds")
+        yield Taken(("env_settings", "timeout_wait"), dict.fromkeys(timeouts, env.timeout_wait))
+    if env.seed != -1:
+        yield Taken(("env_settings", "seed"), {"run.seed": env.seed})
+
+
+def _engine(engine: EngineSection) -> Iterator[Decision]:
+    for key, value in engine:
+        if key in engine.model_fields_set and not key.startswith("no_graphics"):
+            yield Taken(("engine_settings", key), {f"unity.{key}": value})
+    if engine.no_graphics:
+        yield Taken(("engine_settings", "no_graphics"), {"unity.graphics": False}, "cameras still render")
+    elif "no_graphics" in engine.model_fields_set:
+        yield Left("no_graphics", "false is ML-Agents' default; unity.graphics=true opens windows")
+
+
+def _checkpoints(section: CheckpointSection) -> Iterator[Decision]:
+    """No file can make a run replace or continue another. That takes a flag."""
+    results = user_path(section.results_dir.replace("\\", "/"))
+    if os.name != "nt" and PureWindowsPath(results).drive:
+        yield Left("results_dir", "it is a path on Windows, so results/ stands in for it")
+        results = Path("results")
+    if section.model_fields_set & {"run_id", "results_dir"}:
+        folder = _run_folder(results / section.run_id)
+        note = "" if folder == results / section.run_id else "beside ML-Agents' results"
+        yield Taken(("checkpoint_settings", "run_id"), {"run.dir": str(folder)}, note)
+    if section.initialize_from is not None:
+        source = _run_folder(results / section.initialize_from)
+        if os.path.exists(source / "run.json"):  # noqa: PTH110 (Path.exists raises on a forbidden folder)
+            yield Taken(("checkpoint_settings", "initialize_from"), {"run.init": str(source.resolve())})
+        else:
+            yield Left("initialize_from", "not a run of Volley's; see the warning")
+            yield Caution(
+                f"The run does not start from {section.initialize_from}, because {source} holds no run of "
+                "Volley's. It cannot train on from ML-Agents' checkpoints."
+            )
+    if section.resume or section.load_model:
+        yield Caution(
+            "resume is not taken from a file. --resume-if-exists continues a run of Volley's, and one of "
+            "ML-Agents' cannot be continued."
+        )
+    if section.inference:
+        yield Caution("inference does not stop `volley train` from training. Use `volley eval MODEL ENV`.")
+
+
+def _run_folder(folder: Path) -> Path:
+    """The folder itself, unless ML-Agents has written results there."""
+    is_theirs = any(map(os.path.exists, (folder / "configuration.yaml", folder / "run_logs")))
+    return Path(f"{os.path.normpath(folder)}-volley") if is_theirs else folder
