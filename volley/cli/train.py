@@ -60,6 +60,9 @@ def train(
     max_seconds: MaxSeconds = None,
     max_episode_steps: MaxEpisodeSteps = None,
     init: Annotated[str | None, _text("POLICY", "A policy file or run folder to train on from.")] = None,
+    demos: Annotated[
+        list[str] | None, _text("FILE", "A Unity .demo recording to learn from, or a folder. Repeatable.")
+    ] = None,
     address: Address = None,
     serve: Serve = None,
     insecure: Insecure = False,
@@ -109,7 +112,9 @@ def config(
     """Print every setting for an environment, with its help, as a file that --config takes."""
     from volley.config.flags import COMMAND_LINE, user_overrides
     from volley.config.overrides import resolve
+    from volley.config.trainer_file.source import report_trainer_file
     from volley.config.writing import to_yaml
+    from volley.messages import notices
     from volley.planning import make_plan
 
     overrides = user_overrides(
@@ -119,10 +124,13 @@ def config(
         print(
             "# These would override the editor's preset, unknown until it plays. Keep only what you change."
         )
-    print(
-        to_yaml(resolve(overrides) if env == "editor" else make_plan(env, overrides).config, help=True),
-        end="",
-    )
+    with notices():
+        if env == "editor":
+            settings = resolve(overrides)
+            report_trainer_file(overrides)
+        else:
+            settings = make_plan(env, overrides).config
+    print(to_yaml(settings, help=True), end="")
 
 
 def _launcher(config: "Path | None", flags: dict[str, Any], assignments: list[str] | None) -> "Launcher":
