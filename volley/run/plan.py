@@ -158,7 +158,7 @@ def _describe(source: EnvSource, overrides: Sequence[Overrides], platform: Platf
         return probe(source)
     asked = resolve(overrides)
     if (asked.worker.workers or 1) > 1:
-        raise InputError("The editor can serve only one worker. Leave out --workers, or train a build.")
+        raise InputError("The editor can serve only one worker. Give --workers 1, or train a build.")
     platform.connect(asked, 1)
     # A missing GPU is refused before the user is asked to press Play.
     platform.resources().learner_gpus(asked.learner.device)
