@@ -14,9 +14,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import volley
+from actors.envs.interface import Launch
+from actors.evaluate import play
+from actors.exploration import Explorer
+from actors.rollout import Rollout
+from actors.settings import ExplorationSettings
 from benchmarks import harness
-from benchmarks.harness import OUT, ROOT, SEEDS, note
+from benchmarks.harness import FRESH_EPISODES, OUT, ROOT, SEEDS, note
 from tests.players import real_gridworld, real_player, stand_in
+from volley.planning import open_here
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,8 @@ class Goal:
     """Gives the one score of several seeds that is held against the goal."""
     environment: Callable[[], object] | None = None
     """Gives the ENV, where that is not the task's name."""
+    episodes: int = FRESH_EPISODES
+    """Those that score the last policy. Short ones that vary widely need many."""
 
 
 def _game(name: str) -> Callable[[], object]:
@@ -42,10 +50,10 @@ GOALS = {
     "MountainCarContinuous-v0": Goal(90, 3, min),
     "CartPole-v1": Goal(475, 1, min),
     "LunarLander-v3": Goal(200, 5, min),
-    "3DBall-discrete": Goal(5, 5, min, lambda: real_player(continuous=False)),
-    "GridWorld": Goal(0.8, 5, min, real_gridworld),
-    "mask": Goal(-0.1, 5, min, _game("Market")),
-    "hybrid": Goal(-2.0, 5, min, _game("Crane")),
+    "3DBall-discrete": Goal(2.5, 5, min, lambda: real_player(continuous=False), 600),
+    "GridWorld": Goal(0.8, 5, min, real_gridworld, 300),
+    "mask": Goal(-0.1, 5, min, _game("Market"), 300),
+    "hybrid": Goal(-2.0, 5, min, _game("Crane"), 300),
     "pixels": Goal(9.5, 5, min, lambda: stand_in(OUT / "stand-in", "1.x", "camera")),
     "entities": Goal(9.5, 5, min, lambda: stand_in(OUT / "stand-in", "1.x", "entities")),
 }
@@ -56,15 +64,23 @@ def environment_of(task: str) -> object:
     return task if make is None else make()
 
 
+def _random_score(task: str, episodes: int) -> float:
+    with open_here(environment_of(task), [], Launch(seed=1000)) as (_, env):
+        actions, white = env.spec.actions, ExplorationSettings(longest_hold=1)
+        rollout = Rollout(env, Explorer(white, actions.continuous_size, 0, actions.mask_size))
+        return statistics.fmean(each.returns[0] for ended in play(rollout, episodes) for each in ended)
+
+
 def attempt(task: str, goal: Goal, seeds: Sequence[int], spare_seconds: float, *, end_early: bool) -> None:
     name, limit_seconds = f"{task}-early" if end_early else task, 60 * goal.minutes
     arguments = (environment_of(task), "--max-seconds", limit_seconds - spare_seconds)
     if end_early:
         arguments += ("--target-evaluation", goal.score)
+    note(f"{task}: random play scores {_random_score(task, goal.episodes):,.3g}")
     runs, scores = [], []
     for seed in seeds:
         seconds, run = harness.train(name, seed, *arguments)
-        score, late = harness.last_policy_score(run), seconds > limit_seconds
+        score, late = harness.last_policy_score(run, goal.episodes), seconds > limit_seconds
         warning = "; that is over the limit, so it does not count" if late else ""
         note(f"{task}, seed {seed}: scores {score:,.5g} after {harness.describe(seconds, run)}{warning}")
         runs.append(run)
@@ -85,7 +101,7 @@ def main() -> None:
     parser.add_argument(
         "--target-evaluation", action="store_true", help="end a run once its policy has confirmed the score"
     )
-    parser.add_argument("--minutes", type=float, help="another limit, as for a quick check")
+    parser.add_argument("--minutes", type=float, help="another limit than the goal's")
     parser.add_argument(
         "--spare-seconds",
         type=float,

@@ -91,8 +91,8 @@ def warm_up(environment: object, checkout: Path = ROOT) -> None:
     train("warm-up", 0, environment, "--max-seconds", 1, checkout=checkout)
 
 
-def last_policy_score(run: volley.Run) -> float:
-    return volley.evaluate(run.path, episodes=FRESH_EPISODES, seed=1000).mean_score
+def last_policy_score(run: volley.Run, episodes: int = FRESH_EPISODES) -> float:
+    return volley.evaluate(run.path, episodes=episodes, seed=1000).mean_score
 
 
 def describe(seconds: float, run: volley.Run) -> str:

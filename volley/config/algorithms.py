@@ -23,7 +23,8 @@ _DETERMINISTIC: dict[str, Any] = {
 }
 """For `ddpg`, `td3` and `d4pg`. A run of version 0.1 lacks some of these keys, and relies on these values."""
 
-DISCRETE_N_STEP, DISCRETE_FLOOR = 4, 12.0
+_DISCRETE: dict[str, Any] = {"learner.n_step": 4, "learner.tau": 0.2, "learner.policy_average_updates": 100}
+_DISCRETE_FLOOR = 12.0
 MOST_CATEGORICAL_CHOICES = 64
 """A categorical critic has an output for each atom of each choice."""
 
@@ -105,7 +106,7 @@ def defaults_for_spec(config: Config, spec: EnvSpec) -> dict[str, Any]:
     if spec.has_cameras:
         floor *= CAMERA_BATCH_SIZE / usual.learner.batch_size
     elif not spec.actions.continuous_size:
-        floor, defaults["learner.n_step"] = DISCRETE_FLOOR, DISCRETE_N_STEP
+        floor, defaults = _DISCRETE_FLOOR, dict(_DISCRETE)
     if spec.actions.mask_size > MOST_CATEGORICAL_CHOICES:
         defaults["learner.categorical"] = False
     # If the learner went over each agent's steps as often as a lone agent's, episodes would take minutes.
