@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+import os
 import struct
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -130,6 +131,8 @@ def _webp(path: Path, size: tuple[int, int], frame_seconds: float) -> Iterator[W
 def _mp4(path: Path, size: tuple[int, int], frame_seconds: float) -> Iterator[WriteFrame]:
     import imageio_ffmpeg
 
+    # Otherwise ffmpeg is started by a plain fork, which can crash where gRPC serves a Unity player.
+    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
     # Video players expect H.264 with colour at half resolution, so width and height must be even.
     even = size[0] + size[0] % 2, size[1] + size[1] % 2
     frames = imageio_ffmpeg.write_frames(

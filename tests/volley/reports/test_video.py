@@ -1,3 +1,5 @@
+import os
+
 import imageio_ffmpeg
 import numpy as np
 import pytest
@@ -41,6 +43,14 @@ def test_a_video_shows_the_frames_at_real_speed(tmp_path, suffix, step_seconds, 
     assert seconds == pytest.approx(30 * (step_seconds or 1 / 30), abs=0.011)
     assert np.abs(np.array(seen, float) - frames[::kept]).mean(axis=(1, 2, 3)).max() < 4
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_ffmpeg_starts_without_the_fork_that_grpc_may_not_survive(tmp_path, monkeypatch):
+    monkeypatch.delenv("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", raising=False)
+    forks = []
+    os.register_at_fork(before=lambda: forks.append(True))
+    record(tmp_path / "v.mp4", 0.1, [frame(0)])
+    assert not forks
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
