@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,13 +23,18 @@ SMALL = (
 class Live:
     """On leaving the block, ends whatever is left of the command and everything that it started."""
 
-    def __init__(self, folder, *arguments, **options):
+    def __init__(self, folder, *arguments, before=None, **options):
+        """`before` is Python to run first. A `preexec_fn` would fork, which gRPC may not survive."""
         self.folder = Path(folder)
         self._output = self.folder.with_name(f"{self.folder.name}.output")
         self._seen = set()
+        command = [VOLLEY, *map(str, arguments)]
+        if before:
+            script = f"import os, sys; {before}; os.execv(sys.argv[1], sys.argv[1:])"
+            command = [sys.executable, "-c", script, *command]
         with self._output.open("w") as output:
             options = {"stdout": output, "stderr": output} | options
-            self.process = subprocess.Popen([VOLLEY, *map(str, arguments)], start_new_session=True, **options)
+            self.process = subprocess.Popen(command, start_new_session=True, **options)
 
     def __enter__(self):
         return self

@@ -1,11 +1,9 @@
 """One run meets the accidents that befall a folder, a storage and a terminal."""
 
-import fcntl
 import os
 import pty
 import shutil
 import signal
-import termios
 from contextlib import suppress
 
 from tests.faults.evidence import ECHO, UNHURRIED, assert_whole_history, committed, newest_checkpoint, waiting
@@ -15,6 +13,11 @@ from tests.volley.store.sample_runs import files, write_run
 from volley.store.run import load_run
 
 
+def on_hang_up(handler):
+    """Sets what a command would otherwise inherit from whatever started the tests, such as nohup."""
+    return f"import signal; signal.signal(signal.SIGHUP, signal.{handler})"
+
+
 class Terminal:
     """A pseudo-terminal, which is the controlling terminal of the command that is given `options`."""
 
@@ -22,7 +25,7 @@ class Terminal:
         self._ours, theirs = pty.openpty()
         os.set_blocking(self._ours, False)
         self.options = dict.fromkeys(("stdin", "stdout", "stderr"), theirs) | {
-            "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            "before": f"import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); {on_hang_up('SIG_DFL')}",
             "env": os.environ | {"TERM": "xterm", "COLUMNS": "400"},
         }
         self._theirs, self._shown = theirs, b""
@@ -86,7 +89,7 @@ def test_a_run_loses_nothing_to_its_folder_its_storage_or_its_terminal(tmp_path)
     assert "lacks the transitions" not in (moved / "logs/volley.log").read_text()
 
     # Under nohup it ignores a hang-up. Its folder is deleted, and then its storage fails.
-    nohup = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
+    nohup = {"before": on_hang_up("SIG_IGN")}
     with Live(moved, "resume", moved, "--set", f"checkpoint.storage={storage}", **nohup) as run:
         run.until(lambda status: status["updates"] > saved.updates and committed(storage))
         os.killpg(run.process.pid, signal.SIGHUP)

@@ -26,7 +26,7 @@ CHOOSING = replace(BASE, branches=(3, 2), twin_critics=False, normalise_observat
     [
         ("Market", {}, 700, -0.2),
         ("Market", {"algo": "td3", "prioritised": True, "shards": 2}, 700, -0.2),
-        ("Dials", {"actor_hidden": (128, 128), "critic_hidden": (128, 128), "batch_size": 128}, 600, 9.5),
+        ("Dials", {"actor_hidden": (128, 128), "critic_hidden": (128, 128), "batch_size": 128}, 900, 9.9),
         ("Crane", {"gamma": 0.5, "critic_hidden": (128, 128), "actor_lr": 3e-3}, 1500, -3.5),
     ],
     ids=str,

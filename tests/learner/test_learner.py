@@ -108,9 +108,7 @@ def test_with_normalisation_turned_off_training_and_acting_still_agree(start, mo
     if start == "policy":
         begin = {"policy": first.hub.policy, "critics": first.learner.state()}
     trained_on, forward = [], ActorNetwork.forward
-    monkeypatch.setattr(
-        ActorNetwork, "forward", lambda net, x, frame: trained_on.append(x) or forward(net, x, frame)
-    )
+    monkeypatch.setattr(ActorNetwork, "forward", lambda net, x: trained_on.append(x) or forward(net, x))
     run = LocalRun(ECHO, settings | {"normalise_observations": False}, **begin).train(32)
 
     before, after = policy_of(first).networks[0], policy_of(run).networks[0]
