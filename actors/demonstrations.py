@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -36,7 +37,7 @@ def read_demonstration(
 ) -> Demonstration:
     """Takes a .demo file's contents. Raises InputError if they are damaged or do not fit the spec."""
     layout = TransitionLayout.of(spec, 1)
-    try:
+    with _blaming(name):
         demo = parse_demo(data)
         behaviour = _fitting_behaviour(name, demo, spec)
         if (size := len(demo.steps) * layout.row_bytes) > room_bytes:
@@ -46,8 +47,6 @@ def read_demonstration(
                 f"{MOST_BYTES / 2**30:g} GiB. Give fewer or shorter ones."
             )
         rows, actions = SensorDecoder(behaviour).decode(demo.rows(behaviour)), demo.actions(behaviour)
-    except ProtocolError as error:
-        raise InputError(f"{name} cannot be learnt from: it {error}. Give a whole .demo file.") from None
 
     continuous = actions[:, : behaviour.continuous_actions]
     if outside := np.count_nonzero(np.abs(continuous) > 1):
@@ -61,6 +60,20 @@ def read_demonstration(
         for index, step in enumerate(_steps(rows, demo.has_final_observations)):
             assembler.note(step, actions[index : index + 1], version=0)
         return Demonstration(_finite(name, assembler.assemble()), _returns(rows))
+
+
+def recorded_behaviour(name: str, data: bytes) -> str:
+    """The name of the behaviour that a .demo file was recorded for."""
+    with _blaming(name):
+        return parse_demo(data).behaviour.name.partition("?team=")[0]
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ProtocolError as error:
+        raise InputError(f"{name} cannot be learnt from: it {error}. Give a whole .demo file.") from None
 
 
 def _fitting_behaviour(name: str, demo: DemoFile, spec: EnvSpec) -> Behaviour:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actors.envs.interface import Environment
-from actors.rollout import Episode, Rollout
+from actors.episodes import Episode
+from actors.rollout import Rollout
 from protos.errors import InputError
 
 Camera = Callable[[NDArray[np.uint8]], None]
@@ -22,17 +23,20 @@ def frame_of(env: Environment) -> NDArray[np.uint8]:
     return frame
 
 
-def play(rollout: Rollout, episodes: int, camera: Camera | None = None) -> Iterator[list[Episode]]:
-    """Yields, after each step, the episodes that it ended and that count. The camera films scene 0's first.
+def play(
+    rollout: Rollout, behaviour: str, episodes: int, camera: Camera | None = None
+) -> Iterator[list[Episode]]:
+    """Yields, after each step, the behaviour's episodes that it ended and that count.
 
-    The first episodes to begin count, not the first to end, which would favour short ones.
+    The first to begin count, not the first to end, which would favour short ones. The camera films the first.
     """
     remaining = episodes
     while remaining:
         if camera is not None:
             camera(frame_of(rollout.env))
-        finished = [episode for episode in rollout.advance(rollout.choose()) if episode.order < episodes]
-        if any(episode.scene == 0 for episode in finished):
+        ended = rollout.advance(rollout.choose())
+        finished = [each for each in ended if each.behaviour == behaviour and each.order < episodes]
+        if any(episode.order == 0 for episode in finished):
             camera = None
         remaining -= len(finished)
         yield finished

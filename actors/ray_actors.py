@@ -1,24 +1,36 @@
 """The worker and the evaluator as Ray actors."""
 
 import queue
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 from threadpoolctl import threadpool_limits
 
+from actors.collector import Collector, CollectorTask
+from actors.controller import Controller
 from actors.envs.curricula import Lessons
 from actors.envs.interface import Environment
+from actors.episodes import Episode
 from actors.evaluate import Camera, play
-from actors.exploration import Explorer
-from actors.rollout import Episode, Rollout
-from actors.settings import ExplorationSettings
-from actors.worker import WAIT_SECONDS, Worker, WorkerCommand, WorkerReport, WorkerTask
+from actors.rollout import Rollout
+from actors.self_play import Pairing
+from actors.worker import WAIT_SECONDS, Worker, WorkerCommand, WorkerReport
 from protos import policy_format
 from protos.loop import Answer, Loop, StatusRequest
 from protos.roles import PolicySource, TransitionSink
 from protos.spec import EnvSpec
+
+
+@dataclass(frozen=True)
+class BehaviourLinks:
+    """A worker's task for one behaviour, with its clients for that behaviour's replay and policy."""
+
+    task: CollectorTask
+    replay: TransitionSink
+    hub: PolicySource
 
 
 @dataclass(frozen=True)
@@ -48,8 +60,8 @@ class _EnvHost:
         self._loop = Loop(self._set_up, step)
         self._loop.start()
 
-    def describe(self) -> Answer[EnvSpec]:
-        return Answer(self._loop.vitals(), self._env.spec if self._env else None)
+    def describe(self) -> Answer[Mapping[str, EnvSpec]]:
+        return Answer(self._loop.vitals(), self._env.specs if self._env else None)
 
     def stop(self) -> None:
         self._loop.stop(timeout_seconds=1)
@@ -63,42 +75,52 @@ class _EnvHost:
 
 
 class WorkerActor(_EnvHost):
-    """A worker that opens its environment at once, and starts to collect when it is given its task."""
+    """A worker that opens its environment at once, and starts to collect when it is told to begin."""
 
     def __init__(self, open_env: Callable[[], Environment]) -> None:
-        self._tasks: queue.SimpleQueue[WorkerTask] = queue.SimpleQueue()
+        self._begun = threading.Event()
+        self._links: dict[str, BehaviourLinks] = {}
         self._worker: Worker | None = None
         super().__init__(open_env, self._step)
 
-    def begin(
-        self, task: WorkerTask, replay: TransitionSink, hub: PolicySource, command: WorkerCommand
-    ) -> None:
-        self._replay, self._hub, self._command = replay, hub, command
-        self._tasks.put(task)
+    def begin(self, links: Sequence[BehaviourLinks], command: WorkerCommand, pairing: Pairing | None) -> None:
+        self._links = {each.task.spec.name: each for each in links}
+        self._command, self._pairing = command, pairing
+        self._begun.set()
 
     def poll(self, command: WorkerCommand) -> Answer[WorkerReport]:
         self._command = command
         worker = self._worker
-        vitals = self._loop.vitals(worker.transitions if worker else 0, first_time=worker is None)
+        vitals = self._loop.vitals(worker.steps if worker else 0, first_time=worker is None)
         # The report is made second, so that after a failure it holds every episode that ended before it.
         return Answer(vitals, self._worker.report() if self._worker else None)
 
-    def use_replay(self, replay: TransitionSink) -> None:
-        self._replay = replay
+    def add_behaviour(self, links: BehaviourLinks) -> None:
+        self._links = self._links | {links.task.spec.name: links}
 
-    def use_hub(self, hub: PolicySource) -> None:
-        self._hub = hub
+    def use_replay(self, behaviour: str, replay: TransitionSink) -> None:
+        self.add_behaviour(replace(self._links[behaviour], replay=replay))
+
+    def use_hub(self, behaviour: str, hub: PolicySource) -> None:
+        self.add_behaviour(replace(self._links[behaviour], hub=hub))
+
+    def use_pairing(self, pairing: Pairing) -> None:
+        self._pairing = pairing
 
     def _step(self) -> None:
         assert self._env is not None
-        if (worker := self._worker) is None:
-            with suppress(queue.Empty):
-                self._worker = Worker(
-                    self._tasks.get(timeout=WAIT_SECONDS), self._env, self._replay, self._hub
-                )
+        if not self._begun.wait(WAIT_SECONDS):
+            return
+        collectors = self._worker.collectors if self._worker else {}
+        for name, links in self._links.items():
+            if name not in collectors:
+                collectors[name] = Collector(links.task, links.replay, links.hub)
+            collectors[name].replay, collectors[name].hub = links.replay, links.hub
+        if self._worker is None:
+            self._worker = Worker(self._env, collectors, self._pairing)
         else:
-            worker.replay, worker.hub, worker.command = self._replay, self._hub, self._command
-            worker.step()
+            self._worker.command, self._worker.pairing = self._command, self._pairing
+            self._worker.step()
 
 
 class EvaluatorActor(_EnvHost):
@@ -107,18 +129,19 @@ class EvaluatorActor(_EnvHost):
     def __init__(
         self,
         open_env: Callable[[], Environment],
+        behaviour: str,
         episodes: int,
         recorder: Callable[[int], AbstractContextManager[Camera]] | None,
     ) -> None:
-        self._episodes, self._recorder = episodes, recorder
-        self._policies: queue.SimpleQueue[tuple[bytes, Lessons]] = queue.SimpleQueue()
+        self._behaviour, self._episodes, self._recorder = behaviour, episodes, recorder
+        self._policies: queue.SimpleQueue[tuple[Mapping[str, bytes], Lessons]] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[EvaluationResult] = queue.SimpleQueue()
         self._has_reset = False
         super().__init__(open_env, self._work().__next__)
 
-    def evaluate(self, policy: bytes, lessons: Lessons) -> None:
-        """Abandons any evaluation under way."""
-        self._policies.put((policy, lessons))
+    def evaluate(self, policies: Mapping[str, bytes], lessons: Lessons) -> None:
+        """Takes each behaviour's policy, and abandons any evaluation under way."""
+        self._policies.put((policies, lessons))
 
     def poll(self, request: StatusRequest) -> Answer[EvaluatorReport]:
         result = None if self._results.empty() else self._results.get()
@@ -131,20 +154,22 @@ class EvaluatorActor(_EnvHost):
                 yield from self._evaluate(*self._policies.get(timeout=WAIT_SECONDS))
             yield
 
-    def _evaluate(self, data: bytes, lessons: Lessons) -> Iterator[None]:
+    def _evaluate(self, data: Mapping[str, bytes], lessons: Lessons) -> Iterator[None]:
         assert self._env is not None
         if lessons != self._env.lessons:
             self._env.begin_lessons(lessons)
-        policy = policy_format.decode(data)
+        policies = {name: policy_format.decode(each) for name, each in data.items()}
+        policy = policies[self._behaviour]
         rollout = Rollout(
-            self._env, Explorer(ExplorationSettings(noise="off"), policy.continuous_size, 0), policy
+            self._env,
+            lambda spec: Controller.of(spec, policies[spec.name]) if spec.name in policies else None,
         )
         self._has_reset = True
         yield
         episodes: list[Episode] = []
         began = _cpu_seconds()
         with self._recorder(policy.version) if self._recorder else nullcontext() as camera:
-            for finished in play(rollout, self._episodes, camera):
+            for finished in play(rollout, self._behaviour, self._episodes, camera):
                 episodes += finished
                 if not self._policies.empty():
                     return

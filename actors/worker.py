@@ -1,68 +1,47 @@
-"""The worker: acts in its environment, and streams transitions to replay."""
+"""The worker: acts in its environment, and streams each behaviour's transitions to its replay."""
 
 import logging
 import math
 import threading
 import time
-from collections import deque
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from actors.cameras import CameraCheck
+from actors.collector import Collector, CollectorCommand
+from actors.controller import Controller
 from actors.envs.curricula import Lessons
 from actors.envs.interface import Environment
-from actors.exploration import Explorer
-from actors.nstep import NStepAssembler
-from actors.rollout import Episode, Rollout
-from actors.settings import ExplorationSettings
-from protos import policy_format
-from protos.errors import EnvError
-from protos.roles import PolicySource, TransitionSink
+from actors.episodes import Episode
+from actors.rollout import Rollout
+from actors.self_play import Pairing, SelfPlayEnv
+from protos.policy import Policy
+from protos.spec import EnvSpec
 from protos.statistics import Statistic, merge_statistics
-from protos.transitions import TransitionLayout, Transitions, float_columns
 
 log = logging.getLogger("volley.worker")
 
 WAIT_SECONDS = 0.1
-MOST_UNREPORTED_EPISODES = 50_000
-MOST_DROPPED_IN_A_ROW = 2000
-
-
-@dataclass(frozen=True)
-class WorkerTask:
-    """What a worker is given once, when it starts."""
-
-    exploration: ExplorationSettings
-    layout: TransitionLayout
-    n_step: int
-    gamma: float
-    chunk_rows: int
-    chunk_seconds: float
-    seed: int
-    random_start: bool = True
-    """Act at random until the learner has made an update, instead of waiting for a policy."""
-    group_gamma: float = 1.0
-    """The discount of what a group earns after an agent has left."""
 
 
 @dataclass(frozen=True)
 class WorkerCommand:
     """What the coordinator tells a worker with each poll."""
 
-    transitions: int = 0
-    episodes: int = 0
-    """The whole run's counts, by which noise decays."""
+    behaviours: Mapping[str, CollectorCommand] = field(default_factory=dict)
     allowance: float = math.inf
-    """The worker pauses once its own count of transitions reaches this."""
+    """The worker pauses once its own count of all behaviours' transitions reaches this."""
     pause_seconds: float = 0.0
     """Grows with the number of workers. A chunk is given at least this long to fill."""
     lessons: Lessons = field(default_factory=dict)
     """Those to play in."""
+    untrained: Collection[str] = ()
+    """The behaviours that the run has turned down. They get zero actions."""
 
 
 @dataclass(frozen=True)
-class WorkerReport:
+class CollectorReport:
     """The counts are totals since the worker started. Episodes and statistics are since the last report."""
 
     transitions: int
@@ -71,113 +50,138 @@ class WorkerReport:
     policy_version: int
     episodes: tuple[Episode, ...]
     statistics: dict[str, Statistic]
-    players: tuple[int, ...]
     clock: float
     """`time.monotonic` here and now."""
     chosen_hold: int | None = None
     """The longest hold of its noise, if it has chosen that itself."""
 
 
-class Worker:
-    """One thread calls `step`. Any other may call `report`, and replace `replay`, `hub` or `command`."""
+@dataclass(frozen=True)
+class WorkerReport:
+    """What a worker has done for each behaviour."""
 
-    def __init__(self, task: WorkerTask, env: Environment, replay: TransitionSink, hub: PolicySource) -> None:
-        self.replay, self.hub, self.command = replay, hub, WorkerCommand()
-        self._task = task
-        actions = env.spec.actions
-        explorer = Explorer(task.exploration, actions.continuous_size, task.seed, actions.mask_size)
-        self._rollout, self._cameras = Rollout(env, explorer), CameraCheck(env.spec)
-        self._assembler = NStepAssembler(task.layout, task.n_step, task.gamma, task.group_gamma)
-        self._episodes: deque[Episode] = deque()
+    behaviours: dict[str, CollectorReport]
+    players: tuple[int, ...]
+    new_behaviours: tuple[EnvSpec, ...]
+    """Those that it has no instructions for. It waits for them, so that it misses none of their steps."""
+
+
+class Worker:
+    """One thread calls `step`. Any other may call `report`, and replace `command` and `pairing`.
+
+    `collectors` may be added to, by the name of their behaviour. Self-play needs a `pairing` from the start.
+    """
+
+    def __init__(
+        self, env: Environment, collectors: dict[str, Collector], pairing: Pairing | None = None
+    ) -> None:
+        self.collectors, self.command, self.pairing = collectors, WorkerCommand(), pairing
+        self.steps = 0
+        self._env = env if pairing is None else SelfPlayEnv(env, pairing, self._opponent_for)
+        self._rollout = Rollout(self._env, self._controller_for)
+        self._new_behaviours: tuple[EnvSpec, ...] = ()
         self._statistics: dict[str, Statistic] = {}
         self._statistics_lock = threading.Lock()
-        self.transitions = self._dropped = self._dropped_in_a_row = 0
         self._waited_seconds = 0.0
+        self._warned_of: set[str] = set()
 
     def step(self) -> None:
-        """Gathers and inserts one chunk, or waits briefly for the rate limiter."""
-        replay, began = self.replay, time.monotonic()
-        has_room = replay.has_room(WAIT_SECONDS)
+        """Gathers and inserts one chunk, or waits briefly for the rate limiters."""
+        command, collectors = self.command, list(self.collectors.values())
+        for each in collectors:
+            each.command = command.behaviours.get(each.task.spec.name, each.command)
+        learning, began = [each for each in collectors if each.command.learns], time.monotonic()
+        has_room = self._wait_for_replay(learning)
         self._waited_seconds += time.monotonic() - began
         if not has_room:
             return
-        if self.transitions >= self.command.allowance or len(self._episodes) > MOST_UNREPORTED_EPISODES:
+        at_allowance = sum(each.transitions for each in collectors) >= command.allowance
+        if at_allowance or not learning or any(each.must_pause for each in learning):
             time.sleep(WAIT_SECONDS / 10)
-        elif self._take_policy():
+        elif all(each.take_policy(WAIT_SECONDS) for each in collectors):
             self._follow_lessons()
+            if self._awaits_instructions():
+                time.sleep(WAIT_SECONDS / 10)
+                return
+            if isinstance(self._env, SelfPlayEnv) and self.pairing is not None:
+                self._env.pairing = self.pairing
             # Overflow is dealt with where the rows are checked.
             with np.errstate(all="ignore"):
                 try:
-                    self._gather()
+                    self._gather(collectors, command)
                 finally:
                     # An environment that crashes within every chunk must still give the learner something.
-                    if len(rows := self._drop_not_finite(self._assembler.assemble())):
-                        replay.insert(rows)
+                    for each in collectors:
+                        each.end_chunk()
 
     def report(self) -> WorkerReport:
-        episodes = tuple(self._episodes.popleft() for _ in range(len(self._episodes)))
         with self._statistics_lock:
             statistics, self._statistics = self._statistics, {}
-        return WorkerReport(
-            self.transitions,
-            self._dropped,
-            self._waited_seconds,
-            self._rollout.version,
-            episodes,
-            statistics,
-            self._rollout.env.player_pids(),
-            time.monotonic(),
-            self._rollout.explorer.chosen_hold,
-        )
+        reports = {
+            name: CollectorReport(
+                transitions=each.transitions,
+                dropped=each.dropped,
+                waited_seconds=self._waited_seconds,
+                policy_version=each.controller.version,
+                episodes=tuple(each.episodes.popleft() for _ in range(len(each.episodes))),
+                statistics=statistics,
+                clock=time.monotonic(),
+                chosen_hold=each.controller.explorer.chosen_hold,
+            )
+            for name, each in list(self.collectors.items())
+        }
+        return WorkerReport(reports, self._env.player_pids(), self._new_behaviours)
 
-    def _take_policy(self) -> bool:
-        """Returns whether the worker can act."""
-        rollout, random_start = self._rollout, self._task.random_start
-        data = self.hub.poll(0 if random_start or rollout.policy else WAIT_SECONDS)
-        if data is not None:
-            policy = policy_format.decode(data)
-            if policy.updates or not random_start:
-                rollout.policy = policy
-        return random_start or rollout.policy is not None
+    def _controller_for(self, spec: EnvSpec) -> Controller | None:
+        collector = self.collectors.get(spec.name)
+        return collector.controller_for(spec) if collector else None
+
+    def _opponent_for(self, spec: EnvSpec, policy: Policy | None) -> Controller:
+        return self.collectors[spec.name].opponent(policy)
+
+    def _wait_for_replay(self, learning: Sequence[Collector]) -> bool:
+        """Returns whether to go on. That needs room for all, except where a slow learner holds up another."""
+        if not (full := [each for each in learning if not each.has_room(0)]):
+            return True
+        prompt = [each for each in full if not each.is_behind]
+        if prompt or not any(each.is_active for each in learning if each not in full):
+            return (prompt or full)[0].has_room(WAIT_SECONDS) and len(full) == 1
+        for name in {each.task.spec.name for each in full} - self._warned_of:
+            self._warned_of.add(name)
+            log.warning(
+                "The learner of %s is holding up the others, so some of its agents' steps are left out.", name
+            )
+        return True
+
+    def _awaits_instructions(self) -> bool:
+        new = self._rollout.steps.keys() - self.collectors.keys() - set(self.command.untrained)
+        self._new_behaviours = tuple(self._env.specs[name] for name in sorted(new))
+        return bool(new)
 
     def _follow_lessons(self) -> None:
-        task, rollout, lessons = self._task, self._rollout, self.command.lessons
-        if lessons and lessons != rollout.env.lessons and rollout.env.begin_lessons(lessons):
-            # The steps that still wait for their successors will get none.
-            self._assembler = NStepAssembler(task.layout, task.n_step, task.gamma)
-            self._rollout = Rollout(rollout.env, rollout.explorer, rollout.policy)
+        env, lessons = self._env, self.command.lessons
+        if lessons and lessons != env.lessons and env.begin_lessons(lessons):
+            for each in self.collectors.values():
+                each.forget_open_steps()
+            self._rollout = Rollout(env, self._controller_for)
 
-    def _gather(self) -> None:
-        task, rollout, command = self._task, self._rollout, self.command
-        rollout.explorer.set_progress(command.transitions, command.episodes)
-        enough = min(self.transitions + task.chunk_rows * task.layout.agents, command.allowance)
-        deadline = time.monotonic() + max(task.chunk_seconds, command.pause_seconds)
-        while self.transitions < enough and time.monotonic() < deadline:
+    def _gather(self, collectors: Sequence[Collector], command: WorkerCommand) -> None:
+        rollout, behaviours = self._rollout, len(self._rollout.steps)
+        for each in collectors:
+            each.begin_chunk()
+        chunk_seconds = min(each.task.chunk_seconds for each in collectors)
+        deadline = time.monotonic() + max(chunk_seconds, command.pause_seconds)
+        transitions, enough = sum(each.transitions for each in collectors), False
+        while not enough and len(rollout.steps) == behaviours and time.monotonic() < deadline:
             actions = rollout.choose()
-            self._assembler.note(rollout.step, actions, rollout.version)
-            finished = rollout.advance(actions)
-            rollout.explorer.see_rewards(rollout.step.agents, rollout.step.rewards)
-            self._cameras.see(rollout.step.frames)
-            self.transitions += len(actions)
-            self._episodes.extend(finished)
+            for name, chosen in actions.items():
+                self.collectors[name].note(rollout.steps[name], chosen)
+            for episode in rollout.advance(actions):
+                self.collectors[episode.behaviour].episodes.append(episode)
+            for name, chosen in actions.items():
+                (collector := self.collectors[name]).see(rollout.steps[name], len(chosen))
+                transitions += len(chosen)
+                enough = enough or collector.chunk_is_full or transitions >= command.allowance
+            self.steps += 1
         with self._statistics_lock:
-            merge_statistics(self._statistics, rollout.env.take_statistics())
-
-    def _drop_not_finite(self, rows: Transitions) -> Transitions:
-        if not len(rows):
-            return rows
-        finite = np.isfinite(float_columns(rows))
-        if finite.all():
-            self._dropped_in_a_row = 0
-            return rows
-        kept = rows[finite.all(axis=1)]
-        if not self._dropped:
-            log.warning("The environment sent NaN or infinity. Such transitions are dropped, and counted.")
-        self._dropped += len(rows) - len(kept)
-        self._dropped_in_a_row = 0 if len(kept) else self._dropped_in_a_row + len(rows)
-        if self._dropped_in_a_row >= MOST_DROPPED_IN_A_ROW:
-            raise EnvError(
-                f"The environment sent NaN or infinity in {self._dropped_in_a_row:,} transitions in a row. "
-                "Check its observations and rewards; `volley inspect` shows them."
-            )
-        return kept
+            merge_statistics(self._statistics, self._env.take_statistics())

@@ -14,9 +14,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import volley
+from actors.controller import Controller
 from actors.envs.interface import Launch
 from actors.evaluate import play
-from actors.exploration import Explorer
 from actors.rollout import Rollout
 from actors.settings import ExplorationSettings
 from benchmarks import harness
@@ -66,9 +66,9 @@ def environment_of(task: str) -> object:
 
 def _random_score(task: str, episodes: int) -> float:
     with open_here(environment_of(task), [], Launch(seed=1000)) as (_, env):
-        actions, white = env.spec.actions, ExplorationSettings(longest_hold=1)
-        rollout = Rollout(env, Explorer(white, actions.continuous_size, 0, actions.mask_size))
-        return statistics.fmean(each.returns[0] for ended in play(rollout, episodes) for each in ended)
+        rollout = Rollout(env, lambda spec: Controller.of(spec, None, ExplorationSettings(longest_hold=1)))
+        played = play(rollout, env.spec.name, episodes)
+        return statistics.fmean(each.returns[0] for ended in played for each in ended)
 
 
 def attempt(task: str, goal: Goal, seeds: Sequence[int], spare_seconds: float, *, end_early: bool) -> None:

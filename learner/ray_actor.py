@@ -1,6 +1,7 @@
 """The learner as a Ray actor. Torch loads only in the actor's own process."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,8 @@ class LearnerRequest:
     """How far the whole run is towards its nearest limit, from 0 to 1. None if it has no limit."""
     longest_episode: int = 0
     """The steps of the longest training episode so far."""
+    paused: bool = False
+    """Its behaviour has met a stop rule, while others go on."""
 
 
 class LearnerActor:
@@ -33,10 +36,12 @@ class LearnerActor:
     def __init__(self, task: LearnerTask, replay: BatchSource, hub: PolicySink) -> None:
         self._task, self._replay, self._hub = task, replay, hub
         self._learner: Learner | None = None
+        self._paused = False
         self._loop = Loop(self._set_up, self._step)
         self._loop.start()
 
     async def poll(self, request: LearnerRequest) -> Answer[LearnerReport]:
+        self._paused = request.paused
         if (learner := self._learner) is None:
             return Answer(self._loop.vitals(), None)
         learner.last_version, learner.progress = request.last_version, request.progress
@@ -75,4 +80,8 @@ class LearnerActor:
     def _step(self) -> None:
         assert self._learner is not None
         self._learner.replay, self._learner.hub = self._replay, self._hub
-        self._learner.step()
+        if self._paused:
+            self._learner.publish()
+            time.sleep(0.1)
+        else:
+            self._learner.step()

@@ -1,5 +1,6 @@
 """From scores to discrete choices. Scores and masks are [..., choices of all branches]; true allows."""
 
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -34,3 +35,15 @@ def own_choices(actions: ActionSpec) -> Bools:
 def closed_branches(masks: Bools, branches: tuple[int, ...]) -> Bools:
     """[..., branches]: true where a mask forbids every choice of the branch."""
     return ~np.logical_or.reduceat(masks, [at.start for at in branch_slices(branches)], axis=-1)
+
+
+def zero_actions(rows: int, size: int, branches: Sequence[int], masks: Bools | None) -> Floats:
+    """Actions [rows, size] for agents that no policy controls: zeros, and the first allowed choices."""
+    actions = np.zeros((rows, size), np.float32)
+    if masks is not None:
+        start = 0
+        for column, choices in enumerate(branches, size - len(branches)):
+            if choices:
+                actions[:, column] = masks[:, start : start + choices].argmax(axis=1)
+            start += choices
+    return actions

@@ -34,3 +34,15 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_lower = {candidate.lower(): candidate for candidate in known}
     nearest = get_close_matches(name.lower(), by_lower, n=1)
     return f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
+
+
+def unknown_behaviour(holder: str, behaviour: str | None, known: list[str]) -> InputError:
+    """For a name that is none of the `known`, or for none where one is needed."""
+    listed = ", ".join(known)
+    if behaviour is None:
+        return InputError(
+            f"{holder} has several behaviours: {listed}. Name one, as in --behaviour {known[0]}."
+        )
+    return InputError(
+        f"{holder} has no behaviour {behaviour!r}. It has {listed}.{suggestion(behaviour, known)}"
+    )

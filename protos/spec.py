@@ -103,6 +103,8 @@ class EnvSpec:
     """Why a scene's agents cannot be taken as fixed and acting together, if that is so, with the remedy."""
     behaviours: tuple[str, ...] = ()
     """Every behaviour that a Unity player has shown."""
+    teams: tuple[int, ...] = (0,)
+    """Those that its agents play for at the start."""
     step_seconds: float | None = None
     """Simulated time per step, where known. It sets the speed of videos."""
     observation_space: "Space | None" = None

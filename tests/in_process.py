@@ -1,7 +1,8 @@
 """A worker, shards and the learner joined in one process, with no Ray."""
 
+from actors.collector import Collector, CollectorCommand, CollectorTask
 from actors.envs.interface import Launch
-from actors.worker import Worker, WorkerCommand, WorkerTask
+from actors.worker import Worker, WorkerCommand
 from learner.learner import Learner
 from learner.messages import LearnerTask
 from protos.roles import Flow
@@ -70,9 +71,12 @@ class LocalRun:
             chunk_rows,
             1e9,
         )
-        task = WorkerTask(*work, seed, random_start=not start, group_gamma=config.learner.terminating_gamma)
+        task = CollectorTask(
+            plan.spec, *work, seed, random_start=not start, group_gamma=config.learner.terminating_gamma
+        )
         self._env = plan.source.open(Launch(seed))
-        self.worker = Worker(task, self._env, self.replay, self.hub)
+        self.collector = Collector(task, self.replay, self.hub)
+        self.worker = Worker(self._env, {plan.spec.name: self.collector})
         self.episodes = []
 
     def __enter__(self):
@@ -81,14 +85,18 @@ class LocalRun:
     def __exit__(self, *_):
         self._env.close()
 
+    def report(self):
+        return self.worker.report().behaviours[self.plan.spec.name]
+
     def train(self, updates):
         goal = self.learner.report().updates + updates
         while self.learner.report().updates < goal:
             self.worker.step()
             self.learner.step()
             self.learner.publish()
-            report = self.worker.report()
+            report = self.report()
             self.episodes += report.episodes
             self.learner.longest_episode = max((episode.length for episode in report.episodes), default=0)
-            self.worker.command = WorkerCommand(report.transitions, len(self.episodes))
+            command = CollectorCommand(report.transitions, len(self.episodes))
+            self.worker.command = WorkerCommand({self.plan.spec.name: command})
         return self

@@ -2,34 +2,38 @@
 
 import os
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from actors.envs.interface import Launch
+from actors.controller import Controller
+from actors.envs.interface import Environment, Launch
 from actors.envs.source import EnvArgument
-from actors.evaluate import play
+from actors.episodes import Episode
+from actors.evaluate import Camera, play
 from actors.exploration import Explorer
 from actors.rollout import Rollout
+from actors.self_play import Pairing, SelfPlayEnv
 from actors.settings import ExplorationSettings
-from protos.errors import InputError
+from protos import policy_format
+from protos.errors import InputError, unknown_behaviour
 from protos.policy import Policy
 from protos.spec import EnvSpec
 from volley.config.flags import user_overrides
-from volley.config.overrides import resolve
+from volley.config.overrides import resolve, value_overrides
 from volley.config.schema import Config
-from volley.files import user_path
 from volley.messages import log
-from volley.planning import open_here
+from volley.planning import Specs, is_unity, open_here
 from volley.reports.formatting import lesson
 from volley.scoring import REDUCTIONS
 from volley.store import inheritance
 from volley.store.folder import RunFolder
-from volley.store.policies import load_policy
+from volley.store.line_up import LineUp, PolicyArgument
 from volley.store.run import load_run
 
 
@@ -43,15 +47,21 @@ class Evaluation:
     lengths: list[int]
     environment: str
     policy_version: int
+    wins: int | None = None
+    draws: int | None = None
+    losses: int | None = None
+    """These three count games against an opponent."""
 
 
 def evaluate(
-    policy: Policy | str | os.PathLike[str],
+    policy: PolicyArgument,
     env: EnvArgument | None = None,
     *,
     episodes: int = 10,
     seed: int = 0,
     snapshot: int | str | None = None,
+    behaviour: str | None = None,
+    opponent: PolicyArgument | int | None = None,
     noise: float = 0.0,
     watch: bool = False,
     video: str | os.PathLike[str] | None = None,
@@ -61,6 +71,8 @@ def evaluate(
 ) -> Evaluation:
     """Scores a policy, a policy file, an ONNX model or a run folder, whose environment and settings apply.
 
+    `behaviour` chooses among several, and a run's others play along with their newest policies. `opponent`
+    plays the other teams: it is given as `policy` is, or as another of the run's snapshots.
     `noise` is the deviation of Gaussian noise on the continuous actions. `watch` plays at real speed in the
     environment's window, and `video` records the first episode.
     `assignments` are KEY=VALUE, as for `--set`.
@@ -73,43 +85,111 @@ def evaluate(
         if not least <= value < limit:
             raise InputError(f"{name} cannot be {value}. It must be at least {least}, and under {limit:,}.")
     overrides = user_overrides(config, settings, "the evaluation's settings", assignments)
-    if not isinstance(policy, Policy):
-        path, policy = user_path(policy), load_policy(policy, snapshot)
-        if (run := inheritance.settings_of(path)) is not None:
-            env = env or run.env.name
-            overrides.insert(0, inheritance.environment_overrides(run, env, path))
-            _warn_of_unreached_lessons(path, resolve(overrides))
+    line_up = LineUp.of(policy, snapshot, behaviour)
+    opponents = {} if opponent is None else line_up.opponents(opponent)
+    if line_up.folder is not None and (run := inheritance.settings_of(line_up.folder)) is not None:
+        env = env or run.env.name
+        overrides.insert(0, inheritance.environment_overrides(run, env, line_up.folder))
+        _warn_of_unreached_lessons(line_up.folder, resolve(overrides))
+    elif not (line_up.policy.shared or behaviour):
+        overrides.insert(0, value_overrides({"env.split_agents": False}, "the policy"))
     if env is None:
         raise InputError("A policy file does not say how to open its environment. Give ENV as well.")
+    if behaviour is not None and not (line_up.partners or opponents):
+        # This waits for one that appears late.
+        overrides.append(value_overrides({"unity.behaviour": behaviour}, "--behaviour"))
 
     with ExitStack() as stack:
         launch = Launch(seed, watch, record=video is not None)
-        resolved, opened = stack.enter_context(open_here(env, overrides, launch, 1 if watch else episodes))
-        spec, camera = opened.spec, None
+        facts, opened = stack.enter_context(open_here(env, overrides, launch, 1 if watch else episodes))
+        name, camera = _scored_behaviour(line_up, opened.specs), None
         if video is not None:
             from volley.reports.video import VideoWriter
 
-            camera = stack.enter_context(VideoWriter(Path(video), spec.step_seconds)).add
+            camera = stack.enter_context(VideoWriter(Path(video), opened.spec.step_seconds)).add
+        match = _Match(name, line_up.partners | {name: line_up.policy}, noise, seed)
+        for other in opened.specs.keys() - match.policies.keys() - opponents.keys():
+            log.warning("There is no policy for %s, so its agents get zero actions.", other)
+        if opponents:
+            played = list(match.play_against(opponents, opened, episodes, camera))
+        else:
+            played = match.play(opened, episodes, camera)
+        reduce = REDUCTIONS[facts.config_for(opened.specs[name]).score.reduction]
+
+    scores, results = [reduce(episode.returns) for episode in played], [episode.result for episode in played]
+    by_agent = zip_longest(*(episode.returns for episode in played))
+    return Evaluation(
+        statistics.fmean(scores),
+        statistics.pstdev(scores),
+        scores,
+        [statistics.fmean(each for each in returns if each is not None) for returns in by_agent],
+        [episode.length for episode in played],
+        name,
+        line_up.policy.version,
+        *(map(results.count, (1, 0, -1)) if opponents else ()),
+    )
+
+
+@dataclass(frozen=True)
+class _Match:
+    """The `policies` of all behaviours, of which `name` is scored."""
+
+    name: str
+    policies: Mapping[str, Policy]
+    noise: float
+    seed: int
+
+    def play(self, env: Environment, episodes: int, camera: Camera | None) -> list[Episode]:
+        rollout = Rollout(env, lambda spec: self._controller(spec, self.policies.get(spec.name)))
+        played = (each for ended in play(rollout, self.name, episodes, camera) for each in ended)
+        return sorted(played, key=lambda episode: episode.order)
+
+    def play_against(
+        self, opponents: Mapping[str, Policy], env: Environment, episodes: int, camera: Camera | None
+    ) -> Iterator[Episode]:
+        """The policy plays as many games for each of its behaviour's teams."""
+        if len(opponents) == 1 and opponents.keys().isdisjoint(env.specs):
+            opponents = dict(zip([self.name], opponents.values(), strict=True))
+        teams = env.specs.get(self.name, env.spec).teams
+        opposed = {team for name in opponents.keys() & env.specs for team in env.specs[name].teams}
+        if any(opposed <= {team} for team in teams):
+            raise InputError(
+                f"The opponent, a policy for {', '.join(opponents)}, finds no team to play other than "
+                f"that of {self.name}. Give one for the behaviour that it plays against, or leave it out."
+            )
+        data = {name: policy_format.encode(each) for name, each in opponents.items()}
+        match = replace(self, policies={**opponents, **self.policies})
+        for index, team in enumerate(teams[:episodes]):
+            against = SelfPlayEnv(env, Pairing(0, team, data), self._opponent)
+            yield from match.play(against, len(range(index, episodes, len(teams))), None if index else camera)
+
+    def _opponent(self, spec: EnvSpec, policy: Policy | None) -> Controller:
+        return Controller.of(spec, policy and policy.fitted_to(spec))
+
+    def _controller(self, spec: EnvSpec, policy: Policy | None) -> Controller | None:
+        if policy is None:
+            return None
+        noise = self.noise if spec.name == self.name else 0.0
+        if noise and not spec.actions.continuous_size:
+            raise InputError(f"noise is added to continuous actions, and {spec.name} has none. Leave it out.")
         exploration = ExplorationSettings(
             noise="gaussian" if noise else "off", scale=noise, lowest_scale=None
         )
-        if noise and not spec.actions.continuous_size:
-            raise InputError(f"noise is added to continuous actions, and {spec.name} has none. Leave it out.")
-        explorer = Explorer(exploration, spec.actions.continuous_size, seed)
-        rollout = Rollout(opened, explorer, policy.fitted_to(spec))
+        explorer = Explorer(exploration, spec.actions.continuous_size, self.seed)
+        controller = Controller(spec, explorer, policy.fitted_to(spec))
         if policy.imported:
             _report_other_bounds(policy, spec)
-        played = sorted(
-            (each for ended in play(rollout, episodes, camera) for each in ended), key=lambda e: e.order
-        )
+        return controller
 
-    scores = [REDUCTIONS[resolved.score.reduction](episode.returns) for episode in played]
-    agents = [
-        statistics.fmean(returns) for returns in zip(*(episode.returns for episode in played), strict=True)
-    ]
-    lengths = [episode.length for episode in played]
-    spread = statistics.pstdev(scores)
-    return Evaluation(statistics.fmean(scores), spread, scores, agents, lengths, spec.name, policy.version)
+
+def _scored_behaviour(line_up: LineUp, specs: Specs) -> str:
+    """One of a run's several need not have appeared in Unity yet."""
+    name, first = line_up.behaviour or line_up.policy.environment, next(iter(specs.values()))
+    if name in specs or (line_up.partners and is_unity(first)):
+        return name
+    if len(specs) == 1 and (line_up.behaviour is None or is_unity(first)):
+        return first.name
+    raise unknown_behaviour("The environment", line_up.behaviour, list(specs))
 
 
 def _report_other_bounds(policy: Policy, spec: EnvSpec) -> None:
@@ -126,7 +206,7 @@ def _report_other_bounds(policy: Policy, spec: EnvSpec) -> None:
 
 def _warn_of_unreached_lessons(run: Path, config: Config) -> None:
     for setting in config.curricula if RunFolder(run).identity.is_file() else ():
-        reached = load_run(run).summary.curricula.get(setting)
+        reached = load_run(run).own.summary.curricula.get(setting)
         if reached is not None and reached.lesson < reached.lessons:
             log.warning(
                 "The run has only reached %s of %s, but is scored in the last. For another value, add "

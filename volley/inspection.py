@@ -2,19 +2,23 @@
 
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from actors.controller import Controller
 from actors.envs.interface import Launch
 from actors.envs.source import EnvArgument
-from actors.exploration import Explorer
-from actors.rollout import Episode, Rollout
+from actors.episodes import Episode
+from actors.rollout import Rollout
 from actors.settings import ExplorationSettings
+from protos.arrays import Floats
 from protos.errors import InputError
-from protos.spec import Bounds, Shapes
+from protos.spec import Bounds, EnvSpec, Shapes
 from volley.config.overrides import Overrides
+from volley.config.schema import Config
 from volley.planning import describe, open_here
 from volley.scoring import REDUCTIONS
 
@@ -31,6 +35,7 @@ class Inspection:
     name: str
     protocol: str
     behaviours: tuple[str, ...]
+    teams: tuple[int, ...]
     agents: int
     scenes: int
     sensors: Shapes
@@ -56,37 +61,66 @@ class Inspection:
     """Observations that held NaN or infinity, and are left out of the figures."""
 
 
-def inspect(env: EnvArgument, overrides: Sequence[Overrides], seed: int, most_seconds: float) -> Inspection:
-    with open_here(env, overrides, Launch(seed)) as (config, opened):
-        spec = opened.spec
-        explorer = Explorer(ExplorationSettings(), spec.actions.continuous_size, seed, spec.actions.mask_size)
-        rollout = Rollout(opened, explorer)
-        seen, rows, steps = [rollout.step.observations], 0, 0
-        episodes: list[Episode] = []
+def inspect(
+    env: EnvArgument, overrides: Sequence[Overrides], seed: int, most_seconds: float
+) -> list[Inspection]:
+    """One for each behaviour."""
+    with open_here(env, overrides, Launch(seed)) as (facts, opened):
+        rollout = Rollout(opened, lambda spec: Controller.of(spec, None, ExplorationSettings(), seed))
+        seen: dict[str, _Seen] = defaultdict(_Seen)
+
+        def step() -> None:
+            for name, each in rollout.steps.items():
+                seen[name].add(each.observations)
+            for episode in rollout.advance(rollout.choose()):
+                seen[episode.behaviour].episodes.append(episode)
+
         # The first step may compile or load something.
-        episodes += rollout.advance(rollout.choose())
-        began = time.perf_counter()
+        step()
+        began, steps, first_rows = time.perf_counter(), 0, {name: each.rows for name, each in seen.items()}
         while not steps or (
             time.perf_counter() - began < most_seconds
-            and (steps < LEAST_STEPS or len(episodes) < LEAST_EPISODES)
+            and (steps < LEAST_STEPS or any(len(each.episodes) < LEAST_EPISODES for each in seen.values()))
         ):
-            if rows < MOST_ROWS:
-                seen.append(rollout.step.observations)
-            rows, steps = rows + len(rollout.step.agents), steps + 1
-            episodes += rollout.advance(rollout.choose())
-        seconds = time.perf_counter() - began
+            step()
+            steps += 1
+        seconds, specs = time.perf_counter() - began, opened.specs
+    for name, rows in first_rows.items():
+        seen[name].rows -= rows
+    return [
+        _summarise(specs[name], facts.config_for(specs[name]), each, steps, seconds)
+        for name, each in seen.items()
+        if each.observations
+    ]
 
-    every = np.concatenate(seen).astype(np.float64)
+
+@dataclass
+class _Seen:
+    """What one behaviour has shown."""
+
+    observations: list[Floats] = field(default_factory=list)
+    rows: int = 0
+    episodes: list[Episode] = field(default_factory=list)
+
+    def add(self, observations: Floats) -> None:
+        if len(observations) and self.rows < MOST_ROWS:
+            self.observations.append(observations)
+        self.rows += len(observations)
+
+
+def _summarise(spec: EnvSpec, config: Config, seen: _Seen, steps: int, seconds: float) -> Inspection:
+    every = np.concatenate(seen.observations).astype(np.float64)
     values = every[np.isfinite(every).all(axis=1)]
     if not len(values):
         columns = np.flatnonzero(~np.isfinite(every).all(axis=0)).tolist()
         raise InputError(f"Every observation of {spec.name} holds NaN or infinity, at positions {columns}.")
-    scores = [REDUCTIONS[config.score.reduction](episode.returns) for episode in episodes]
+    scores = [REDUCTIONS[config.score.reduction](episode.returns) for episode in seen.episodes]
     return Inspection(
         description=describe(spec),
         name=spec.name,
         protocol=spec.kind,
         behaviours=spec.behaviours,
+        teams=spec.teams,
         agents=spec.agents,
         scenes=spec.scenes,
         sensors=spec.shapes,
@@ -101,7 +135,7 @@ def inspect(env: EnvArgument, overrides: Sequence[Overrides], seed: int, most_se
         sample_observation=values[0].tolist(),
         steps=steps,
         steps_per_second=steps / seconds,
-        transitions_per_second=rows / seconds,
+        transitions_per_second=seen.rows / seconds,
         episodes=len(scores),
         random_score=statistics.fmean(scores) if scores else None,
         observation_mean=values.mean(axis=0).tolist(),
@@ -116,6 +150,7 @@ def as_text(found: Inspection) -> str:
     score = "no episode finished" if found.random_score is None else f"{found.random_score:.4g}"
     facts = {
         "behaviours": ", ".join(found.behaviours),
+        "teams": ", ".join(map(str, found.teams)) if found.teams != (0,) else "",
         "sensors": ", ".join(
             f"{name}: {kind} {list(shape)}"
             for name, kind, shape in zip(found.sensor_names, found.sensor_kinds, found.sensors, strict=True)

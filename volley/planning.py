@@ -19,19 +19,22 @@ from volley.config.algorithms import defaults_for_spec
 from volley.config.overrides import Overrides, assigned_values, resolve, value_overrides
 from volley.config.presets import preset_for
 from volley.config.schema import Config
-from volley.config.trainer_file.source import report_trainer_file, settle_behaviour, trainer_file_in
+from volley.config.trainer_file.source import check_entries, report_trainer_file, trainer_file_in
 
 PRIORITY_BYTES = 16
 """A row's share of the sum tree."""
 REPLAY_MEMORY_SHARE = 1 / 3
 """The rest is for the other roles, the players, and the file cache that checkpoints fill."""
 
+Specs = Mapping[str, EnvSpec]
+"""By the behaviour's name."""
+
 log = logging.getLogger("volley")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """An environment, and the settings to use with it."""
+    """One behaviour of an environment, and the settings to use with it."""
 
     config: Config
     source: EnvSource
@@ -63,12 +66,13 @@ class LearnerStart:
 
 
 @dataclass(frozen=True)
-class RunPlan(Plan):
-    """The finished plan of a training run. Its config has a seed and a number of workers."""
+class BehaviourPlan(Plan):
+    """The finished plan for training one behaviour. Its config has a seed and a number of workers."""
 
     stored_config: Config
     """For config.yaml. It leaves the folder and the device open, since a resume may find others."""
-    learner_gpus: int
+    learner_gpus: float
+    """The learners of several behaviours share one."""
     learner_start: LearnerStart
     recordings: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """The contents of each file of run.demos."""
@@ -81,11 +85,51 @@ class EnvFacts:
     """What looking at an environment has shown."""
 
     source: EnvSource
-    spec: EnvSpec
+    specs: Specs
     overrides: tuple[Overrides, ...]
-    """The given overrides, with the environment's preset below them and its name above."""
+    """The given ones, with the environment's name above."""
+
+    @property
+    def spec(self) -> EnvSpec:
+        """The first behaviour's."""
+        return next(iter(self.specs.values()))
+
+    def layers_for(self, spec: EnvSpec, given: Sequence[Overrides] | None = None) -> tuple[Overrides, ...]:
+        """All sources of a behaviour's settings: its defaults, its preset, and ours or the `given` ones."""
+        given = (*(self.overrides if given is None else given), Overrides(behaviour=spec.name))
+        known = self.source.kind == "task" or is_unity(spec)
+        preset = preset_for(spec.name, chosen_algo(given)) if known else {}
+        if self.source.kind != "task":
+            preset = {key: value for key, value in preset.items() if not key.startswith("env.")}
+        layers = (value_overrides(preset, f"the preset for {spec.name}"), *given)
+        by_spec = defaults_for_spec(resolve(layers), spec)
+        return (value_overrides(by_spec, f"the default for {spec.name}"), *layers)
+
+    def config_for(self, spec: EnvSpec) -> Config:
+        return resolve(self.layers_for(spec))
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """The finished plan of a training run."""
+
     config: Config
-    """What those overrides say."""
+    stored_config: Config
+    """Both are as in `BehaviourPlan`. They are those of the `owner`, if there is one."""
+    behaviours: tuple[BehaviourPlan, ...]
+    owner: str | None
+    """The one behaviour that the run began with, which has the run's folder itself."""
+    env: EnvFacts
+    """Its overrides are those for a behaviour that has yet to appear."""
+
+    @property
+    def source(self) -> EnvSource:
+        return self.env.source
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether more behaviours may appear."""
+        return is_unity(self.env.spec) and not self.source.unity.behaviour
 
 
 def layout_for(spec: EnvSpec, agents: str) -> TransitionLayout:
@@ -122,13 +166,13 @@ def fit_replay(replay: ReplaySettings, layout: TransitionLayout, memory_bytes: f
     return replay.model_copy(update={"capacity": max(int(fitting) // 1000 * 1000, replay.warmup, 1)})
 
 
-def probe(source: EnvSource) -> EnvSpec:
+def probe(source: EnvSource) -> Specs:
     """Opens the environment once, so that one which cannot work is refused before anything starts."""
     if source.kind == "task":
-        return task_spec(source.name, source.env)
+        return {source.name: task_spec(source.name, source.env)}
     with _blaming_input(source), source.open(Launch(seed=0)) as env:
-        env.reset()
-        return env.spec
+        env.reset_all()
+        return env.specs
 
 
 @contextmanager
@@ -168,60 +212,69 @@ def chosen_algo(overrides: Sequence[Overrides]) -> str | None:
 
 
 def examine_environment(
-    env: EnvArgument, overrides: Sequence[Overrides], look: Callable[[EnvSource], EnvSpec] = probe
+    env: EnvArgument, overrides: Sequence[Overrides], look: Callable[[EnvSource], Specs] = probe
 ) -> EnvFacts:
-    """The preset goes under `overrides`, but is known only once `look` has seen the environment."""
     draft = resolve(overrides)
     source = identify(env, draft.env, draft.unity)
+    overrides = (*overrides, value_overrides({"env.name": source.name}, "ENV"))
+    if draft.learner.agents != "shared" and draft.env.split_agents is None and source.kind == "callable":
+        # Networks for each agent of a scene take in their differences.
+        overrides = (*overrides, value_overrides({"env.split_agents": False}, "--agents"))
+        source = replace(source, env=resolve(overrides).env)
     with _blaming_trainer_file(overrides):
-        spec = look(source)
-    overrides = settle_behaviour(overrides, spec.name, unity=is_unity(spec))
-    known = source.kind == "task" or is_unity(spec)
-    preset = preset_for(spec.name, chosen_algo(overrides)) if known else {}
-    if source.kind != "task":
-        preset = {key: value for key, value in preset.items() if not key.startswith("env.")}
-    overrides = (
-        value_overrides(preset, f"the preset for {spec.name}"),
-        *overrides,
-        value_overrides({"env.name": source.name}, "ENV"),
-    )
-    config = resolve(overrides)
+        facts = EnvFacts(source, look(source), overrides)
+    check_entries(overrides, facts.specs, unity=is_unity(facts.spec))
+    config = facts.config_for(facts.spec)
     if source.kind == "task":
-        spec = task_spec(source.name, config.env)
-    by_spec = defaults_for_spec(config, spec)
-    overrides = (value_overrides(by_spec, f"the default for {spec.name}"), *overrides)
+        facts = replace(facts, specs={source.name: task_spec(source.name, config.env)})
     report_trainer_file(overrides)
-    if trainer_file_in(overrides) and not is_unity(spec):
-        log.warning("Warning: %s is not a Unity environment, so unity settings have no effect.", spec.name)
-    source = replace(source, env=config.env, unity=config.unity).for_spec(spec)
-    return EnvFacts(source, spec, overrides, resolve(overrides))
+    if trainer_file_in(overrides) and not is_unity(facts.spec):
+        log.warning(
+            "Warning: %s is not a Unity environment, so unity settings have no effect.", facts.spec.name
+        )
+    source = replace(source, env=config.env, unity=config.unity).for_specs(facts.specs.values())
+    return replace(facts, source=source)
 
 
 def make_plan(env: EnvArgument, overrides: Sequence[Overrides]) -> Plan:
-    """A plan that leaves open whatever depends on a machine. `volley.run.plan` makes a run's plan."""
+    """For the first behaviour. It leaves open whatever depends on a machine, unlike `volley.run.plan`."""
     facts = examine_environment(env, overrides)
-    return Plan(facts.config, facts.source, facts.spec)
+    return Plan(facts.config_for(facts.spec), facts.source, facts.spec)
+
+
+def config_to_print(env: EnvArgument, overrides: Sequence[Overrides]) -> Config:
+    """Where there are several behaviours, the defaults in which they differ are under `behaviours`."""
+    facts = examine_environment(env, overrides)
+    if len(facts.specs) == 1:
+        return facts.config_for(facts.spec)
+    defaults = [
+        replace(one, behaviour=name)
+        for name, spec in facts.specs.items()
+        for layer in facts.layers_for(spec)[:2]
+        for one in layer.assignments
+    ]
+    return resolve([Overrides(tuple(defaults)), *facts.overrides])
 
 
 @contextmanager
 def open_here(
     env: EnvArgument, overrides: Sequence[Overrides], launch: Launch, episodes: int | None = None
-) -> Iterator[tuple[Config, Environment]]:
+) -> Iterator[tuple[EnvFacts, Environment]]:
     """The environment in this process and in its last lessons. `episodes` chooses the number of scenes."""
     with ExitStack() as stack:
         opened: list[Environment] = []
 
-        def look(source: EnvSource) -> EnvSpec:
+        def look(source: EnvSource) -> Specs:
             with _blaming_input(source):
                 opened.append(
                     stack.enter_context((source.for_episodes(episodes) if episodes else source).open(launch))
                 )
-            return opened[0].spec
+            return opened[0].specs
 
-        config = examine_environment(env, overrides, look).config
-        for setting in config.curricula:
+        facts = examine_environment(env, overrides, look)
+        for setting in facts.source.curricula:
             log.info("%s follows a curriculum, so its last lesson is used.", setting)
-        yield config, opened[0]
+        yield facts, opened[0]
 
 
 def draw_seed() -> int:

@@ -33,6 +33,12 @@ class Criterion(Settings):
     behaviour: str | None = None
     """The behaviour whose episodes count."""
 
+    def is_judged_by(self, behaviour: str, *, by_default: bool) -> bool:
+        """`by_default` says whether that behaviour's episodes count where none is named."""
+        if self.behaviour is None:
+            return by_default
+        return behaviour in (self.behaviour, self.behaviour.partition("?team=")[0])
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.score is None) == (self.progress is None):

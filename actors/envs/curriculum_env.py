@@ -1,29 +1,27 @@
 """An environment whose settings follow curricula."""
 
 import random
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from actors.envs.curricula import Lessons, last_lessons
-from actors.envs.interface import Environment, Launch, Step
-from protos.arrays import Bytes, Floats
+from actors.envs.interface import EnvironmentWrapper, Launch
 from protos.errors import InputError
 from protos.spec import EnvSpec, describe_actions, describe_sensors
-from protos.statistics import Statistic
 
 if TYPE_CHECKING:
     from actors.envs.source import EnvSource
 
 
-class CurriculumEnv(Environment):
+class CurriculumEnv(EnvironmentWrapper):
     """Gives a running player its new parameters, and makes the environment anew for other `env.kwargs`."""
 
     def __init__(self, source: "EnvSource", launch: Launch) -> None:
         self._source, self._launch, self._curricula = source, launch, source.curricula
         self._seeds = random.Random(launch.seed)
         self._lessons: Lessons = {**last_lessons(self._curricula), **launch.lessons}
-        self._env = source.in_lessons(self.lessons).open(launch)
-        self.spec = self._env.spec
+        super().__init__(source.in_lessons(self.lessons).open(launch))
 
     @property
     def lessons(self) -> Lessons:
@@ -36,30 +34,13 @@ class CurriculumEnv(Environment):
             needs_reset = not taken_at_once or self._asks_for_reset(lessons)
         else:
             # The old one goes first, because some environments allow only one instance.
+            expected = self.specs
             self._env.close()
             self._env = after.open(replace(self._launch, seed=self._seeds.randrange(2**31)))
-            check_same_spec(self.spec, self._env.spec, lessons)
+            check_same_specs(expected, self.specs, lessons)
             needs_reset = True
         self._lessons = lessons
         return needs_reset
-
-    def reset(self) -> Step:
-        return self._env.reset()
-
-    def step(self, actions: Floats) -> Step:
-        return self._env.step(actions)
-
-    def close(self) -> None:
-        self._env.close()
-
-    def render(self) -> Bytes | None:
-        return self._env.render()
-
-    def take_statistics(self) -> dict[str, Statistic]:
-        return self._env.take_statistics()
-
-    def player_pids(self) -> tuple[int, ...]:
-        return self._env.player_pids()
 
     def _asks_for_reset(self, lessons: Lessons) -> bool:
         """Whether one of the lessons that end does. So does going back, as the editor's worker must."""
@@ -70,8 +51,13 @@ class CurriculumEnv(Environment):
         return False
 
 
-def check_same_spec(expected: EnvSpec, found: EnvSpec, lessons: Lessons) -> None:
-    """Refuses lessons in which the environment would need another policy."""
+def check_same_specs(expected: Mapping[str, EnvSpec], found: Mapping[str, EnvSpec], lessons: Lessons) -> None:
+    """Refuses lessons in which a behaviour would need another policy."""
+    for name in expected.keys() & found.keys():
+        _check_same_spec(expected[name], found[name], lessons)
+
+
+def _check_same_spec(expected: EnvSpec, found: EnvSpec, lessons: Lessons) -> None:
     if found.sensors != expected.sensors:
         has, had = (f"the sensors {describe_sensors(spec.sensors)}" for spec in (found, expected))
     elif found.scene_size != expected.scene_size:

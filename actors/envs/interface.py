@@ -3,6 +3,8 @@
 A step is a batch of rows keyed by agent, so agents may act at different ticks, and come and go.
 Agents are numbered from 0, and agent `a` belongs to scene `a // spec.scene_size`. An adapter reuses the
 number of an agent that has left, so numbers stay small. Episodes restart by themselves.
+
+Where an environment has several behaviours, each has its own spec, steps and numbers.
 """
 
 from abc import ABC, abstractmethod
@@ -46,6 +48,8 @@ class Ends:
     later_rewards: Sequence[Sequence[float]] = ()
     """For each row, what the agent's group earned in each step after the agent had left it. Such an end comes
     only when the group's does. It is empty if no agent has any."""
+    pairings: Sequence[int] = ()
+    """In self-play, the number of the pairing that each row's episode was played in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +104,12 @@ class Environment(ABC):
     """Opening one raises InputError if it cannot be used; a later breakdown raises EnvError."""
 
     spec: EnvSpec
+    """The first behaviour's, which `reset` and `step` are for."""
+
+    @property
+    def specs(self) -> Mapping[str, EnvSpec]:
+        """Each behaviour's, by its name. More may appear as the environment is stepped."""
+        return {self.spec.name: self.spec}
 
     @property
     def lessons(self) -> Lessons:
@@ -116,6 +126,14 @@ class Environment(ABC):
 
         A row holds the continuous values in [-1, 1], and then each branch's choice, counted from 0.
         """
+
+    def reset_all(self) -> dict[str, Step]:
+        """As `reset`, with a step for each behaviour."""
+        return {self.spec.name: self.reset()}
+
+    def step_all(self, actions: Mapping[str, Floats]) -> dict[str, Step]:
+        """As `step`, for each behaviour. One of several may be left out, and then gets zero actions."""
+        return {self.spec.name: self.step(actions[self.spec.name])}
 
     @abstractmethod
     def close(self) -> None:
@@ -145,3 +163,59 @@ class Environment(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class MultiBehaviourEnvironment(Environment):
+    """The base of an adapter that may have several behaviours."""
+
+    @property
+    @abstractmethod
+    def specs(self) -> Mapping[str, EnvSpec]: ...
+
+    @abstractmethod
+    def reset_all(self) -> dict[str, Step]: ...
+
+    @abstractmethod
+    def step_all(self, actions: Mapping[str, Floats]) -> dict[str, Step]: ...
+
+    def reset(self) -> Step:
+        return self.reset_all()[self.spec.name]
+
+    def step(self, actions: Floats) -> Step:
+        return self.step_all({self.spec.name: actions})[self.spec.name]
+
+
+class EnvironmentWrapper(MultiBehaviourEnvironment):
+    """Passes every call on to another environment."""
+
+    def __init__(self, env: Environment) -> None:
+        self._env, self.spec = env, env.spec
+
+    @property
+    def specs(self) -> Mapping[str, EnvSpec]:
+        return self._env.specs
+
+    @property
+    def lessons(self) -> Lessons:
+        return self._env.lessons
+
+    def reset_all(self) -> dict[str, Step]:
+        return self._env.reset_all()
+
+    def step_all(self, actions: Mapping[str, Floats]) -> dict[str, Step]:
+        return self._env.step_all(actions)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def begin_lessons(self, lessons: Lessons) -> bool:
+        return self._env.begin_lessons(lessons)
+
+    def render(self) -> Bytes | None:
+        return self._env.render()
+
+    def take_statistics(self) -> dict[str, Statistic]:
+        return self._env.take_statistics()
+
+    def player_pids(self) -> tuple[int, ...]:
+        return self._env.player_pids()

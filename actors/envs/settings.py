@@ -28,6 +28,9 @@ class EnvSettings(Settings):
     end_together: bool | None = None
     """End a scene's episode when any agent finishes. In Unity that makes a player's agents one scene.
     Unset, it is on for Udacity's Reacher and Tennis, and off elsewhere."""
+    split_agents: bool | None = None
+    """Make PettingZoo agents with different spaces separate behaviours, instead of padding them to share a
+    policy. Unset, it is on with --agents shared where any has discrete actions or their images differ."""
 
     @property
     def curricula(self) -> dict[str, Curriculum]:

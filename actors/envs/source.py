@@ -1,7 +1,7 @@
 """What an ENV names, and how to open it in any process."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -70,9 +70,9 @@ class EnvSource:
         executable = Path(self.name) if self.kind == "build" else None
         return UnityEnv(executable, self.env, self.unity, launch, self.cameras)
 
-    def for_spec(self, spec: EnvSpec) -> "EnvSource":
+    def for_specs(self, specs: Iterable[EnvSpec]) -> "EnvSource":
         """With what a first look has shown, so that a Unity player with cameras need not be started twice."""
-        return replace(self, cameras=spec.has_cameras)
+        return replace(self, cameras=any(spec.has_cameras for spec in specs))
 
     def for_episodes(self, episodes: int, *, hurry: bool = False) -> "EnvSource":
         """With as many scenes as suit an evaluation of that length.

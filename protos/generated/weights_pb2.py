@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\rweights.proto\x12\tvolley.v1\"K\n\x0eWeightsRequest\x12\x14\n\x0cknown_run_id\x18\x01 \x01(\t\x12\x15\n\rknown_version\x18\x02 \x01(\x04\x12\x0c\n\x04\x62\x65st\x18\x03 \x01(\x08\"M\n\x07Weights\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06policy\x18\x03 \x01(\x0c\x12\x11\n\tunchanged\x18\x04 \x01(\x08\x32\x8d\x01\n\rWeightService\x12;\n\nGetWeights\x12\x19.volley.v1.WeightsRequest\x1a\x12.volley.v1.Weights\x12?\n\x0cWatchWeights\x12\x19.volley.v1.WeightsRequest\x1a\x12.volley.v1.Weights0\x01\x42\x0c\xaa\x02\tVolley.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\rweights.proto\x12\tvolley.v1\"^\n\x0eWeightsRequest\x12\x14\n\x0cknown_run_id\x18\x01 \x01(\t\x12\x15\n\rknown_version\x18\x02 \x01(\x04\x12\x0c\n\x04\x62\x65st\x18\x03 \x01(\x08\x12\x11\n\tbehaviour\x18\x04 \x01(\t\"M\n\x07Weights\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06policy\x18\x03 \x01(\x0c\x12\x11\n\tunchanged\x18\x04 \x01(\x08\x32\x8d\x01\n\rWeightService\x12;\n\nGetWeights\x12\x19.volley.v1.WeightsRequest\x1a\x12.volley.v1.Weights\x12?\n\x0cWatchWeights\x12\x19.volley.v1.WeightsRequest\x1a\x12.volley.v1.Weights0\x01\x42\x0c\xaa\x02\tVolley.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,9 +33,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\252\002\tVolley.V1'
   _globals['_WEIGHTSREQUEST']._serialized_start=28
-  _globals['_WEIGHTSREQUEST']._serialized_end=103
-  _globals['_WEIGHTS']._serialized_start=105
-  _globals['_WEIGHTS']._serialized_end=182
-  _globals['_WEIGHTSERVICE']._serialized_start=185
-  _globals['_WEIGHTSERVICE']._serialized_end=326
+  _globals['_WEIGHTSREQUEST']._serialized_end=122
+  _globals['_WEIGHTS']._serialized_start=124
+  _globals['_WEIGHTS']._serialized_end=201
+  _globals['_WEIGHTSERVICE']._serialized_start=204
+  _globals['_WEIGHTSERVICE']._serialized_end=345
 # @@protoc_insertion_point(module_scope)

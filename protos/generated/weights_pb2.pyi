@@ -5,14 +5,16 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class WeightsRequest(_message.Message):
-    __slots__ = ("known_run_id", "known_version", "best")
+    __slots__ = ("known_run_id", "known_version", "best", "behaviour")
     KNOWN_RUN_ID_FIELD_NUMBER: _ClassVar[int]
     KNOWN_VERSION_FIELD_NUMBER: _ClassVar[int]
     BEST_FIELD_NUMBER: _ClassVar[int]
+    BEHAVIOUR_FIELD_NUMBER: _ClassVar[int]
     known_run_id: str
     known_version: int
     best: bool
-    def __init__(self, known_run_id: _Optional[str] = ..., known_version: _Optional[int] = ..., best: _Optional[bool] = ...) -> None: ...
+    behaviour: str
+    def __init__(self, known_run_id: _Optional[str] = ..., known_version: _Optional[int] = ..., best: _Optional[bool] = ..., behaviour: _Optional[str] = ...) -> None: ...
 
 class Weights(_message.Message):
     __slots__ = ("run_id", "version", "policy", "unchanged")

@@ -54,7 +54,7 @@ def test_a_shard_or_a_hub_that_does_not_answer_gets_only_a_few_calls():
 
     with embedded_ray(1, logging_level=logging.ERROR):
         stuck = Stuck.remote()
-        replay, hub = ReplayWriter([stuck]), HubWriter(stuck)
+        replay, hub = ReplayWriter([stuck]), HubWriter(stuck, "")
         for version in range(100):
             if replay.has_room(0):
                 replay.insert(numbered(0, 1))
@@ -69,7 +69,7 @@ def test_a_worker_pauses_while_nobody_takes_its_episodes(monkeypatch):
     for reports in (1, 2):
         for _ in range(10):
             run.worker.step()
-        assert run.worker.report().transitions == 200 * reports
+        assert run.report().transitions == 200 * reports
 
 
 def test_an_environment_cannot_report_names_without_end():

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from actors.cameras import STILL_STEPS, CameraCheck
 from actors.envs.interface import Environment, Step
 from actors.exploration import RANDOM_CHOICE_SHARE, Explorer
-from actors.rollout import Rollout
 from actors.settings import ExplorationSettings
 from protos.choices import branch_slices, choose
 from protos.spec import ActionSpec, EnvSpec, Sensor, vector_sensors
+from tests.rollouts import random_rollout
 
 AGENTS = np.arange(2000)
 
@@ -35,9 +35,9 @@ class Masked(Environment):
 
 
 def random_play(mask, actions):
-    rollout = Rollout(Masked(mask, actions), Explorer(ExplorationSettings(), 1, 0, actions.mask_size))
+    rollout = random_rollout(Masked(mask, actions))
     rollout.advance(rollout.choose())
-    return rollout.choose()
+    return rollout.choose()["Masked"]
 
 
 @given(st.lists(st.integers(1, 5), min_size=1, max_size=4), st.data())

@@ -3,9 +3,6 @@ import pytest
 
 from actors.envs.interface import End, Ends, Environment, Step
 from actors.evaluate import play
-from actors.exploration import Explorer
-from actors.rollout import Rollout
-from actors.settings import ExplorationSettings
 from actors.worker import WorkerCommand
 from protos import policy_format
 from protos.errors import EnvError
@@ -14,6 +11,7 @@ from protos.statistics import Statistic
 from protos.transitions import float_columns
 from tests.in_process import LocalRun
 from tests.live import ENVIRONMENTS
+from tests.rollouts import random_rollout
 from tests.support import values_of
 
 ECHO = f"{ENVIRONMENTS}:Echo"
@@ -44,7 +42,7 @@ def test_a_crash_in_mid_chunk_loses_none_of_the_finished_transitions_and_episode
     run = LocalRun(ECHO, SMALL | {"env.kwargs.crash_at": 26})
     with pytest.raises(EnvError, match="the simulator broke"):
         run.worker.step()
-    assert (len(stored(run)), len(run.worker.report().episodes)) == (25, 2)
+    assert (len(stored(run)), len(run.report().episodes)) == (25, 2)
 
 
 def test_a_worker_stops_at_its_allowance_and_at_the_floor():
@@ -53,12 +51,12 @@ def test_a_worker_stops_at_its_allowance_and_at_the_floor():
         run.worker.command = WorkerCommand(allowance=allowance)
         for _ in range(10):
             run.worker.step()
-        assert run.worker.report().transitions == expected + 200 * (allowance > 37)
+        assert run.report().transitions == expected + 200 * (allowance > 37)
 
 
 def test_rows_that_are_not_finite_are_dropped_and_counted(caplog):
     run = LocalRun(ECHO, SMALL | {"env.kwargs.nan_every": 10}).train(64)
-    report = run.worker.report()
+    report = run.report()
     assert np.isfinite(float_columns(stored(run))).all()
     assert report.dropped == (report.transitions - 1) // 10
     assert np.isfinite([episode.returns for episode in run.episodes]).all()
@@ -79,8 +77,8 @@ def test_statistics_of_every_chunk_between_two_reports_count(monkeypatch):
     monkeypatch.setattr(Environment, "take_statistics", lambda self: chunks.pop(0))
     run.worker.step()
     run.worker.step()
-    assert values_of(run.worker.report().statistics) == {"mean": 3, "sum": 12, "latest": 2}
-    assert run.worker.report().statistics == {}
+    assert values_of(run.report().statistics) == {"mean": 3, "sum": 12, "latest": 2}
+    assert run.report().statistics == {}
 
 
 class Uneven(Environment):
@@ -104,6 +102,6 @@ class Uneven(Environment):
 
 
 def test_evaluation_does_not_favour_short_episodes():
-    rollout = Rollout(Uneven(), Explorer(ExplorationSettings(), 1, 0))
-    episodes = [episode for ended in play(rollout, 3) for episode in ended]
+    rollout = random_rollout(Uneven())
+    episodes = [episode for ended in play(rollout, "uneven", 3) for episode in ended]
     assert [(episode.returns, episode.length) for episode in episodes] == [((1,), 1), ((1,), 1), ((10,), 10)]

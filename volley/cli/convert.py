@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from protos.errors import InputError
+from volley.cli.options import Behaviour
 from volley.files import user_path
 
 
@@ -70,6 +71,7 @@ def export(
     snapshot: Annotated[
         str | None, typer.Option(metavar="best|N", help="Which of a run's policies. Default: the newest.")
     ] = None,
+    behaviour: Behaviour = None,
     critics: Annotated[
         bool, typer.Option("--critics", help="Also write a run's critics, beside X.pth.")
     ] = False,
@@ -79,7 +81,7 @@ def export(
     from volley.store.policies import load_policy
 
     policy, output = user_path(policy), user_path(output)
-    loaded = load_policy(policy, snapshot)
+    loaded = load_policy(policy, snapshot, behaviour=behaviour)
     if critics and loaded.graph_networks and policy.is_dir():
         raise InputError(
             f"The critics of {policy} have encoders or discrete actions, so they cannot be exported. "
@@ -88,9 +90,10 @@ def export(
     if not critics:
         report = export_policy(loaded, output)
     elif policy.is_dir():
+        from volley.store.behaviour_folders import behaviour_folder
         from volley.store.checkpoints import load_critics
 
-        report = export_policy(loaded, output, load_critics(policy))
+        report = export_policy(loaded, output, load_critics(behaviour_folder(policy, behaviour)))
     else:
         raise InputError(f"{policy} is a single policy, which has no critics. Give the run folder.")
     print(*report, sep="\n")

@@ -7,7 +7,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from volley.cli.options import ENV_HELP, AsJson, Assignments, ConfigFile, Env, MaxEpisodeSteps, Seed, given
+from volley.cli.options import (
+    ENV_HELP,
+    AsJson,
+    Assignments,
+    Behaviour,
+    ConfigFile,
+    Env,
+    MaxEpisodeSteps,
+    Seed,
+    given,
+)
 
 
 def eval_(
@@ -16,6 +26,11 @@ def eval_(
     episodes: Annotated[int, Option(metavar="N", help="Episodes to play.")] = 10,
     seed: Seed = 0,
     snapshot: Annotated[str | None, Option(metavar="best|N", help="Another of a run's policies.")] = None,
+    behaviour: Behaviour = None,
+    opponent: Annotated[
+        str | None,
+        Option(metavar="POLICY|best|N", help="Plays the other teams: a policy, or a snapshot of the run."),
+    ] = None,
     noise: Annotated[float, Option(metavar="SCALE", help="Gaussian noise on the actions.")] = 0.0,
     watch: Annotated[bool, Option("--watch", help="Play at real speed in the environment's window.")] = False,
     video: Annotated[
@@ -38,6 +53,8 @@ def eval_(
             episodes=episodes,
             seed=seed,
             snapshot=snapshot,
+            behaviour=behaviour,
+            opponent=opponent,
             noise=noise,
             watch=watch,
             video=video,
@@ -46,12 +63,14 @@ def eval_(
             **given(max_episode_steps=max_episode_steps),
         )
     if as_json:
-        print(json.dumps(asdict(result)))
+        print(json.dumps({key: value for key, value in asdict(result).items() if value is not None}))
         return
     print(
         f"{result.environment}: mean score {result.mean_score:.4g} ± {result.std_score:.3g} over "
         f"{count(episodes, 'episode')}, from {min(result.scores):.4g} to {max(result.scores):.4g}"
     )
+    if result.wins is not None:
+        print(f"against the opponent: {result.wins} won, {result.draws} drawn, {result.losses} lost")
     if len(result.agent_scores) > 1:
         print("by agent:", " ".join(f"{score:.4g}" for score in result.agent_scores))
 
@@ -75,4 +94,8 @@ def inspect(
     )
     with notices():
         found = inspection.inspect(env, overrides, seed, seconds)
-    print(json.dumps(asdict(found)) if as_json else inspection.as_text(found))
+    if not as_json:
+        print(*map(inspection.as_text, found), sep="\n\n")
+        return
+    several = {"by_behaviour": {each.name: asdict(each) for each in found}} if len(found) > 1 else {}
+    print(json.dumps(asdict(found[0]) | several))

@@ -19,6 +19,7 @@ Assignments = Annotated[
 MaxEpisodeSteps = Annotated[
     int | None, Option(metavar="N", help="Truncate an episode after this many steps.")
 ]
+Behaviour = Annotated[str | None, Option(metavar="NAME", help="The behaviour, where there are several.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**31 - 1, help="Seeds the environment.")]
 

@@ -63,6 +63,9 @@ def train(
     demos: Annotated[
         list[str] | None, _text("FILE", "A Unity .demo recording to learn from, or a folder. Repeatable.")
     ] = None,
+    self_play: Annotated[
+        bool, Option("--self-play", help="Train one team at a time, against earlier policies.")
+    ] = False,
     address: Address = None,
     serve: Serve = None,
     insecure: Insecure = False,
@@ -115,7 +118,7 @@ def config(
     from volley.config.trainer_file.source import report_trainer_file
     from volley.config.writing import to_yaml
     from volley.messages import notices
-    from volley.planning import make_plan
+    from volley.planning import config_to_print
 
     overrides = user_overrides(
         config, given(max_episode_steps=max_episode_steps), COMMAND_LINE, assignments or ()
@@ -129,7 +132,7 @@ def config(
             settings = resolve(overrides)
             report_trainer_file(overrides)
         else:
-            settings = make_plan(env, overrides).config
+            settings = config_to_print(env, overrides)
     print(to_yaml(settings, help=True), end="")
 
 

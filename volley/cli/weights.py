@@ -2,12 +2,14 @@
 
 import signal
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from protos.errors import InputError
+from volley.cli.options import Behaviour
 
 Tls = Annotated[bool, Option("--tls", help="Use TLS, and trust the public authorities.")]
 TlsCa = Annotated[
@@ -24,6 +26,7 @@ def pull(
         bool, Option("--follow", help="Keep FILE current until interrupted, and reconnect when needed.")
     ] = False,
     best: Annotated[bool, Option("--best", help="The best policy by evaluation, not the newest.")] = False,
+    behaviour: Behaviour = None,
     timeout: Annotated[float, Option(metavar="SECONDS", help="The longest wait, without --follow.")] = 60.0,
     token_file: TokenFile = None,
     tls: Tls = False,
@@ -32,7 +35,7 @@ def pull(
 ) -> None:
     """Fetch a policy from a run, or from `volley serve`."""
     from volley.rpc.tokens import TOKEN_VARIABLE, find_token
-    from volley.weights.client import WeightsClient
+    from volley.weights.client import Weights, WeightsClient
 
     if output.is_dir():
         raise InputError(f"{output} is a folder. Give the name of the file to write.")
@@ -42,7 +45,11 @@ def pull(
     with WeightsClient(
         address, token=token, tls=tls, tls_ca=tls_ca, tls_name=tls_name, timeout_seconds=timeout
     ) as client:
-        for weights in client.watch(best=best) if follow else [client.get(best=best)]:
+        if follow:
+            versions: Iterable[Weights] = client.watch(best=best, behaviour=behaviour)
+        else:
+            versions = [client.get(best=best, behaviour=behaviour)]
+        for weights in versions:
             weights.save(output)
             print(f"Wrote version {weights.version} of run {weights.run_id} to {output}", flush=True)
 

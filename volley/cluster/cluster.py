@@ -65,9 +65,8 @@ class Cluster:
             return {}
         return {"scheduling_strategy": "SPREAD", "num_cpus": cpus, "memory": memory_bytes}
 
-    def for_learner(self, gpus: int, *, replacement: bool) -> Placement:
-        # After the loss of a node, workers may hold every CPU that is left.
-        placement: dict[str, Any] = {"num_gpus": gpus, "num_cpus": 0 if self.embedded or replacement else 1}
+    def for_learner(self, gpus: float, *, reserves_cpu: bool) -> Placement:
+        placement: dict[str, Any] = {"num_gpus": gpus, "num_cpus": int(reserves_cpu and not self.embedded)}
         if gpus and (unfit := [node for node, has_cuda in self._has_cuda.items() if not has_cuda]):
             placement["label_selector"] = {"ray.io/node-id": f"!in({','.join(unfit)})"}
         return placement

@@ -75,6 +75,9 @@ def ignored_settings(config: Config) -> dict[str, str]:
             for name in _OF_ADDED_NOISE
             if getattr(exploration, name) != getattr(usual.exploration, name)
         }
+    if not config.self_play.enabled:
+        changed = [name for name, value in config.self_play if value != getattr(usual.self_play, name)]
+        ignored |= {f"self_play.{name}": "self_play.enabled=false" for name in changed}
     return ignored
 
 

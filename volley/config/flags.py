@@ -60,6 +60,8 @@ def _as_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     values = {_SETTINGS.get(name, name): value for name, value in flags.items()}
     if isinstance(values.get("serve"), str):
         values["serve.address"] = values.pop("serve")
+    if isinstance(values.get("self_play"), bool):
+        values["self_play.enabled"] = values.pop("self_play")
     if values.pop("quiet", False):
         values["report.progress"] = "quiet"
     return values

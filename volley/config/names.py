@@ -10,6 +10,12 @@ from protos.settings import Settings
 from volley.config.schema import Config
 from volley.config.values import entry_type
 
+BEHAVIOURS = "behaviours"
+"""The key under which settings are given for single behaviours."""
+EACH_BEHAVIOUR = "*"
+_BEHAVIOUR_SECTIONS = ("learner", "replay", "exploration", "score", "self_play", "evaluation")
+_BEHAVIOUR_FIELDS = ("target", "target_evaluation", "max_episodes", "max_transitions", "init", "demos")
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -23,10 +29,17 @@ class Setting:
     def name(self) -> str:
         return f"{self.section}.{self.field}"
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether all of a run's behaviours must have the same value."""
+        own = self.section in _BEHAVIOUR_SECTIONS or self.field in _BEHAVIOUR_FIELDS
+        return not own or self.name == "learner.device"
+
 
 @cache
 def sections() -> dict[str, type[Settings]]:
-    return {name: cast(type[Settings], field.annotation) for name, field in Config.model_fields.items()}
+    fields = Config.model_fields.items()
+    return {name: cast(type[Settings], field.annotation) for name, field in fields if name != BEHAVIOURS}
 
 
 @cache
@@ -43,6 +56,16 @@ def settings() -> dict[str, Setting]:
 def canonical(name: str) -> str:
     """Names may be written in any case, and with hyphens for underscores."""
     return name.strip().lower().replace("-", "_")
+
+
+def scopes_of(behaviour: str) -> tuple[str, ...]:
+    """The keys under `behaviours` that apply to one, from the weakest to the strongest."""
+    return tuple(dict.fromkeys((EACH_BEHAVIOUR, behaviour.partition("?team=")[0], behaviour)))
+
+
+def given_for(config: Config, behaviour: str) -> set[str]:
+    """The settings that were given for this behaviour by itself, and not for the whole run."""
+    return {name for scope in scopes_of(behaviour) for name in config.behaviours.get(scope, {})}
 
 
 def with_field(field: str) -> list[Setting]:

@@ -35,10 +35,13 @@ class Assignment:
     """A key, if the setting is a mapping. Each key is assigned on its own, so that sources merge."""
     value: Any
     origin: str
+    behaviour: str | None = None
+    """The only one that it is for, or `*` for each one by itself."""
 
     @property
     def key(self) -> str:
-        return self.setting.name if self.entry is None else f"{self.setting.name}.{self.entry}"
+        key = self.setting.name if self.entry is None else f"{self.setting.name}.{self.entry}"
+        return key if self.behaviour is None else f"{names.BEHAVIOURS}.{self.behaviour}.{key}"
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Overrides:
     """Settings from one source, each with the place where it was given."""
 
     assignments: tuple[Assignment, ...] = ()
+    behaviour: str | None = None
+    """Among other sources, it makes `resolve` give this behaviour's settings. The last such one counts."""
 
     def keys(self) -> set[str]:
         """The dotted names of the settings. An entry of a mapping is named as the mapping: `env.kwargs`."""
@@ -98,7 +103,38 @@ def value_overrides(values: Mapping[str, Any], origin: str) -> Overrides:
 def resolve(overrides: Sequence[Overrides]) -> Config:
     """The defaults, with each source's overrides applied in turn."""
     others = assigned_values(overrides)
-    final = _last_assignments([each.beside(others) for each in overrides])
+    sources = [each.beside(others) for each in overrides]
+    behaviour = next((each.behaviour for each in reversed(overrides) if each.behaviour is not None), None)
+    by_behaviour = _values_by_behaviour(sources)
+    config = _build(_last_assignments(_as_seen_by(behaviour, sources)), by_behaviour)
+    # Values for single behaviours are refused as early as any others.
+    for name in by_behaviour if behaviour is None else ():
+        _build(_last_assignments(_as_seen_by(name, sources)), {})
+    return config
+
+
+def _as_seen_by(behaviour: str | None, sources: Sequence[Overrides]) -> list[Overrides]:
+    """Within a source, what is given for the behaviour beats what is given for the whole run."""
+    return [
+        Overrides(tuple(replace(one, behaviour=None) for one in source.assignments if one.behaviour == scope))
+        for source in sources
+        for scope in (None, *(() if behaviour is None else names.scopes_of(behaviour)))
+    ]
+
+
+def _values_by_behaviour(sources: Sequence[Overrides]) -> dict[str, dict[str, Any]]:
+    """A later source's value for the whole run, or for each behaviour, replaces those for single ones."""
+    values: dict[str, dict[str, Any]] = {}
+    for source in sources:
+        for one in sorted(source.assignments, key=lambda a: (a.behaviour is not None, a.behaviour != "*")):
+            for earlier in values.values() if one.behaviour in (None, names.EACH_BEHAVIOUR) else ():
+                earlier.pop(one.setting.name, None)
+            if one.behaviour is not None:
+                values.setdefault(one.behaviour, {})[one.setting.name] = one.value
+    return {name: own for name, own in values.items() if own}
+
+
+def _build(final: dict[str, Assignment], by_behaviour: dict[str, dict[str, Any]]) -> Config:
     values: dict[str, dict[str, Any]] = {section: {} for section in names.sections()}
     for key, value in implied_defaults({key: given.value for key, given in final.items()}).items():
         section_name, field = key.split(".")
@@ -110,7 +146,7 @@ def resolve(overrides: Sequence[Overrides]) -> Config:
         else:
             section.setdefault(field, {})[assignment.entry] = assignment.value
     try:
-        return Config.model_validate(values)
+        return Config.model_validate(values | {names.BEHAVIOURS: by_behaviour})
     except ValidationError as error:
         raise InputError(_explain(error.errors(), final)) from None
 
@@ -143,6 +179,10 @@ def _assign(key: str, value: Any, origin: str, source: str | None = None) -> Ite
     source = source or origin
     name = names.canonical(key)
     empty = value is None or (isinstance(value, Unquoted) and value in _NO_VALUE)
+    if name.partition(".")[0] == names.BEHAVIOURS:
+        if not (empty and name == names.BEHAVIOURS):
+            yield from _assign_for_behaviours(key.split(".", 2)[1:], value, origin, source)
+        return
     if name in names.sections():
         if isinstance(value, Mapping):
             yield from _assign_all(value, f"{name}.", source)
@@ -170,6 +210,26 @@ def _assign(key: str, value: Any, origin: str, source: str | None = None) -> Ite
         yield replace(given, value=convert(annotation, value))
     except WrongTypeError as expected:
         raise InputError(f"{origin}: {given.key} cannot be {_show(value)}. It takes {expected}.") from None
+
+
+def _assign_for_behaviours(path: list[str], value: Any, origin: str, source: str) -> Iterator[Assignment]:
+    """`path` is what follows `behaviours` in the key: nothing, a behaviour, or that and a setting."""
+    if len(path) < 2 and not isinstance(value, Mapping):
+        raise InputError(
+            f"{origin}: {'.'.join([names.BEHAVIOURS, *path])} cannot be {_show(value)}. Give a behaviour's "
+            "name and then its setting, as in behaviours.Striker.gamma=0.95."
+        )
+    if not path:
+        for name, settings in value.items():
+            yield from _assign_for_behaviours([str(name)], settings, origin, source)
+        return
+    for one in _assign(path[1], value, origin, source) if path[1:] else _assign_all(value, "", source):
+        if one.setting.is_shared:
+            raise InputError(
+                f"{one.origin}: {one.setting.name} is shared by all behaviours, so {path[0]} cannot have its "
+                "own. Give it for the whole run."
+            )
+        yield replace(one, behaviour=path[0])
 
 
 def _without_repeats(assignments: Iterator[Assignment]) -> Overrides:

@@ -1,6 +1,6 @@
 """The whole config: the roles' own sections, and those of the run around them."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -33,7 +33,8 @@ class RunSettings(Settings):
 
 
 class StopSettings(Settings):
-    """Stop rules. The first one met ends the run, and with none it goes on until it is stopped."""
+    """Stop rules. The first one met ends the run, and with none it goes on until it is stopped. Where there
+    are several behaviours, the limits count all together, and each must reach the target."""
 
     target: float | None = None
     """The run is solved when the mean score of a full window reaches this."""
@@ -57,6 +58,23 @@ class ScoreSettings(Settings):
     """How the returns of a scene's agents become the episode's score."""
     window: int = Field(default=100, ge=1, le=100_000)
     """Episodes in the mean that is held against the target."""
+
+
+class SelfPlaySettings(Settings):
+    """Self-play: one team at a time learns, against a pool of earlier policies."""
+
+    enabled: bool = False
+    """What --self-play sets. The best policy is then chosen by its Elo rating."""
+    pool_size: int = Field(default=10, ge=1, le=1000)
+    """The newest snapshots that serve as opponents."""
+    snapshot_transitions: PositiveInt | None = None
+    """Transitions between two snapshots. Unset, it is 5% of those so far, and at least 2,000."""
+    swap_transitions: PositiveInt = 2000
+    """A worker's transitions until its opponent and its learning team are drawn anew."""
+    newest_share: float = Field(default=0.5, ge=0, le=1)
+    """How often the opponent is the newest policy, and not one from the pool."""
+    initial_elo: float = 1200.0
+    """The rating of the first policy."""
 
 
 class EvaluationSettings(Settings):
@@ -123,11 +141,14 @@ class Config(Settings):
     exploration: ExplorationSettings = Field(default_factory=ExplorationSettings)
     replay: ReplaySettings = Field(default_factory=ReplaySettings)
     learner: LearnerSettings = Field(default_factory=LearnerSettings)
+    self_play: SelfPlaySettings = Field(default_factory=SelfPlaySettings)
     evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)
     checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
     cluster: ClusterSettings = Field(default_factory=ClusterSettings)
     serve: ServeSettings = Field(default_factory=ServeSettings)
     report: ReportSettings = Field(default_factory=ReportSettings)
+    behaviours: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """What was given for single behaviours, by their names or `*`, and then by the setting's dotted name."""
 
     @property
     def curricula(self) -> dict[str, Curriculum]:
@@ -137,6 +158,11 @@ class Config(Settings):
     @model_validator(mode="after")
     def _check_target_evaluation(self) -> Self:
         if self.stop.target_evaluation is not None:
+            if self.self_play.enabled:
+                raise ValueError(
+                    "stop.target_evaluation cannot judge a policy that plays itself, as it does with "
+                    "self_play.enabled. Give a limit instead"
+                )
             if not self.evaluation.episodes:
                 raise ValueError("stop.target_evaluation needs evaluations, but evaluation.episodes is 0")
             if self.evaluation.interval_seconds is None:

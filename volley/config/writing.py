@@ -12,6 +12,7 @@ from volley.config.overrides import FORMAT_VERSION, resolve
 from volley.config.schema import Config
 
 _NEEDS_NO_QUOTES = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
+_BEHAVIOURS_HELP = "Settings for single behaviours, which beat those above. `*` stands for each one."
 
 
 def to_yaml(config: Config, *, help: bool) -> str:
@@ -25,6 +26,10 @@ def to_yaml(config: Config, *, help: bool) -> str:
                 listed = f" Choices: {', '.join(map(str, choices))}." if choices else ""
                 lines += _comment((field.description or "") + listed, "  ")
             lines.append(f"  {name}: {_inline(getattr(getattr(config, section), name))}")
+    if config.behaviours:
+        lines += ["", *_comment(_BEHAVIOURS_HELP if help else None, ""), f"{names.BEHAVIOURS}:"]
+    for behaviour, own in config.behaviours.items():
+        lines += [f"  {_inline(behaviour)}:", *(f"    {key}: {_inline(value)}" for key, value in own.items())]
     return "\n".join(lines) + "\n"
 
 

@@ -1,6 +1,16 @@
 """Formats a run's status as the text that `volley status` prints."""
 
-from volley.reports.formatting import checkpoint_age, clock, count, fault_counts, lessons, number, window
+from volley.reports.formatting import (
+    brief,
+    checkpoint_age,
+    clock,
+    count,
+    fault_counts,
+    lessons,
+    number,
+    rating,
+    window,
+)
 from volley.store.records import Status
 
 
@@ -13,9 +23,7 @@ def format_status(status: Status, *, killed: bool = False) -> str:
         "elapsed": clock(status.seconds),
         "episodes": f"{status.episodes:,}",
         "curriculum": "; ".join(lessons(status)),
-        "mean score": f"{number(status.mean_score)} ({window(status)})",
-        "evaluation": "" if status.last_evaluation is None else number(status.last_evaluation),
-        "target": _target_text(status),
+        **({f"{name}:": brief(each) for name, each in status.behaviours.items()} or _score_rows(status)),
         "transitions": f"{status.transitions:,}",
         "updates": f"{status.updates:,}",
     }
@@ -34,6 +42,15 @@ def format_status(status: Status, *, killed: bool = False) -> str:
         }
     rows["troubles"] = ", ".join(fault_counts(status))
     return "\n".join(f"{name:<12} {text}" for name, text in rows.items() if text)
+
+
+def _score_rows(status: Status) -> dict[str, str]:
+    return {
+        "mean score": f"{number(status.mean_score)} ({window(status)})",
+        "evaluation": "" if status.last_evaluation is None else number(status.last_evaluation),
+        "Elo": "" if status.elo is None else f"{rating(status.elo)} (best {rating(status.best_elo)})",
+        "target": _target_text(status),
+    }
 
 
 def _target_text(status: Status) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from volley.store.records import Counts, CurriculumStatus, EpisodeRecord, EvaluationRecord, Status, Summary
@@ -84,8 +85,34 @@ def checkpoint_age(status: Status) -> str:
     return f"overdue: {text}" if status.checkpoint_overdue else text
 
 
+def rating(elo: float | None) -> str:
+    return "-" if elo is None else f"{elo:,.0f}"
+
+
+def brief(status: Status) -> str:
+    """One behaviour's figures, for a display that shows several."""
+    parts = [f"mean {number(status.mean_score)} ({window(status)})"]
+    if status.target is not None:
+        parts.append(f"target {number(status.target)}")
+    if status.last_evaluation is not None:
+        parts.append(f"evaluation {number(status.last_evaluation)}")
+    if status.elo is not None:
+        parts.append(f"Elo {rating(status.elo)}")
+    parts += [count(status.transitions, "transition"), count(status.updates, "update")]
+    return "   ".join(parts if status.state == "running" else [*parts, status.state])
+
+
+def status_lines(status: Status) -> list[str]:
+    """One line, or one for each of several behaviours."""
+    return [f"{name} | {status_line(each)}" for name, each in status.behaviours.items()] or [
+        status_line(status)
+    ]
+
+
 def status_line(status: Status) -> str:
     parts = [f"elapsed {clock(status.seconds)}", f"episodes {status.episodes:,}", *lessons(status)]
+    if status.elo is not None:
+        parts.append(f"Elo {rating(status.elo)}")
     if status.mean_score is not None:
         parts += [
             f"score {number(status.last_score)}",
@@ -137,13 +164,24 @@ def evaluation_line(evaluation: EvaluationRecord) -> str:
 
 def closing_summary(summary: Summary, folder: Path) -> str:
     """Whether the run was solved and when, how it ended, and where its results are."""
+    lines = _end_lines(summary) if summary.behaviours else _result_lines(summary)
+    for name, each in summary.behaviours.items():
+        lines += [f"{name}:", *(f"  {line}" for line in _result_lines(replace(each, reason="")))]
+    return "\n".join([*lines, f"Run folder: {folder}"])
+
+
+def _end_lines(summary: Summary) -> list[str]:
+    verb = {"stopped": "Stopped", "failed": "Failed", "running": "Running"}.get(summary.state, "Finished")
+    if summary.behaviours and summary.state == "solved":
+        verb = "Solved"
+    return [f"{verb} after {_totals(summary)}.", *([f"Reason: {summary.reason}"] if summary.reason else [])]
+
+
+def _result_lines(summary: Summary) -> list[str]:
     lines = _target_lines(summary)
     trained_on = summary.solved_at is None or summary.episodes > summary.solved_at.episodes
     if trained_on or summary.state != "solved":
-        verb = {"stopped": "Stopped", "failed": "Failed", "running": "Running"}.get(summary.state, "Finished")
-        lines.append(f"{verb} after {_totals(summary)}.")
-        if summary.reason:
-            lines.append(f"Reason: {summary.reason}")
+        lines += _end_lines(summary)
         if summary.mean_score is not None:
             scored = count(min(summary.window, _scored_episodes(summary)), "episode")
             lines.append(f"Mean score of the last {scored}: {number(summary.mean_score)}")
@@ -154,7 +192,9 @@ def closing_summary(summary: Summary, folder: Path) -> str:
         lines.append(f"Last policy, without noise: {number(summary.final_evaluation)}")
     if summary.best_evaluation not in (None, summary.final_evaluation):
         lines.append(f"Best evaluation, without noise: {number(summary.best_evaluation)}")
-    return "\n".join([*lines, f"Run folder: {folder}"])
+    if summary.elo is not None:
+        lines.append(f"Elo rating: {rating(summary.elo)}, and {rating(summary.best_elo)} for the best policy")
+    return lines
 
 
 def _target_lines(summary: Summary) -> list[str]:

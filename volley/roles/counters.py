@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from actors.rollout import Episode
-from actors.worker import WorkerReport
+from actors.episodes import Episode
+from actors.worker import CollectorReport
 from learner.messages import LearnerReport
 from protos.statistics import Statistic, merge_statistics
 
@@ -20,7 +20,7 @@ class FinishedEpisode:
 
 @dataclass
 class Counters:
-    """The run's totals, which include the work of roles that have since been replaced."""
+    """One behaviour's totals, which include the work of roles that have since been replaced."""
 
     transitions: int = 0
     dropped: int = 0
@@ -33,11 +33,13 @@ class Counters:
     and only random play tells whether the rewards show the way."""
     learner: LearnerReport | None = None
     """The current learner's latest report."""
-    workers: dict[int, WorkerReport] = field(default_factory=dict)
+    workers: dict[int, CollectorReport] = field(default_factory=dict)
     """Each current worker's latest report, by its index."""
     statistics: dict[str, Statistic] = field(default_factory=dict)
 
-    def add_worker_report(self, index: int, report: WorkerReport, asked_at: float) -> list[FinishedEpisode]:
+    def add_worker_report(
+        self, index: int, report: CollectorReport, asked_at: float
+    ) -> list[FinishedEpisode]:
         """`asked_at` is when the coordinator asked for the report, which relates the two clocks."""
         last = self.workers.get(index)
         self.transitions += report.transitions - (last.transitions if last else 0)

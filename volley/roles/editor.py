@@ -11,8 +11,8 @@ from actors.envs.interface import Launch
 from actors.envs.source import EnvSource
 from actors.ray_actors import WorkerActor
 from protos.loop import Answer
-from protos.spec import EnvSpec
 from volley.cluster.cluster import Cluster
+from volley.planning import Specs
 from volley.roles.env_factory import EnvFactory
 
 log = logging.getLogger("volley")
@@ -23,7 +23,7 @@ class EditorWorker:
     """The Ray actor of a worker that is connected to the editor, and what it found there."""
 
     actor: Any
-    spec: EnvSpec
+    specs: Specs
 
 
 def open_editor(source: EnvSource, cluster: Cluster, seed: int) -> EditorWorker:
@@ -31,7 +31,7 @@ def open_editor(source: EnvSource, cluster: Cluster, seed: int) -> EditorWorker:
     env_factory = replace(EnvFactory.of(source, cluster), launch=Launch(seed))
     actor = cluster.start_actor(WorkerActor, cluster.at_home(), env_factory)
     while True:
-        answer: Answer[EnvSpec] = ray.get(actor.describe.remote())
+        answer: Answer[Specs] = ray.get(actor.describe.remote())
         for notice in answer.vitals.notices:
             log.warning("%s", notice)
         if answer.vitals.failure is not None:

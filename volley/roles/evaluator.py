@@ -1,10 +1,12 @@
 """The coordinator's side of the evaluator."""
 
+from collections.abc import Callable, Mapping
+
 from actors.envs.curricula import Lessons
 from actors.ray_actors import EvaluationResult
 from protos.errors import RunError, VolleyError
 from protos.loop import StatusRequest
-from volley.roles.factory import EvaluatorHandle, RoleFactory
+from volley.roles.behaviour_factory import BehaviourRoleFactory, EvaluatorHandle
 from volley.roles.poller import Poll, Poller
 from volley.store.records import Process
 
@@ -13,9 +15,18 @@ IDLE_PERIOD_SECONDS = 1.0
 
 
 class RemoteEvaluator:
-    """Starts the evaluator's process when it is first needed, and restarts it if it fails."""
+    """Starts the evaluator's process when it is first needed, and restarts it if it fails.
 
-    def __init__(self, factory: RoleFactory, poller: Poller) -> None:
+    It scores one behaviour. Any others play along, with the policies that `newest_policies` gives.
+    """
+
+    def __init__(
+        self,
+        factory: BehaviourRoleFactory,
+        poller: Poller,
+        newest_policies: Callable[[], Mapping[str, bytes]],
+    ) -> None:
+        self._newest_policies = newest_policies
         self.beside_training = True
         """A process that starts while this is set gives way to the other roles."""
         self.lessons: Lessons = {}
@@ -34,7 +45,8 @@ class RemoteEvaluator:
         self._handle = self._handle or self._factory.evaluator(
             self.lessons, low_priority=self.beside_training
         )
-        self._handle.actor.evaluate.remote(policy, self.lessons)
+        policies = {**self._newest_policies(), self._factory.behaviour: policy}
+        self._handle.actor.evaluate.remote(policies, self.lessons)
 
     def poll(self, awaited: bytes | None) -> EvaluationResult | None:
         """`awaited` is the policy whose result is still wanted. A replacement starts over with it.

@@ -1,110 +1,115 @@
-"""The hub, shards, learner and workers of a run."""
+"""The hub and the workers of a run, joined to each behaviour's shards and learner."""
 
 import logging
-import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import ray
-from ray.exceptions import RayError
-
 from actors.envs.curricula import Lessons
+from actors.self_play import Pairing
 from actors.worker import WorkerCommand
-from learner.messages import LearnerReport
-from learner.ray_actor import LearnerRequest
-from protos import policy_format
-from protos.errors import RunError
-from protos.loop import StatusRequest
+from protos.spec import EnvSpec
 from volley.planning import RunPlan
 from volley.roles import scaling
-from volley.roles.clock import awake_seconds
-from volley.roles.counters import Counters, FinishedEpisode
-from volley.roles.factory import HubHandle, LearnerHandle, RoleFactory, WorkerHandle
-from volley.roles.poller import Poll, Poller, RoleHandle
+from volley.roles.behaviour_roles import BehaviourRoles
+from volley.roles.counters import FinishedEpisode
+from volley.roles.factory import HubHandle, RoleFactory, WorkerHandle
+from volley.roles.poller import Poll, Poller
 from volley.rpc.addresses import Address
 from volley.store.records import Process
-from volley.store.run_store import VERSIONS_PER_BLOCK, RunStore
-from volley.weights.ray_actor import HubReader, HubReport, HubRequest, HubWriter, PublishedPolicy
+from volley.store.run_store import RunStore
+from volley.weights.ray_actor import HubRequest
 
 log = logging.getLogger("volley")
+
+
+@dataclass
+class News:
+    """What the workers have reported in one round of polling."""
+
+    episodes: dict[str, list[FinishedEpisode]]
+    """By behaviour."""
+    new_behaviours: dict[str, EnvSpec] = field(default_factory=dict)
 
 
 class RoleGroup:
     """Polls the training roles, restarts those that fail, and connects each replacement to the others.
 
-    The hub and the shards start at once. The learner and the workers wait for `start`, so that replay can be
-    restored first.
+    The hub starts at once, and the workers wait for `start`. `max_transitions` counts all behaviours.
     """
 
-    learner: LearnerHandle
-
     def __init__(
-        self, plan: RunPlan, factory: RoleFactory, poller: Poller, store: RunStore, counters: Counters
+        self,
+        plan: RunPlan,
+        factory: RoleFactory,
+        poller: Poller,
+        store: RunStore,
+        max_transitions: int | None,
     ) -> None:
         self.workers_wanted = plan.config.worker.workers or 0
         """0 once training has stopped."""
         self.endpoint: str | None = None
-        self.policy: PublishedPolicy | None = None
-        """The newest that the hub has had."""
-        self.learner_start = plan.learner_start
-        """What a new learner would start from."""
         self.lessons: Lessons = {}
         """Those that workers start in, and are told to play in."""
+        self.untrained: set[str] = set()
+        """The behaviours that have appeared, but cannot be trained."""
+        self.pairing_for: Callable[[int], Pairing | None] = lambda _: None
+        """In self-play, draws a pairing for the worker with that index."""
         self.workers: list[WorkerHandle] = []
+        self._behaviours: dict[str, BehaviourRoles] = {}
         self._plan, self._factory, self._poller = plan, factory, poller
-        self._store, self._counters = store, counters
-        self._best: PublishedPolicy | None = None
+        self._store, self._max_transitions = store, max_transitions
         self._pause_seconds = 0.0
-        self._told: set[str] = set()
+        self._names = [each.spec.name for each in plan.behaviours]
         self.hub = self._start_hub(replacement=False)
-        self.shards = [factory.shard(index) for index in range(plan.config.replay.shards)]
 
-    @property
-    def version(self) -> int:
-        return self.policy.version if self.policy else 0
+    def add(self, behaviour: BehaviourRoles) -> None:
+        """Its learner must have started before the next poll."""
+        self._behaviours[behaviour.name] = behaviour
+        if behaviour.name not in self._names:
+            self._names.append(behaviour.name)
+            self.hub.actor.add_behaviour.remote(behaviour.name)
+        for index, worker in enumerate(self.workers):
+            worker.actor.add_behaviour.remote(behaviour.links(index, self._pause_seconds))
 
     def start(self, editor_worker: Any = None) -> None:
-        self.learner = self._start_learner(replacement=False)
         if editor_worker is not None:
-            self.workers.append(self._start_worker(0, 0, editor_worker))
-        self._adjust_workers(0)
+            self.workers.append(self._start_worker(0, editor_worker))
+        self._adjust_workers()
 
     def processes(self) -> list[Process]:
-        roles: list[RoleHandle[Any, Any]] = [self.hub, self.learner, *self.shards, *self.workers]
-        return [process for role in roles for process in role.state.processes()]
+        """Those that the behaviours share."""
+        states = (self.hub.state, *(worker.state for worker in self.workers))
+        return [process for state in states for process in state.processes()]
 
-    def poll(self, episodes: int, progress: float | None) -> list[FinishedEpisode]:
-        """Does one round of polling. Takes how far the run is, and returns the new episodes."""
-        self._adjust_workers(episodes)
-        learner_request = LearnerRequest(
-            last_version=self._last_reserved_version(),
-            progress=progress,
-            longest_episode=self._counters.longest_episode,
-        )
+    def poll(self) -> News:
+        """Does one round of polling."""
+        self._adjust_workers()
+        behaviours = self._behaviours
         self._poller.poll(
             [
-                *(Poll(shard, StatusRequest()) for shard in self.shards),
-                Poll(self.hub, HubRequest(known_version=self.version)),
-                Poll(self.learner, learner_request),
-                *(Poll(worker, self._command(index, episodes)) for index, worker in enumerate(self.workers)),
+                Poll(self.hub, HubRequest({name: each.version for name, each in behaviours.items()})),
+                *(poll for each in behaviours.values() for poll in each.polls()),
+                *(Poll(worker, self._command(index)) for index, worker in enumerate(self.workers)),
             ]
         )
         if self.hub.report is not None:
-            self._take_hub_report(self.hub.report)
-        if self.learner.report is not None:
-            self._take_learner_report(self.learner.report)
-        finished = []
+            self._take_endpoint(self.hub.report.endpoint)
+        news = News({name: [] for name in behaviours})
         for index, worker in enumerate(self.workers):
             if worker.report is not None:
                 worker.state.players = worker.report.players
-                finished += self._counters.add_worker_report(index, worker.report, worker.state.asked_at)
-        if (self._counters.chosen_hold or 1) > 1 and self._plan.config.exploration.longest_hold is None:
-            self._tell_once(
-                "The first rewards did not show the way, so noise is held over steps, to search widely."
-            )
-        self._replace_lost(episodes)
-        return finished
+                for name, report in worker.report.behaviours.items():
+                    counters = behaviours[name].counters
+                    news.episodes[name] += counters.add_worker_report(index, report, worker.state.asked_at)
+                for spec in worker.report.new_behaviours:
+                    if spec.name not in behaviours and spec.name not in self.untrained:
+                        news.new_behaviours[spec.name] = spec
+        for each in behaviours.values():
+            each.take_reports()
+        self._replace_lost()
+        return news
 
     def scale_to(self, workers: int) -> None:
         """Takes effect at the next poll. It does nothing once training has stopped."""
@@ -112,46 +117,19 @@ class RoleGroup:
             log.info("Scaling to %d worker%s.", workers, "s" * (workers > 1))
             self.workers_wanted = workers
 
-    def keep_learner_state(self, state: bytes) -> None:
-        """A learner that replaces the current one will start from this."""
-        # A replacement goes back to this state, so only now have the learner's updates gained anything.
-        self.learner.state.made_progress = True
-        self.learner_start = replace(self.learner_start, state=state)
+    def pair_anew(self, index: int) -> None:
+        self.workers[index].actor.use_pairing.remote(self.pairing_for(index))
 
-    def publish_best(self, policy: PublishedPolicy) -> None:
-        self._best = policy
-        self.hub.actor.publish_best.remote(policy.version, policy.data)
-
-    def publish_last(self, policy: PublishedPolicy) -> PublishedPolicy:
-        """Publishes an earlier policy again, under a version above any that the learner can still use."""
-        version = self._reserve_versions("the version of the last policy")[0]
-        data = policy_format.encode(replace(policy_format.decode(policy.data), version=version))
-        self.policy = PublishedPolicy(version, data)
-        self.hub.actor.publish.remote(version, data)
-        return self.policy
-
-    def stop_training(self, timeout_seconds: float) -> None:
-        """Stops the workers and the learner, and takes the learner's last policy if it arrives in time."""
-        self._stop_workers()
-        deadline = awake_seconds() + timeout_seconds
-        with suppress(RayError):
-            report: LearnerReport | None = None
-            while report is None and (left := deadline - awake_seconds()) > 0:
-                report = ray.get(self.learner.actor.stop.remote(), timeout=left)
-                time.sleep(0 if report else 0.1)
-            if report is not None:
-                self._counters.add_learner_report(report)
-                if report.version > self.version:
-                    newest = self.hub.actor.newer_than.remote(report.version - 1, 2)
-                    self.policy = ray.get(newest, timeout=timeout_seconds) or self.policy
+    def stop_workers(self) -> None:
+        for worker in self.workers:
+            self._poller.stop(worker)
+        self.workers, self.workers_wanted = [], 0
 
     def close(self) -> None:
-        self._stop_workers()
+        self.stop_workers()
         self._poller.stop(self.hub)
-        for shard in self.shards:
-            ray.kill(shard.actor)
-        if hasattr(self, "learner"):
-            ray.kill(self.learner.actor)
+        for each in self._behaviours.values():
+            each.close()
         self._poller.close()
 
     def _start_hub(self, *, replacement: bool) -> HubHandle:
@@ -159,133 +137,72 @@ class RoleGroup:
         wanted, port = self._plan.config.serve.address, self._store.metadata.port
         address = Address.parse(wanted)
         addresses = [str(replace(address, port=port)), wanted] if port and not address.port else [wanted]
-        return self._factory.hub(addresses, replacement=replacement)
+        return self._factory.hub(addresses, self._names, replacement=replacement)
 
-    def _reserve_versions(self, purpose: str) -> range:
-        try:
-            return self._store.reserve_versions()
-        except OSError as error:
-            raise RunError(
-                f"Cannot record {purpose}: {error}. Check the run's folder and storage, then resume."
-            ) from None
-
-    def _start_learner(self, *, replacement: bool) -> LearnerHandle:
-        self._versions = self._reserve_versions("the versions of a new learner")
-        start = self.learner_start
-        if start.state is None and self.policy is not None:
-            start = replace(start, policy=self.policy.data)
-        self._counters.learner = None
-        return self._factory.learner(
-            start, self._versions, self._counters.updates, self.shards, self.hub, replacement=replacement
-        )
-
-    def _start_worker(self, index: int, episodes: int, actor: Any = None) -> WorkerHandle:
+    def _start_worker(self, index: int, actor: Any = None) -> WorkerHandle:
         worker = self._factory.worker(index, self.lessons, actor)
         worker.state.period_seconds = self._pause_seconds
-        untrained = self.learner_start.policy is None and not self._counters.updates
-        worker.actor.begin.remote(
-            self._factory.worker_task(index, self._counters.chosen_hold, random_start=untrained),
-            self._factory.replay_writer(self.shards, index),
-            self._hub_reader(),
-            self._command(index, episodes),
-        )
+        links = [each.links(index, self._pause_seconds) for each in self._behaviours.values()]
+        worker.actor.begin.remote(links, self._command(index), self.pairing_for(index))
         return worker
 
-    def _stop_workers(self) -> None:
-        for worker in self.workers:
-            self._poller.stop(worker)
-        self.workers, self.workers_wanted = [], 0
-
-    def _adjust_workers(self, episodes: int) -> None:
+    def _adjust_workers(self) -> None:
         """Starts or stops workers until there are as many as are wanted."""
-        wanted, learner_unplaced = self.workers_wanted, self.learner.state.process is None
-        if len(self.workers) == wanted or (
-            self._factory.learner_first and learner_unplaced and not self.workers
-        ):
+        wanted = self.workers_wanted
+        unplaced = any(each.learner.state.process is None for each in self._behaviours.values())
+        if len(self.workers) == wanted or (self._factory.learner_first and unplaced and not self.workers):
             return
         self._pause_seconds = scaling.pause_seconds(wanted)
         while len(self.workers) > wanted:
-            self._counters.forget_worker(len(self.workers) - 1)
+            self._forget_worker(len(self.workers) - 1)
             self._poller.supervisor.forget(self.workers[-1].state)
             self._poller.stop(self.workers.pop())
         for worker in self.workers:
             worker.state.period_seconds = self._pause_seconds
-            worker.actor.use_hub.remote(self._hub_reader())
+        self._send_hub_readers()
         while len(self.workers) < wanted:
-            self.workers.append(self._start_worker(len(self.workers), episodes))
+            self.workers.append(self._start_worker(len(self.workers)))
 
-    def _hub_reader(self) -> HubReader:
-        return HubReader(self.hub.actor, self._pause_seconds)
+    def _forget_worker(self, index: int) -> None:
+        for each in self._behaviours.values():
+            each.counters.forget_worker(index)
 
-    def _command(self, index: int, episodes: int) -> WorkerCommand:
-        limit = self._plan.config.stop.max_transitions
+    def _send_hub_readers(self) -> None:
+        for worker in self.workers:
+            for name, each in self._behaviours.items():
+                worker.actor.use_hub.remote(name, each.hub_reader(self._pause_seconds))
+
+    def _command(self, index: int) -> WorkerCommand:
+        behaviours, workers = self._behaviours, self.workers_wanted
+        counters = [each.counters for each in behaviours.values()]
         return WorkerCommand(
-            transitions=self._counters.transitions,
-            episodes=episodes,
-            allowance=scaling.allowance(self._counters, index, self.workers_wanted, limit),
+            behaviours={name: each.command(index, workers) for name, each in behaviours.items()},
+            allowance=scaling.allowance(counters, index, workers, self._max_transitions),
             pause_seconds=self._pause_seconds,
             lessons=self.lessons,
+            untrained=tuple(self.untrained),
         )
 
-    def _last_reserved_version(self) -> int:
-        """Reserves the next block of versions once half of the current one is used."""
-        if self._versions[-1] - self.version < VERSIONS_PER_BLOCK // 2:
-            # If storage is failing there is time to try again, and no version is used until it is reserved.
+    def _take_endpoint(self, endpoint: str | None) -> None:
+        if endpoint is not None and endpoint != self.endpoint:
+            self.endpoint = endpoint
+            log.info("Weights are served at %s", endpoint)
             with suppress(OSError):
-                self._versions = self._store.reserve_versions()
-        return self._versions[-1]
+                self._store.save_port(Address.parse(endpoint).port)
 
-    def _take_hub_report(self, report: HubReport) -> None:
-        self.policy = report.newest or self.policy
-        if report.endpoint is not None and report.endpoint != self.endpoint:
-            self.endpoint = report.endpoint
-            log.info("Weights are served at %s", report.endpoint)
-            with suppress(OSError):
-                self._store.save_port(Address.parse(report.endpoint).port)
-
-    def _take_learner_report(self, report: LearnerReport) -> None:
-        if self._counters.learner is None and self._plan.learner_gpus:
-            if report.device == "cuda":
-                log.info("The learner is on a GPU.")
-            else:
-                log.warning(
-                    "Ray gave the learner a GPU, but its torch cannot use one, so it learns on the CPU. "
-                    "Install a CUDA build of torch, or start afresh with --device cpu for smaller networks."
-                )
-        for note in report.notes:
-            self._tell_once(note)
-        self._counters.add_learner_report(report)
-
-    def _tell_once(self, note: str) -> None:
-        if note not in self._told:
-            self._told.add(note)
-            log.info("%s", note)
-
-    def _replace_lost(self, episodes: int) -> None:
+    def _replace_lost(self) -> None:
         """Shards and the hub come first, so that a new learner or worker gets clients that work."""
-        for index, shard in enumerate(self.shards):
-            if shard.lost:
-                self._replace_shard(index)
+        behaviours = self._behaviours.values()
+        for each in behaviours:
+            each.replace_lost_shards(self.workers)
         if self.hub.lost:
-            self._replace_hub()
-        if self.learner.lost:
-            self.learner = self._start_learner(replacement=True)
+            self.hub = self._start_hub(replacement=True)
+            for each in behaviours:
+                each.use_hub(self.hub)
+            self._send_hub_readers()
+        for each in behaviours:
+            each.replace_lost_learner()
         for index, worker in enumerate(self.workers):
             if worker.lost:
-                self._counters.forget_worker(index)
-                self.workers[index] = self._start_worker(index, episodes)
-
-    def _replace_shard(self, index: int) -> None:
-        self.shards[index] = self._factory.shard(index)
-        self.learner.actor.use_replay.remote(self._factory.replay_reader(self.shards))
-        for worker_index, worker in enumerate(self.workers):
-            worker.actor.use_replay.remote(self._factory.replay_writer(self.shards, worker_index))
-
-    def _replace_hub(self) -> None:
-        # The new hub gets no newest policy, since clients may have seen a later one than is kept here.
-        self.hub = self._start_hub(replacement=True)
-        if self._best is not None:
-            self.publish_best(self._best)
-        self.learner.actor.use_hub.remote(HubWriter(self.hub.actor))
-        for worker in self.workers:
-            worker.actor.use_hub.remote(self._hub_reader())
+                self._forget_worker(index)
+                self.workers[index] = self._start_worker(index)

@@ -11,7 +11,7 @@ from ray.exceptions import ActorDiedError, RayError
 from protos.errors import RunError
 from protos.transitions import TransitionLayout
 from replay_server.shard import Slice
-from volley.roles.factory import ShardHandle
+from volley.roles.behaviour_factory import ShardHandle
 
 SLICE_BYTES = 16 * 2**20
 FRAME_SLICE_BYTES = 64 * 2**20

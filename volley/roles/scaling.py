@@ -1,6 +1,7 @@
 """How work and calls are shared out among a run's workers."""
 
 import math
+from collections.abc import Sequence
 
 from volley.roles.counters import Counters
 
@@ -16,12 +17,15 @@ def pause_seconds(workers: int) -> float:
     return max(min(workers / 16, 1.0), workers / 250)
 
 
-def allowance(counters: Counters, index: int, workers: int, max_transitions: int | None) -> float:
-    """The count at which a worker pauses: its own transitions so far, and its share of those left."""
+def allowance(counters: Sequence[Counters], index: int, workers: int, max_transitions: int | None) -> float:
+    """The count at which a worker pauses: its own transitions so far, and its share of those left.
+
+    The limit is for the behaviours that have those `counters`, together.
+    """
     if max_transitions is None:
         return math.inf
-    own = counters.workers[index].transitions if index in counters.workers else 0
-    return own + math.ceil((max_transitions - counters.transitions) / max(workers, 1))
+    own = sum(each.workers[index].transitions for each in counters if index in each.workers)
+    return own + math.ceil((max_transitions - sum(each.transitions for each in counters)) / max(workers, 1))
 
 
 def default_chunk_rows(fetch_rows: int, min_samples_per_insert: float | None) -> int:

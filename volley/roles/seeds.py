@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-_STREAMS = ("worker", "evaluator", "shard", "learner", "noise", "sampler")
+_STREAMS = ("worker", "evaluator", "shard", "learner", "noise", "sampler", "pairings")
 
 
 class Seeds:

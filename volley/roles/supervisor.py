@@ -39,6 +39,8 @@ class RoleState:
     """The time between two polls."""
     patience_seconds: float = 0.0
     """How much longer than usual its loop may stall, because its player has a timeout of its own."""
+    behaviour: str | None = None
+    """Whose shard, learner or evaluator it is, where that has to be said."""
     process: Process | None = None
     """None until Ray has placed it on a node."""
     started: bool = False
@@ -60,7 +62,8 @@ class RoleState:
         return not self.started or (self.vitals is not None and self.vitals.first_time)
 
     def __str__(self) -> str:
-        return f"the {self.role}" if self.index is None else f"{self.role} {self.index}"
+        role = f"the {self.role}" if self.index is None else f"{self.role} {self.index}"
+        return role if self.behaviour is None else f"{role} of {self.behaviour}"
 
     def is_due(self, now: float) -> bool:
         period = self.period_seconds if self.started else min(self.period_seconds, STARTING_PERIOD_SECONDS)

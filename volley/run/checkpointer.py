@@ -14,8 +14,8 @@ from ray.exceptions import RayError
 from protos.errors import RunError
 from replay_server.shard import Slice
 from volley.planning import Plan
+from volley.roles.behaviour_factory import LearnerHandle, ShardHandle
 from volley.roles.clock import awake_seconds
-from volley.roles.factory import LearnerHandle, ShardHandle
 from volley.roles.replay_transfer import read_replay
 from volley.run.inbox import Inbox, KeepLearnerState
 from volley.store.checkpoints import Progress

@@ -1,56 +1,67 @@
 """Refuses a curriculum that cannot work, before the run starts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from actors.envs.curricula import Curriculum, Lessons
-from actors.envs.curriculum_env import check_same_spec
+from actors.envs.curricula import Criterion, Lessons
+from actors.envs.curriculum_env import check_same_specs
 from protos.errors import InputError
-from volley.planning import EnvFacts, is_unity, probe
+from volley.planning import EnvFacts, Plan, is_unity, probe
 from volley.scoring import share_of_limit
 from volley.store.records import Counts
 
 
-def check_curricula(env: EnvFacts) -> None:
-    """`env` describes the last lessons. This opens the environment in the others."""
-    for setting, curriculum in env.config.curricula.items():
+def check_curricula(env: EnvFacts, plans: Sequence[Plan], owner: str | None) -> None:
+    """`env` describes the last lessons. This opens the environment in the others.
+
+    A lesson that names no behaviour goes by the `owner`.
+    """
+    for setting, curriculum in env.source.curricula.items():
         _check_has_effect(setting, env)
-        _check_criteria(setting, curriculum, env)
+        for number, lesson in enumerate(curriculum, 1):
+            if lesson.until is not None:
+                _check_criterion(f"Lesson {number} of {setting}", lesson.until, plans, owner)
     for lessons in _lessons_to_open(env):
         try:
-            spec = probe(env.source.in_lessons(lessons))
+            specs = probe(env.source.in_lessons(lessons))
         except InputError as error:
             [(setting, number)] = lessons.items()
             raise InputError(f"Lesson {number} of {setting} cannot be used. {error}") from None
-        check_same_spec(env.spec, spec, lessons)
+        check_same_specs(env.specs, specs, lessons)
 
 
 def _check_has_effect(setting: str, env: EnvFacts) -> None:
-    if setting in env.config.unity.curricula and not is_unity(env.spec):
+    if setting in env.source.unity.curricula and not is_unity(env.spec):
         raise InputError(
             f"{setting} follows a curriculum, but {env.spec.name} is not a Unity environment. "
             "Put the curriculum under env.kwargs."
         )
-    if setting in env.config.env.curricula and env.source.kind in ("build", "editor"):
+    if setting in env.source.env.curricula and env.source.kind in ("build", "editor"):
         raise InputError(
             f"{setting} follows a curriculum, but a Unity player takes no keyword arguments. "
             "Put the curriculum under unity.parameters."
         )
 
 
-def _check_criteria(setting: str, curriculum: Curriculum, env: EnvFacts) -> None:
-    for number, lesson in enumerate(curriculum, 1):
-        if (until := lesson.until) is None:
-            continue
-        if until.progress is not None and share_of_limit(env.config.stop, Counts()) is None:
-            raise InputError(
-                f"Lesson {number} of {setting} ends at a share of the run's limit, but the run has none. "
-                "Give --max-transitions, --max-episodes or --max-seconds, or end the lesson by its score."
-            )
-        if until.behaviour and env.spec.name not in (until.behaviour, until.behaviour.partition("?team=")[0]):
-            raise InputError(
-                f"Lesson {number} of {setting} waits for the behaviour {until.behaviour!r}, but the run "
-                f"trains {env.spec.name!r}. Name that one, or leave `behaviour` out."
-            )
+def _check_criterion(lesson: str, until: Criterion, plans: Sequence[Plan], owner: str | None) -> None:
+    judges = [
+        plan for plan in plans if until.is_judged_by(plan.spec.name, by_default=plan.spec.name == owner)
+    ]
+    trained = ", ".join(repr(plan.spec.name) for plan in plans)
+    if not judges and until.behaviour is None:
+        raise InputError(f"{lesson} must say whose episodes count. Give its `behaviour` as one of {trained}.")
+    # A behaviour that has settings of its own is expected to appear.
+    if not judges and not any(until.behaviour in plan.config.behaviours for plan in plans):
+        raise InputError(
+            f"{lesson} waits for the behaviour {until.behaviour!r}, but the run trains {trained}. "
+            + ("Name that one, or leave `behaviour` out." if len(plans) == 1 else "Name one of those.")
+        )
+    if until.progress is not None and any(
+        share_of_limit(plan.config.stop, Counts()) is None for plan in judges
+    ):
+        raise InputError(
+            f"{lesson} ends at a share of the run's limit, but the run has none. "
+            "Give --max-transitions, --max-episodes or --max-seconds, or end the lesson by its score."
+        )
 
 
 def _lessons_to_open(env: EnvFacts) -> Iterator[Lessons]:
@@ -58,8 +69,8 @@ def _lessons_to_open(env: EnvFacts) -> Iterator[Lessons]:
 
     That number matters only where they are one scene.
     """
-    curricula = env.config.env.curricula
+    curricula = env.source.env.curricula
     if env.spec.out_of_step is None and env.source.kind != "editor":
-        curricula = env.config.curricula
+        curricula = env.source.curricula
     for setting, curriculum in curricula.items():
         yield from ({setting: number} for number in range(1, len(curriculum)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from protos.errors import VolleyError
 from volley.config.schema import StopSettings
-from volley.roles.group import RoleGroup
+from volley.roles.behaviour_roles import BehaviourRoles
 from volley.run.evaluations import Evaluation, Evaluations
 from volley.run.stats import RunStats
 from volley.run.writer import RunWriter
@@ -22,10 +22,13 @@ class EvaluationRecorder:
         self,
         rules: StopSettings,
         evaluations: Evaluations,
-        roles: RoleGroup,
+        roles: BehaviourRoles,
         stats: RunStats,
         writer: RunWriter,
+        *,
+        chooses_best: bool = True,
     ) -> None:
+        self._chooses_best = chooses_best
         self._rules, self._evaluations = rules, evaluations
         self._roles, self._stats, self._writer = roles, stats, writer
         self._last: EvaluationRecord | None = None
@@ -59,7 +62,10 @@ class EvaluationRecorder:
         """Waits for the result. With `may_solve`, a policy that reaches the target gets its confirmation."""
         counts = self._stats.counts()
         if not counts.updates:
-            log.warning("The run ended before its first update, so its policy has learnt nothing.")
+            log.warning(
+                "The run ended before its first update, so the policy for %s has learnt nothing.",
+                self._roles.name,
+            )
         if self.newest_policy_score is not None and not (may_solve and self._evaluations.is_confirming):
             return
         if not may_solve:
@@ -72,11 +78,11 @@ class EvaluationRecorder:
 
     def _last_in_lesson(self) -> EvaluationRecord | None:
         """The last evaluation, unless the lesson that it played in is over."""
-        return self._last if self._last and self._last.lessons == self._roles.lessons else None
+        return self._last if self._last and self._last.lessons == self._stats.lessons.current else None
 
     def _record(self, evaluation: Evaluation) -> None:
         self._last = record = evaluation.record
-        if self._writer.add_evaluation(evaluation):
+        if self._writer.add_evaluation(evaluation, may_be_best=self._chooses_best):
             self._roles.publish_best(evaluation.policy)
         if evaluation.confirmed:
             self._stats.solve_by_evaluation(evaluation.counts, record.mean_score)

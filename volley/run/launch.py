@@ -21,6 +21,8 @@ from volley.run.preflight import check_target_evaluation
 from volley.run.ray_platform import RayPlatform
 from volley.run.signals import Signals
 from volley.run.stats import RunStats
+from volley.run.totals import run_limits, run_outcome
+from volley.store.behaviour_stores import BehaviourStores
 from volley.store.ownership import check_unused, holds_run
 from volley.store.run import Run, load_run
 from volley.store.run_store import RunStore
@@ -77,14 +79,21 @@ class Launcher:
         access = _check_access(self._asked)
         plan = plan_run(RunRequest(env, self._layers), self._platform)
         self._signals.defer()
-        store = self._cleanup.enter_context(RunStore.create(plan.config, plan.spec.name, overwrite=overwrite))
-        self._run(plan, store, access)
+        name = "-".join(plan.env.specs)
+        store = self._cleanup.enter_context(RunStore.create(plan.config, name, overwrite=overwrite))
+        self._run(plan, BehaviourStores(store, self._cleanup), access)
         return store
 
     def _continue(self, place: str, env: EnvArgument | None) -> RunStore:
         run = self._cleanup.enter_context(RunStore.reopen(place, env, self._layers))
         store, asked = run.store, resolve(run.overrides)
-        if (outcome := RunStats(asked, store.start).outcome()) and store.folder.summary.is_file():
+        stores = BehaviourStores(store, self._cleanup)
+        stores.reopen(run, self._layers)
+        owner, parts = store.metadata.owner, [*stores.reopened.values()]
+        if owner is not None or not parts:
+            parts.append(run)
+        stats = [RunStats(resolve(each.overrides), each.store.start) for each in parts]
+        if (outcome := run_outcome(run_limits(asked, owner), stats)) and store.folder.summary.is_file():
             log.warning(
                 "The run has already ended: %s. To train on, raise that, or add --set stop.past_target=true "
                 "if it is solved. Limits count from the run's beginning.",
@@ -92,30 +101,35 @@ class Launcher:
             )
             return store
         access = _check_access(asked)
-        request = RunRequest(
-            env or run.earlier.env.name,
-            run.overrides,
-            run.earlier,
-            store.checkpoint,
-            store.resume_point.policy,
-            store.folder,
-        )
+        request = RunRequest(env or run.earlier.env.name, run.overrides, run, stores.reopened)
         plan = plan_run(request, self._platform)
         self._signals.defer()
-        self._run(plan, store, access)
+        self._run(plan, stores, access)
         return store
 
-    def _run(self, plan: RunPlan, store: RunStore, access: Access) -> None:
-        config, folder, cluster = plan.config, store.folder, self._platform.cluster
-        keep_recordings(plan.recordings, store.owned_folder())
-        store.begin(plan.stored_config)
+    def _run(self, plan: RunPlan, stores: BehaviourStores, access: Access) -> None:
+        config, folder, cluster = plan.config, stores.root.folder, self._platform.cluster
+        _begin(plan, stores)
         self._cleanup.enter_context(log_file(lambda: folder.logs / "volley.log"))
         if cluster.logs is not None:
-            self._cleanup.callback(_keep_output, cluster.logs, store)
-        roles = f"{count(config.worker.workers or 0, 'worker')}, {count(config.replay.shards, 'shard')}"
+            self._cleanup.callback(_keep_output, cluster.logs, stores.root)
+        shards = sum(each.config.replay.shards for each in plan.behaviours)
+        roles = f"{count(config.worker.workers or 0, 'worker')}, {count(shards, 'shard')}"
         log.info("Run folder %s, seed %s, %s.", folder.path, config.run.seed, roles)
-        coordinator = Coordinator(plan, cluster, store, access, self._signals, self._cleanup)
-        coordinator.run(self._callback, self._platform.editor_worker)
+        Coordinator(plan, self._platform, stores, access, self._signals, self._cleanup).run(self._callback)
+
+
+def _begin(plan: RunPlan, stores: BehaviourStores) -> None:
+    root, within = stores.root, [each for each in plan.behaviours if each.spec.name != plan.owner]
+    owner = next((each for each in plan.behaviours if each.spec.name == plan.owner), None)
+    keep_recordings(owner.recordings if owner else {}, root.owned_folder())
+    root.begin(plan.stored_config)
+    if owner is not None:
+        stores.begin_in_root(owner.spec, may_grow=plan.may_grow)
+    if within:
+        begun = stores.begin_within([each.spec for each in within], [each.stored_config for each in within])
+        for each, store in zip(within, begun, strict=True):
+            keep_recordings(each.recordings, store.owned_folder())
 
 
 def _keep_output(logs: Path, store: RunStore) -> None:

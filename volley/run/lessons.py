@@ -2,9 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from actors.envs.curricula import Criterion, Curriculum, Lessons
+from actors.envs.curricula import Criterion, Curriculum, Lessons, last_lessons
 from volley.config.schema import Config
 from volley.store.checkpoints import Progress
 from volley.store.records import Counts, CurriculumStatus, LessonStart
@@ -17,21 +17,26 @@ class LessonSchedule:
     """Each curriculum moves on by its own criteria, and never goes back.
 
     Any new lesson changes the task, so all curricula then start their count of episodes and scores afresh.
+    Each behaviour has a schedule. It measures the criteria that it `judges`, and follows the others.
     """
 
-    def __init__(self, config: Config, start: Progress) -> None:
+    def __init__(
+        self, config: Config, start: Progress, judges: Callable[[Criterion], bool] = lambda _: True
+    ) -> None:
+        self._judges = judges
         self._curricula, self._window = config.curricula, config.score.window
         self._starts = {
             setting: _resumed_starts(curriculum, start.curricula.get(setting), start.counts)
             for setting, curriculum in self._curricula.items()
         }
         self.current: Lessons = {}
+        self._last = last_lessons(self._curricula)
         self._begin(max((each.episodes for each in start.curricula.values()), default=0), start.lesson_scores)
 
     @property
     def in_last_lessons(self) -> bool:
         """True too in a run without a curriculum."""
-        return not self._measures
+        return self.current == self._last
 
     @property
     def scores(self) -> tuple[float, ...]:
@@ -47,12 +52,19 @@ class LessonSchedule:
     def advance(self, counts: Counts, progress: float | None) -> bool:
         """Ends each lesson whose criterion is met, and returns whether any was."""
         ended = [name for name, measure in self._measures.items() if measure.is_met(self._episodes, progress)]
-        for setting in ended:
+        return self.follow({setting: self.current[setting] + 1 for setting in ended}, counts)
+
+    def follow(self, lessons: Lessons, counts: Counts) -> bool:
+        """Moves on to those of the lessons that are later than its own, and returns whether any is."""
+        later = {setting: number for setting, number in lessons.items() if number > self.current[setting]}
+        for setting, number in later.items():
             starts = self._starts[setting]
-            starts.append(_start(self._curricula[setting][len(starts)].name, counts))
-        if ended:
+            starts += [
+                _start(lesson.name, counts) for lesson in self._curricula[setting][len(starts) : number]
+            ]
+        if later:
             self._begin(0, ())
-        return bool(ended)
+        return bool(later)
 
     def status(self) -> dict[str, CurriculumStatus]:
         return {
@@ -72,7 +84,7 @@ class LessonSchedule:
         self._measures = {
             setting: _Measure(criterion, self._window, scores)
             for setting, number in self.current.items()
-            if (criterion := self._curricula[setting][number - 1].until) is not None
+            if (criterion := self._curricula[setting][number - 1].until) and self._judges(criterion)
         }
 
 

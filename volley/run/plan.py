@@ -1,42 +1,37 @@
 """Turns what the user asked for into the finished plan of a run."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Protocol
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from typing import Any
 
 from actors.envs.source import EnvArgument, EnvSource
-from protos import policy_format, user_code
-from protos.errors import InputError
+from protos.errors import InputError, unknown_behaviour
 from protos.spec import EnvSpec
-from volley.cluster.resources import ClusterResources, Machine, Resources
-from volley.config.algorithms import check_action_settings, ignored_settings
-from volley.config.overrides import Overrides, resolve, value_overrides
-from volley.config.schema import ClusterSettings, Config
+from volley.config import names
+from volley.config.overrides import Overrides, assigned_values, resolve, value_overrides
+from volley.config.schema import Config
 from volley.files import user_path
 from volley.planning import (
+    BehaviourPlan,
     EnvFacts,
-    LearnerStart,
     RunPlan,
-    chosen_algo,
-    describe,
+    Specs,
     draw_seed,
     examine_environment,
-    fit_replay,
-    layout_for,
-    learner_task,
+    is_unity,
     probe,
-    shard_bytes,
 )
-from volley.reports.formatting import count
 from volley.run import preflight
+from volley.run.allocation import Platform, allocate, late_capacity
+from volley.run.behaviour_plan import BehaviourDraft, absolute
 from volley.run.curriculum_checks import check_curricula
-from volley.run.demonstrations import find_recordings, recorded_transitions
+from volley.run.demonstrations import find_recordings
 from volley.store import inheritance
-from volley.store.checkpoints import Checkpoint, load_learner_state
-from volley.store.folder import RunFolder
-from volley.store.policies import load_policy
+from volley.store.policies import stored_policy
+from volley.store.run_store import ReopenedRun
 from volley.store.storage import is_uri
 
 log = logging.getLogger("volley")
@@ -48,122 +43,75 @@ class RunRequest:
 
     env: EnvArgument
     overrides: Sequence[Overrides]
-    earlier: Config | None = None
-    """On a resume, the settings that the run last had."""
-    checkpoint: Checkpoint | None = None
-    """On a resume, the checkpoint to continue from, if the run has one."""
-    policy: Path | None = None
-    """On a resume without a checkpoint, the run's own policy, if it has trained one."""
-    folder: RunFolder | None = None
-    """On a resume, the run's folder."""
-
-
-class Platform(Protocol):
-    """The machine or cluster that a run is planned for. `volley.run.ray_platform` has the real one."""
-
-    def local_machine(self, settings: ClusterSettings) -> Machine | None:
-        """This machine, if Ray has yet to be started on it for the run."""
-
-    def connect(self, config: Config, workers: int | None) -> None:
-        """Starts or joins Ray, unless that has been done."""
-
-    def resources(self, needed: Resources | None = None) -> ClusterResources:
-        """Measures the connected cluster, after a brief wait if what is `needed` is still taken."""
-
-    def describe_editor(self, source: EnvSource, config: Config) -> EnvSpec:
-        """Waits for the Unity editor, in a worker on the connected cluster."""
-
-
-@dataclass(frozen=True)
-class _Networks:
-    """What the learner starts from, and the settings that follow from that."""
-
-    start: LearnerStart
-    agents: str
-    init: str | None
-    has_encoders: bool = False
-    """The checkpoint was trained with some, or the policy has a graph."""
-
-
-@dataclass(frozen=True)
-class _Allocation:
-    """What the run gets of the machine or cluster."""
-
-    workers: int
-    learner_gpus: int
-    capacity: int
+    resumed: ReopenedRun | None = None
+    resumed_behaviours: Mapping[str, ReopenedRun] = field(default_factory=dict)
+    """Those that have folders of their own in it."""
 
 
 def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
-    """Gathers the facts, refuses what cannot work, and then builds the config.
+    """Gathers the facts, refuses what cannot work, and then builds the configs.
 
     Everything that can be checked without Ray is checked before `platform.connect`, because starting Ray
     takes seconds. Only the editor needs Ray earlier.
     """
-    overrides = [*_inherited_overrides(request), *request.overrides]
-    earlier_demos = request.earlier.run.demos if request.earlier else ()
-    recordings = find_recordings(resolve(overrides).run.demos, earlier_demos, request.folder)
+    resumed, overrides = request.resumed, [*_inherited_overrides(request), *request.overrides]
+    recordings = {} if resumed else find_recordings(resolve(overrides).run.demos)
     env = examine_environment(request.env, overrides, lambda source: _describe(source, overrides, platform))
-    asked, in_editor = env.config, env.source.kind == "editor"
-    check_action_settings(asked, env.spec)
-    check_curricula(env)
-    networks = _find_networks(request, env)
-    for name, cause in ignored_settings(asked).items():
-        log.warning("%s has no effect with %s.", name, cause)
-    preflight.check_agents(networks.agents, env.spec)
-    if not in_editor:
-        preflight.check_rendering(env.source, asked.evaluation)
-    of_networks = {"learner.agents": networks.agents, "learner.encoder": _encoder(asked.learner.encoder)}
-    task = learner_task(
-        resolve([*env.overrides, value_overrides(of_networks, "the plan")]), env.spec, networks.start
-    )
-    demonstrations = recorded_transitions(recordings, env.spec, task.settings)
-    if task.has_encoders or networks.has_encoders:
-        preflight.check_encoders(task)
-    allocation = _allocate(env, networks.agents, platform)
+    env, owner = _with_stored_behaviours(env, resumed)
+    stores = dict(request.resumed_behaviours)
+    if resumed is not None:
+        env = replace(env, overrides=_as_first_given(env, owner))
+        stores |= {} if owner is None else {owner: resumed}
+    else:
+        _check_named_behaviours(env)
+    drafts = [
+        BehaviourDraft(env, spec, stores.get(name), alone=len(env.specs) == 1)
+        for name, spec in env.specs.items()
+    ]
+    asked, in_editor = drafts[0].plan.config, env.source.kind == "editor"
+    _check_recordings_are_used(recordings, drafts)
+    _check_self_play(drafts, request.overrides)
+    check_curricula(env, [draft.plan for draft in drafts], owner)
+    for draft in () if in_editor else drafts:
+        preflight.check_rendering(env.source, draft.plan.config.evaluation)
 
-    storage, cameras = asked.checkpoint.storage, env.spec.has_cameras
-    decided = of_networks | {
-        "run.seed": draw_seed() if asked.run.seed is None else asked.run.seed,
-        "run.init": networks.init,
-        "run.demos": tuple(recordings),
-        "learner": asked.learner.device_defaults(gpu=allocation.learner_gpus > 0, cameras=cameras),
-        "replay.capacity": allocation.capacity,
-        "worker.workers": allocation.workers,
-        "evaluation.episodes": 0 if in_editor else asked.evaluation.episodes,
-        "checkpoint.storage": storage if storage is None or is_uri(storage) else _absolute(storage),
-    }
-    # Ray does not hide a GPU from an actor that it did not grant one.
-    device = asked.learner.device if allocation.learner_gpus else "cpu"
-    config = resolve([*env.overrides, value_overrides(decided | {"learner.device": device}, "the plan")])
-    if cameras and device == "cpu":
-        preflight.report_pixel_rate(replace(task, settings=config.learner))
-    return RunPlan(
-        config=config,
-        stored_config=resolve([*env.overrides, value_overrides(decided | {"run.dir": None}, "the plan")]),
-        source=env.source,
-        spec=env.spec,
-        learner_gpus=allocation.learner_gpus,
-        learner_start=networks.start,
-        recordings=recordings,
-        demonstrations=demonstrations,
+    introduction = "\n".join(draft.introduction for draft in drafts)
+    allocation = allocate([draft.plan for draft in drafts], platform, introduction)
+    shared = _shared_decisions(asked, allocation.workers, in_editor)
+    # Ray counts shares of a GPU in steps of 0.0001.
+    gpus = math.floor(10_000 * allocation.learner_gpus / len(drafts)) / 10_000
+    plans = tuple(
+        draft.finish(shared, gpus, capacity)
+        for draft, capacity in zip(drafts, allocation.capacities, strict=True)
     )
+    if (own := next((plan for plan in plans if plan.spec.name == owner), None)) is not None:
+        return RunPlan(own.config, own.stored_config, plans, owner, env)
+    layers = [*overrides, value_overrides(shared | {"env": env.source.env.model_dump()}, "the plan")]
+    stored = resolve([*layers, value_overrides({"run.dir": None}, "the plan")])
+    return RunPlan(resolve(layers), stored, plans, None, env)
+
+
+def plan_late_behaviour(run: RunPlan, spec: EnvSpec, platform: Platform, behaviours: int) -> BehaviourPlan:
+    """For one that has appeared in a live run, which then has so many. Any GPU is taken already."""
+    draft = BehaviourDraft(run.env, spec, None, alone=False)
+    if draft.plan.config.self_play.enabled:
+        log.warning("%s was not there at the start, so it learns without self-play.", spec.name)
+        draft.decide({"self_play.enabled": False})
+    log.info("A new behaviour has appeared. %s", draft.introduction)
+    shared = _shared_decisions(run.config, run.config.worker.workers, run.source.kind == "editor")
+    return draft.finish(shared, 0, late_capacity(draft.plan, platform, behaviours))
 
 
 def _inherited_overrides(request: RunRequest) -> list[Overrides]:
-    """A new run that is given a run folder as --init takes some of that run's settings."""
-    if request.earlier is not None or (init := resolve(request.overrides).run.init) is None:
+    """A new run that is given a run folder as --init takes that run's settings for the environment."""
+    if request.resumed is not None or (init := resolve(request.overrides).run.init) is None:
         return []
     path = user_path(init)
-    if (run := inheritance.settings_of(path)) is None:
-        return []
-    return [
-        inheritance.environment_overrides(run, request.env, path),
-        inheritance.network_overrides(run, chosen_algo(request.overrides), path),
-    ]
+    run = inheritance.settings_of(path)
+    return [] if run is None else [inheritance.environment_overrides(run, request.env, path)]
 
 
-def _describe(source: EnvSource, overrides: Sequence[Overrides], platform: Platform) -> EnvSpec:
+def _describe(source: EnvSource, overrides: Sequence[Overrides], platform: Platform) -> Specs:
     if source.kind != "editor":
         return probe(source)
     asked = resolve(overrides)
@@ -175,92 +123,96 @@ def _describe(source: EnvSource, overrides: Sequence[Overrides], platform: Platf
     return platform.describe_editor(source, asked)
 
 
-def _find_networks(request: RunRequest, env: EnvFacts) -> _Networks:
-    """The learner starts from the run's checkpoint, its own policy, --init or nothing, in that order."""
-    agents, init, checkpoint = env.config.learner.agents, env.config.run.init, request.checkpoint
-    if request.earlier is not None:
-        if checkpoint is not None:
-            preflight.check_resumable(env.config, env.spec, request.earlier, checkpoint)
-            episodes = checkpoint.manifest.progress.counts.episodes
-            log.info("Resuming from %s, at episode %s.", checkpoint.folder, f"{episodes:,}")
-            start = LearnerStart(state=checkpoint.learner_state())
-            return _Networks(start, agents, init, request.earlier.learner.encoder is not None)
-        if request.policy is None:
-            log.warning("The run has no checkpoint yet, so it starts from its beginning.")
-        else:
-            log.warning("The run has no checkpoint yet, so it goes on from its policy, with new critics.")
-    path = request.policy or (None if init is None else user_path(init))
-    if path is None:
-        return _Networks(LearnerStart(), agents, None)
-    policy = load_policy(path).fitted_to(env.spec)
-    preflight.check_trainable(policy, path)
-    if not policy.shared and agents == "shared":
-        if any("learner.agents" in given.keys() for given in request.overrides):  # noqa: SIM118
+def _with_stored_behaviours(env: EnvFacts, resumed: ReopenedRun | None) -> tuple[EnvFacts, str | None]:
+    """The facts with every behaviour of the run, whether it has shown or not, and the run folder's owner."""
+    if resumed is not None and (stored := resumed.store.metadata.behaviours):
+        if len(stored) == 1 and stored.keys().isdisjoint(env.specs) and env.source.unity.behaviour:
+            # `unity.behaviour` hands a run of one behaviour to another that is alike.
+            return env, env.spec.name
+        if (env.source.unity.behaviour and len(stored) > 1) or stored.keys().isdisjoint(env.specs):
             raise InputError(
-                f"{path} has a network for each agent, so they cannot share one. "
-                "Use --agents independent or --agents maddpg."
+                f"The run trains {', '.join(stored)}, but would now have {', '.join(env.specs)}. Use the "
+                "environment and the settings that it began with, or start a new run from it with --init."
             )
-        agents = "independent"
-    start = LearnerStart(
-        policy=policy_format.encode(replace(policy, updates=0)),
-        critics=load_learner_state(path) if path.is_dir() else None,
+        specs = {name: each.spec(name) for name, each in stored.items()} | dict(env.specs)
+        return replace(env, specs=specs), resumed.store.metadata.owner
+    if resumed is None or not (resumed.store.checkpoint or resumed.store.resume_point.policy):
+        return env, env.spec.name if len(env.specs) == 1 else None
+    # The run can have only one behaviour, as every run of version 0.1.
+    policy = stored_policy(resumed.store.folder.policy)
+    name = env.spec.name if policy is None or len(env.specs) == 1 else policy.environment
+    if name not in env.specs:
+        raise unknown_behaviour(env.source.name, name, list(env.specs))
+    unity = env.source.unity.model_copy(update={"behaviour": env.source.unity.behaviour or name})
+    return replace(env, specs={name: env.specs[name]}, source=replace(env.source, unity=unity)), name
+
+
+def _as_first_given(env: EnvFacts, owner: str | None) -> tuple[Overrides, ...]:
+    """A stored config spells out every default. Those must not hide the defaults of a new behaviour."""
+    stored = next(each for each in env.overrides if each.assignments)
+    algo = [value_overrides({"learner.algo": resolve([stored]).learner.algo}, "the run")]
+    usual = resolve(algo if owner is None else env.layers_for(env.specs[owner], algo))
+    owners = set() if owner is None else names.given_for(resolve([stored]), owner)
+    kept = tuple(
+        one
+        for one in stored.assignments
+        if one.setting.is_shared
+        or one.behaviour is not None
+        or one.key == "learner.algo"
+        or (one.key not in owners and one.value != attrgetter(one.key)(usual))
     )
-    return _Networks(start, agents, init and _absolute(init), bool(policy.graph_networks))
+    return tuple(Overrides(kept) if each is stored else each for each in env.overrides)
 
 
-def _encoder(name: str | None) -> str | None:
-    """A file's name is made absolute, as `_absolute` explains."""
-    if name is not None and not user_code.names_callable(name):
-        raise InputError(
-            f"learner.encoder cannot be {name!r}. Name a class or a function in a file or a module, as in "
-            "net.py:MyNet."
+def _check_named_behaviours(env: EnvFacts) -> None:
+    """Only in Unity can one that has settings of its own still appear."""
+    shown = {scope for name in env.specs for scope in names.scopes_of(name)}
+    for name in [] if env.source.unity.behaviour else resolve(env.overrides).behaviours.keys() - shown:
+        if not is_unity(env.spec):
+            raise unknown_behaviour(env.source.name, name, list(env.specs))
+        log.warning(
+            "Warning: There are settings for the behaviour %s, but so far the build has only %s. It is "
+            "trained if it appears.",
+            name,
+            ", ".join(env.specs),
         )
-    if name is not None and name.startswith("__main__:"):
-        raise InputError(
-            f"learner.encoder cannot be {name!r}, because the learner runs in a process of its own. Put the "
-            "class in a file, and name it as in net.py:MyNet."
-        )
-    return name and user_code.anchored(name)
 
 
-def _allocate(env: EnvFacts, agents: str, platform: Platform) -> _Allocation:
-    """Checks this machine before Ray starts on it, and a cluster once it has been joined."""
-    asked, shards = env.config, env.config.replay.shards
-    replay, layout = asked.replay, layout_for(env.spec, agents)
-    workers = 1 if env.source.kind == "editor" else asked.worker.workers
-    if (machine := platform.local_machine(asked.cluster)) is not None:
-        replay = fit_replay(replay, layout, machine.available_bytes)
-        machine.check_replay(shard_bytes(replay, layout) * shards)
-        workers = workers or machine.default_workers(asked.cluster)
-        machine.check_workers(workers)
-    log.info("%s", _introduction(env, agents))
-    platform.connect(asked, workers)
-    cluster = platform.resources()
-    gpus = cluster.learner_gpus(asked.learner.device)
-    workers = workers or cluster.default_workers()
-    if cluster.is_limited:
-        cluster = platform.resources(cluster.needed_for(workers, gpus))
-    cluster.check_workers(workers, gpus)
-    if cluster.is_limited:
-        replay = fit_replay(replay, layout, cluster.memory_for(shards))
-    cluster.check_replay(shard_bytes(replay, layout), shards)
-    if layout.frame_size or replay.capacity != asked.replay.capacity:
-        size = f"{shard_bytes(replay, layout) * shards / 2**30:,.1f} GiB"
-        log.info(
-            "Replay keeps %s (replay.capacity), in up to %s.", count(replay.capacity, "transition"), size
-        )
-    return _Allocation(workers=workers, learner_gpus=gpus, capacity=replay.capacity)
+def _check_recordings_are_used(recordings: Collection[str], drafts: Sequence[BehaviourDraft]) -> None:
+    for path in recordings if len(drafts) > 1 else ():
+        if not any(path in draft.recordings for draft in drafts):
+            behaviours = [draft.spec.name for draft in drafts]
+            raise InputError(
+                f"{path} was recorded for none of {', '.join(behaviours)}. Give it to one of them, as in "
+                f"--set behaviours.{behaviours[0]}.demos=FILE."
+            )
 
 
-def _introduction(env: EnvFacts, agents: str) -> str:
-    config, goal = env.config, "no target"
-    if config.stop.target is not None:
-        goal = f"target {config.stop.target:g} over {count(config.score.window, 'episode')}"
-    elif config.stop.target_evaluation is not None:
-        goal = f"target {config.stop.target_evaluation:g} without noise"
-    return f"{describe(env.spec)}; {goal}. Learning with {config.learner.algo}, {agents} agents."
+def _check_self_play(drafts: Sequence[BehaviourDraft], given: Sequence[Overrides]) -> None:
+    """ML-Agents takes `self_play` for a build with one team, so its trainer file is not refused for that."""
+    playing = [draft for draft in drafts if draft.plan.config.self_play.enabled]
+    for draft in playing:
+        if (agents := draft.networks.agents) != "shared":
+            raise InputError(f"Self-play needs --agents shared, since teams change sides, and not {agents}.")
+    if len({team for draft in playing for team in draft.spec.teams}) != 1:
+        return
+    problem = (
+        f"Self-play needs two teams, but the agents of {' and '.join(draft.spec.name for draft in playing)} "
+        "are all in one. In Unity, give opponents different team ids. In PettingZoo, name them as in red_0 "
+        "and blue_0."
+    )
+    if any(value for key, value in assigned_values(given).items() if key.endswith("self_play.enabled")):
+        raise InputError(problem)
+    log.warning("Warning: %s The run goes on without it.", problem)
+    for draft in playing:
+        draft.decide({"self_play.enabled": False})
 
 
-def _absolute(path: str) -> str:
-    """A stored path has to mean the same when the run is resumed from another folder."""
-    return str(user_path(path).resolve())
+def _shared_decisions(asked: Config, workers: int | None, in_editor: bool) -> dict[str, Any]:
+    storage = asked.checkpoint.storage
+    return {
+        "run.seed": draw_seed() if asked.run.seed is None else asked.run.seed,
+        "worker.workers": workers,
+        "checkpoint.storage": storage if storage is None or is_uri(storage) else absolute(storage),
+        **({"evaluation.episodes": 0} if in_editor else {}),
+    }

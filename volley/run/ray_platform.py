@@ -4,12 +4,11 @@ from contextlib import ExitStack
 from typing import Any
 
 from actors.envs.source import EnvSource
-from protos.spec import EnvSpec
 from volley.cluster.cluster import Cluster, measure_machine
 from volley.cluster.connect import connect, is_local
 from volley.cluster.resources import ClusterResources, Machine, Resources
 from volley.config.schema import ClusterSettings, Config
-from volley.planning import draw_seed
+from volley.planning import Specs, draw_seed
 from volley.roles.editor import open_editor
 from volley.roles.seeds import Seeds
 from volley.run.signals import Signals
@@ -32,10 +31,10 @@ class RayPlatform:
     def local_machine(self, settings: ClusterSettings) -> Machine | None:
         return measure_machine() if is_local(settings) else None
 
-    def connect(self, config: Config, workers: int | None) -> None:
+    def connect(self, config: Config, workers: int | None, behaviours: int = 1) -> None:
         if self._cluster is None:
-            # Embedded Ray starts a process in advance for the hub, the learner, each shard and each worker.
-            processes = 2 + config.replay.shards + (workers or 1)
+            # Embedded Ray starts a process in advance for the hub, and each learner, shard and worker.
+            processes = 1 + behaviours * (1 + config.replay.shards) + (workers or 1)
             # Ray cannot clean up after a start that was cut short.
             with self._signals.deferring():
                 self._cluster = self._cleanup.enter_context(connect(config.cluster, processes))
@@ -43,8 +42,8 @@ class RayPlatform:
     def resources(self, needed: Resources | None = None) -> ClusterResources:
         return self.cluster.resources(needed)
 
-    def describe_editor(self, source: EnvSource, config: Config) -> EnvSpec:
+    def describe_editor(self, source: EnvSource, config: Config) -> Specs:
         seed = Seeds(draw_seed() if config.run.seed is None else config.run.seed).draw("worker")
         worker = open_editor(source, self.cluster, seed)
         self.editor_worker = worker.actor
-        return worker.spec
+        return worker.specs

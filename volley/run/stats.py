@@ -1,10 +1,11 @@
-"""A run's clock, its scores and whether it is solved."""
+"""One behaviour's clock, its scores and whether it is solved."""
 
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, fields, replace
 from operator import attrgetter
 
+from actors.envs.curricula import Criterion, Lessons
 from volley.config.schema import Config
 from volley.roles.clock import awake_seconds
 from volley.roles.counters import Counters, FinishedEpisode
@@ -17,9 +18,16 @@ from volley.store.records import Counts, EpisodeRecord, MetricsRecord, Status
 
 
 class RunStats:
-    """Scores episodes, applies the stop rules, and makes the records that describe the run."""
+    """Scores episodes, applies the stop rules, and makes the records that describe a behaviour."""
 
-    def __init__(self, config: Config, start: Progress, clock: Callable[[], float] = awake_seconds) -> None:
+    def __init__(
+        self,
+        config: Config,
+        start: Progress,
+        clock: Callable[[], float] = awake_seconds,
+        judges: Callable[[Criterion], bool] = lambda _: True,
+    ) -> None:
+        """`judges` is as in `LessonSchedule`."""
         self.counters = Counters(
             transitions=start.counts.transitions,
             dropped=start.dropped_transitions,
@@ -30,19 +38,25 @@ class RunStats:
         self.solved_at = start.solved_at if _has_same_target(start, config) else None
         self.solved_evaluation = start.solved_evaluation if self.solved_at else None
         """The mean score of the confirmation that solved the run, if one did."""
-        self._rules, self._clock = config.stop, clock
+        self.rules, self._clock = config.stop, clock
         self._window = ScoreWindow(config.score, start.window)
-        self.lessons = LessonSchedule(config, start)
+        self.lessons = LessonSchedule(config, start, judges)
         self._last_mean = self._window.mean
         """The window's mean, or the one that it had before a new lesson emptied it."""
         self._meter = ThroughputMeter(config.replay.min_samples_per_insert, clock)
         self._seconds = self._last_finish = start.counts.seconds
         self._clock_zero: float | None = None
+        self.share_of_run: float | None = None
+        """How far several behaviours together are towards the run's limit."""
 
     @property
     def seconds(self) -> float:
         """The time spent training, which leaves out start-up and shut-down."""
         return self._seconds if self._clock_zero is None else self._clock() - self._clock_zero
+
+    @property
+    def has_target(self) -> bool:
+        return (self.rules.target, self.rules.target_evaluation) != (None, None)
 
     def start_clock(self) -> None:
         """Does nothing if the clock is already running."""
@@ -64,7 +78,16 @@ class RunStats:
     def outcome(self) -> Outcome | None:
         """None until a stop rule is met."""
         solved, by_evaluation = self.solved_at is not None, self.solved_evaluation is not None
-        return apply_stop_rules(self._rules, self.counts(), solved, by_evaluation=by_evaluation)
+        return apply_stop_rules(self.rules, self.counts(), solved, by_evaluation=by_evaluation)
+
+    def share_of_limit(self, counts: Counts | None = None) -> float | None:
+        """How far it is towards the nearest limit, its own or the run's. None if there is none."""
+        shares = (share_of_limit(self.rules, counts or self.counts()), self.share_of_run)
+        return max((share for share in shares if share is not None), default=None)
+
+    def follow_lessons(self, lessons: Lessons) -> None:
+        if self.lessons.follow(lessons, self.counts()):
+            self._window.clear()
 
     def solve_by_evaluation(self, counts: Counts, mean_score: float) -> None:
         """Takes a confirmation that has passed. `counts` are the run's when its policy was taken."""
@@ -79,7 +102,7 @@ class RunStats:
 
         An episode that began in an earlier lesson is recorded, but is in no mean.
         """
-        rules, now, seconds, records = self._rules, self._clock(), self.seconds, []
+        rules, now, seconds, records = self.rules, self._clock(), self.seconds, []
         for each in sorted(finished, key=attrgetter("finished_at")):
             if self.episodes == rules.max_episodes or (self.solved_at and not rules.past_target):
                 break
@@ -117,7 +140,7 @@ class RunStats:
     def _end_lessons(self, seconds: float) -> None:
         """A run that has reached its limit stays in the lessons that it has trained in."""
         counts = replace(self.counts(), seconds=seconds)
-        progress = share_of_limit(self._rules, counts)
+        progress = self.share_of_limit(counts)
         if progress != 1 and self.lessons.advance(counts, progress):
             self._window.clear()
 
@@ -127,10 +150,10 @@ class RunStats:
             counts=self.counts(),
             window=tuple(self._window.returns),
             solved_at=self.solved_at,
-            solved_target=self._rules.target,
+            solved_target=self.rules.target,
             solved_window=self._window.returns.maxlen,
             solved_evaluation=self.solved_evaluation,
-            solved_target_evaluation=self._rules.target_evaluation,
+            solved_target_evaluation=self.rules.target_evaluation,
             history=history,
             restarts=restarts,
             dropped_transitions=self.counters.dropped,

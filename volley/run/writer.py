@@ -42,14 +42,22 @@ class RunWriter:
         self._store.add_episodes(episodes)
         self._tell(lambda reporter: reporter.on_episodes(episodes, status))
 
-    def add_evaluation(self, evaluation: Evaluation) -> bool:
+    def add_evaluation(self, evaluation: Evaluation, *, may_be_best: bool = True) -> bool:
         """Returns whether its policy is the run's best, even if that could not be saved."""
         self._store.add_evaluation(evaluation.record)
         self._tell(lambda reporter: reporter.on_evaluation(evaluation.record))
-        if not evaluation.in_last_lessons:
+        if not (may_be_best and evaluation.in_last_lessons):
             return False
         try:
             return self._store.save_if_best(evaluation.record, evaluation.policy.data)
+        except OSError as error:
+            self._warn_once(error)
+            return True
+
+    def add_rating(self, policy: PublishedPolicy, elo: float) -> bool:
+        """As `add_evaluation`, for self-play."""
+        try:
+            return self._store.save_if_highest_rated(elo, policy.version, policy.data)
         except OSError as error:
             self._warn_once(error)
             return True
@@ -82,8 +90,13 @@ class RunWriter:
         periods = self._periods(counts)
         if policy is not None and (just_solved or periods != self._snapshot_periods):
             self._snapshot_periods = periods
-            with self.tolerating_failure():
-                self._store.save_snapshot(policy.data)
+            self.save_snapshot(policy)
+
+    def save_snapshot(self, policy: PublishedPolicy) -> int | None:
+        """Returns its number, or None if it could not be saved."""
+        with self.tolerating_failure():
+            return self._store.save_snapshot(policy.data)
+        return None
 
     def report(self, status: Status, metrics: MetricsRecord | None) -> None:
         """The periodic report. It raises RunError once the status has been unwritable for too long."""

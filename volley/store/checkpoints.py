@@ -32,6 +32,16 @@ log = logging.getLogger("volley")
 
 
 @dataclass(frozen=True)
+class PoolProgress:
+    """How far self-play has come."""
+
+    elo: float
+    rated_games: int = 0
+    snapshots: tuple[tuple[int, float], ...] = ()
+    """The number and the rating of each opponent in the pool, oldest first."""
+
+
+@dataclass(frozen=True)
 class Progress:
     """The coordinator's part of a checkpoint."""
 
@@ -52,6 +62,7 @@ class Progress:
     curricula: dict[str, CurriculumStatus] = field(default_factory=dict)
     lesson_scores: tuple[float, ...] = ()
     """The newest scores in the current lessons, as many as their criteria need."""
+    self_play: PoolProgress | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A live run's hold on its folder, which the user may move, delete or replace at any moment."""
 
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
@@ -19,10 +20,13 @@ class NotOwnerError(OSError):
 
 
 class FolderClaim:
-    """Locks a folder, tells whether its path still leads to it, and finds the run a place if not."""
+    """Locks a folder, tells whether its path still leads to it, and finds the run a place if not.
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
+    For a behaviour's folder, `home` says where it belongs, wherever the run's own has gone.
+    """
+
+    def __init__(self, folder: RunFolder, home: Callable[[], Path] | None = None) -> None:
+        self.folder, self._home = folder, home
         self._locks = ExitStack()
 
     def __enter__(self) -> Self:
@@ -49,6 +53,10 @@ class FolderClaim:
     def take_new_folder(self) -> None:
         """Points `folder` to an empty one, which lies beside the old path if it can."""
         old = self.folder.path.absolute()
+        if self._home is not None:
+            with suppress(OSError, InputError):
+                (old := self._home()).mkdir(parents=True)
+                return self._take(old)
         name = f"{old.name}-rescued"
         for parent in (old.parent, Path("runs").absolute(), Path(tempfile.gettempdir())):
             with suppress(OSError, InputError):

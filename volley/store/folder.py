@@ -39,6 +39,7 @@ class RunFolder:
         self.metrics = path / "metrics"
         self.snapshots = path / "snapshots"
         self.recordings = path / "recordings"
+        self.behaviours = path / "behaviours"
         self.checkpoints = path / "checkpoints"
         self.logs = path / "logs"
         self.tensorboard = path / "tensorboard"

@@ -32,6 +32,8 @@ PART_BYTES = 32 << 20
 
 LESSONS = pa.field("lessons", pa.map_(pa.string(), pa.int64()))
 """A part has this column only if one of its rows was played in a curriculum."""
+ELO = pa.field("elo", pa.float64())
+_OPTIONAL_COLUMNS = {LESSONS.name: LESSONS, ELO.name: ELO}
 
 _COLUMN_TYPES = {
     int: pa.int64(),
@@ -112,17 +114,17 @@ def stored_rows(folder: RunFolder) -> HistoryMark:
 def schema_of(record: type) -> pa.Schema:
     """The columns that every part has."""
     hints = get_type_hints(record)
-    columns = [(name, _COLUMN_TYPES[kind]) for name, kind in hints.items() if name != LESSONS.name]
+    columns = [(name, _COLUMN_TYPES[kind]) for name, kind in hints.items() if name not in _OPTIONAL_COLUMNS]
     return pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
 
 
 def read_history(directory: Path, record: type) -> pa.Table:
     """A whole data set, with the columns of `record` even if it has no rows yet."""
     tables = [table for path in parts(directory).values() if (table := read_part(path)) is not None]
-    return _join(tables) if tables else schema_of(record).empty_table()
+    return join_tables(tables) if tables else schema_of(record).empty_table()
 
 
-def _join(tables: Sequence[pa.Table]) -> pa.Table:
+def join_tables(tables: Sequence[pa.Table]) -> pa.Table:
     """Rows that lack a column get nulls in it."""
     return pa.concat_tables(tables, promote_options="default")
 
@@ -154,8 +156,9 @@ def read_part(path: Path) -> pa.Table | None:
 
 
 def _to_table(records: Sequence[object], schema: pa.Schema) -> pa.Table:
-    if any(getattr(record, LESSONS.name, None) for record in records):
-        schema = schema.append(LESSONS)
+    for name, column in _OPTIONAL_COLUMNS.items():
+        if any(getattr(record, name, None) not in (None, {}) for record in records):
+            schema = schema.append(column)
     columns = [pa.array(list(map(attrgetter(field.name), records)), field.type) for field in schema]
     return pa.Table.from_arrays(columns, schema=schema)
 
@@ -190,7 +193,7 @@ class _DataSet:
     def write(self, *, durable: bool) -> None:
         if self._waiting:
             added = _to_table(self._waiting, self._schema)
-            self._open = _join([self._open, added]).combine_chunks()
+            self._open = join_tables([self._open, added]).combine_chunks()
             self._waiting = []
             self._written = self._durable = False
         if self._durable if durable else self._written:
@@ -222,7 +225,8 @@ class _DataSet:
             draft.unlink()
         for first, path in reversed(parts(self._directory).items()):
             if first < max(keep, 1) and (table := read_part(path)) is not None:
-                schema = self._schema.append(LESSONS) if LESSONS.name in table.schema.names else self._schema
+                optional = [_OPTIONAL_COLUMNS[name] for name in table.schema.names[len(self._schema) :]]
+                schema = pa.schema([*self._schema, *optional], metadata=self._schema.metadata)
                 self._first, self._open = first, table.slice(0, keep - first).cast(schema)
                 return
             path.unlink()

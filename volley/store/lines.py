@@ -75,6 +75,7 @@ def reconcile(folder: RunFolder, mirror: Mirror, *, asked_for_storage: bool) -> 
             raise _parted(folder, storage)
         behind = level and (
             stored.reserved_version > own.reserved_version
+            or len(stored.behaviours) > len(own.behaviours)
             or stored.best_version > own.best_version
             or (newest is not None and not stored_rows(folder).covers(newest.manifest.progress.history))
         )

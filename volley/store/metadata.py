@@ -2,17 +2,21 @@
 
 import json
 import platform
+import re
 import uuid
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from importlib import metadata
+from typing import Self
 
 from pydantic import TypeAdapter
 
 from protos.errors import InputError
+from protos.spec import ActionSpec, EnvSpec, Sensor
 from volley.store.folder import RunFolder
 
 FORMAT_VERSION = 1
+OWN_FOLDER = "."
 
 _PACKAGES = ("volley-rl", "torch", "ray", "numpy", "numba", "gymnasium", "grpcio", "pyarrow", "safetensors")
 
@@ -26,6 +30,29 @@ class Attempt:
     """The number of the checkpoint that it began with, or 0."""
     from_storage: bool = False
     """Its folder was fetched from the storage, so it goes on with the line of the folder before it."""
+
+
+@dataclass(frozen=True)
+class StoredBehaviour:
+    """Where a behaviour's files are, and enough of its spec to resume it before its agents show up."""
+
+    folder: str
+    """Relative to the run's. The one behaviour that a run began with has that folder itself."""
+    kind: str
+    sensors: tuple[Sensor, ...]
+    actions: ActionSpec
+    scenes: int
+    scene_size: int
+    teams: tuple[int, ...]
+
+    @classmethod
+    def of(cls, spec: EnvSpec, folder: str) -> Self:
+        return cls(folder, spec.kind, spec.sensors, spec.actions, spec.scenes, spec.scene_size, spec.teams)
+
+    def spec(self, name: str) -> EnvSpec:
+        return EnvSpec(
+            name, self.kind, self.sensors, self.actions, self.scenes, self.scene_size, teams=self.teams
+        )
 
 
 @dataclass(frozen=True)
@@ -56,6 +83,20 @@ class RunMetadata:
     """The settings that give scores their meaning, each as JSON."""
     scores_since: int = 0
     """The first attempt, counted from 1, that had those settings, or 0 if they never changed."""
+    best_elo: float | None = None
+    behaviours: dict[str, StoredBehaviour] = field(default_factory=dict)
+    """Empty in a run that can have only one."""
+    behaviour: str | None = None
+    """In the folder of one behaviour of a larger run, its name."""
+
+    @property
+    def has_best(self) -> bool:
+        return (self.best_evaluation, self.best_elo) != (None, None)
+
+    @property
+    def owner(self) -> str | None:
+        """The one of `behaviours` that has the run's folder itself."""
+        return next((name for name, each in self.behaviours.items() if each.folder == OWN_FOLDER), None)
 
     def continues(self, other: "RunMetadata") -> bool:
         """Whether this is the same line of the same run as `other`, and at least as far along."""
@@ -67,7 +108,10 @@ class RunMetadata:
         return ids.index(attempt) if attempt in ids else None
 
     def to_json(self) -> bytes:
-        return json.dumps(asdict(self), indent=2).encode()
+        unused = [key for key in ("best_elo", "behaviours", "behaviour") if getattr(self, key) in (None, {})]
+        return json.dumps(
+            {k: value for k, value in asdict(self).items() if k not in unused}, indent=2
+        ).encode()
 
 
 def installed_packages() -> dict[str, str]:
@@ -96,6 +140,11 @@ def parse_metadata(data: bytes, source: object) -> RunMetadata:
             f"{source} has format version {parsed.format_version}, and this Volley reads up to "
             f"{FORMAT_VERSION}. Upgrade Volley."
         )
+    for each in parsed.behaviours.values():
+        if not re.fullmatch(r"\.|behaviours/\w[\w.-]*", each.folder):
+            raise InputError(
+                f"The run.json of {source} is damaged: {each.folder!r} is no folder of a behaviour."
+            )
     return parsed
 
 

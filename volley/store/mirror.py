@@ -14,7 +14,7 @@ _FILES = ("config.yaml", "policy.safetensors", "best.safetensors", "summary.json
 _HISTORY = ("episodes", "evaluations", "metrics")
 _FOLDERS = (*_HISTORY, "snapshots", "recordings")
 _METADATA = "run.json"
-_OWN_NAMES = ("checkpoints", *_FOLDERS, *_FILES, _METADATA)
+_OWN_NAMES = ("behaviours", "checkpoints", *_FOLDERS, *_FILES, _METADATA)
 
 log = logging.getLogger("volley")
 

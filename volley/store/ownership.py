@@ -52,7 +52,9 @@ def new_folder(name: str) -> RunFolder:
 
 def own_files(folder: RunFolder) -> list[Path]:
     """What a run would have made here. run.json comes last, so that it marks whatever a crash leaves."""
-    paths = [
+    behaviours = (RunFolder(path) for path in folder.behaviours.glob("*"))
+    paths = [path for each in behaviours if each.holds_run() for path in own_files(each)]
+    paths += [
         path
         for name, pattern in _OWN_NAMES.items()
         for path in (folder.path / name).glob("*")

@@ -92,7 +92,7 @@ class CheckpointPlaces:
         try:
             mirror.push_metadata()
             mirror.storage.remove(self._folder.summary.name)
-            if self._owned.metadata.best_evaluation is None:
+            if not self._owned.metadata.has_best:
                 mirror.storage.remove(self._folder.best.name)
         except OSError as error:
             # The run has been doing without this storage, and can go on like that.

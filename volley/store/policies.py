@@ -6,9 +6,10 @@ from os import PathLike
 from pathlib import Path
 
 from protos import policy_format
-from protos.errors import InputError
+from protos.errors import InputError, unknown_behaviour
 from protos.policy import Policy
 from volley.files import output_file, user_path, write_atomically
+from volley.store.behaviour_folders import behaviour_folder
 from volley.store.folder import RunFolder
 
 log = logging.getLogger("volley.store")
@@ -17,10 +18,18 @@ _UNITY_ONLY_SUFFIXES = (".nn", ".sentis")
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def load_policy(path: str | PathLike[str], snapshot: int | str | None = None) -> Policy:
-    """Reads a policy file, an ONNX model, or a run folder's newest, `"best"` or numbered policy."""
-    file = find_policy(Path(path), snapshot)
-    return policy_format.decode(read_policy_bytes(file), str(file))
+def load_policy(
+    path: str | PathLike[str], snapshot: int | str | None = None, *, behaviour: str | None = None
+) -> Policy:
+    """Reads a policy file, an ONNX model, or a run folder's newest, `"best"` or numbered policy.
+
+    `behaviour` chooses among a run's several.
+    """
+    file = find_policy(behaviour_folder(user_path(path), behaviour), snapshot)
+    policy = policy_format.decode(read_policy_bytes(file), str(file))
+    if behaviour is not None and policy.environment not in ("", behaviour):
+        raise unknown_behaviour(str(path), behaviour, [policy.environment])
+    return policy
 
 
 def save_policy(policy: Policy, path: Path) -> None:

@@ -1,7 +1,7 @@
 """What a run records. Field names are column names and JSON keys, so they never change."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 State = Literal["running", "solved", "finished", "stopped", "failed"]
@@ -67,6 +67,8 @@ class MetricsRecord:
     workers: int
     statistics: dict[str, float]
     """What the environment reported, such as Unity's statistics side channel."""
+    elo: float | None = None
+    """Only a run with self-play has this column."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,12 @@ class Summary(Counts):
     format_version: int = 1
     curricula: dict[str, CurriculumStatus] = field(default_factory=dict, kw_only=True)
     """By the dotted name of the setting that follows each."""
+    elo: float | None = field(default=None, kw_only=True)
+    """In self-play, the rating of the newest policy."""
+    best_elo: float | None = field(default=None, kw_only=True)
+    """That of `best.safetensors`."""
+    behaviours: Mapping[str, "Summary"] = field(default_factory=dict, kw_only=True)
+    """Each one's own figures, where the run has several. The run's counts are then their sums."""
 
 
 @dataclass(frozen=True)
@@ -169,8 +177,21 @@ class Status(Summary):
     """The time spent training since the newest checkpoint, or None if there is none yet."""
     checkpoint_overdue: bool = False
     processes: tuple[Process, ...] = field(default=())
+    behaviours: Mapping[str, "Status"] = field(default_factory=dict, kw_only=True)
 
 
-def json_values(summary: Summary) -> dict[str, Any]:
-    """The keys and values of a summary or a status. Only a run that has curricula has that key."""
-    return {name: value for name, value in asdict(summary).items() if name != "curricula" or value}
+_OPTIONAL_KEYS = ("curricula", "elo", "best_elo", "behaviours")
+
+
+def json_values(summary: Summary, kind: type[Summary] | None = None) -> dict[str, Any]:
+    """The keys and values of a summary or a status, or only those that a `kind` of record has.
+
+    A run has the keys of curricula, self-play and several behaviours only if it has those.
+    """
+    values = asdict(summary) | {
+        "behaviours": {n: json_values(s, kind) for n, s in summary.behaviours.items()}
+    }
+    names = (each.name for each in fields(kind or summary))
+    return {
+        name: values[name] for name in names if name not in _OPTIONAL_KEYS or values[name] not in (None, {})
+    }

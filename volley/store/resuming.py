@@ -8,7 +8,7 @@ from pathlib import Path
 
 from protos.errors import InputError
 from volley.config.schema import Config
-from volley.store.checkpoints import Checkpoint, Checkpoints, Progress, newest_on_line
+from volley.store.checkpoints import Checkpoint, Checkpoints, PoolProgress, Progress, newest_on_line
 from volley.store.folder import RunFolder
 from volley.store.history import stored_rows
 from volley.store.metadata import RunMetadata
@@ -20,6 +20,7 @@ SCORE_SETTINGS = {
     "env": {"kwargs", "max_episode_steps", "end_together"},
     "unity": {"behaviour", "parameters", "arguments"},
     "score": {"reduction"},
+    "self_play": {"enabled"},
 }
 """The settings that decide what a score means, by section."""
 
@@ -101,7 +102,7 @@ def _from_policy(folder: RunFolder) -> ResumePoint:
     policy = stored_policy(folder.policy)
     if policy is None or not policy.updates:
         return ResumePoint()
-    run, rows = load_run(folder.path), stored_rows(folder)
+    run, rows = load_run(folder.path).own, stored_rows(folder)
     last = [row for table in (run.episodes, run.metrics) for row in table[-1:].to_pylist()]
     counts = Counts(
         episodes=rows.episodes,
@@ -109,5 +110,6 @@ def _from_policy(folder: RunFolder) -> ResumePoint:
         updates=max([policy.updates, *(row.get("updates", 0) for row in last)]),
         seconds=max((row["seconds"] for row in last), default=0.0),
     )
-    progress = Progress(counts=counts, history=rows, curricula=run.summary.curricula)
+    pool = None if run.summary.elo is None else PoolProgress(run.summary.elo)
+    progress = Progress(counts=counts, history=rows, curricula=run.summary.curricula, self_play=pool)
     return ResumePoint(_without_scores(progress), policy=folder.policy)

@@ -1,7 +1,7 @@
 """Reading a run folder, whether the run has ended, crashed or is still going."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -15,8 +15,9 @@ from protos.policy import Policy
 from volley.config.overrides import file_overrides, resolve, value_overrides
 from volley.config.schema import Config
 from volley.files import user_path
+from volley.store.behaviour_folders import behaviour_folders
 from volley.store.folder import RunFolder
-from volley.store.history import read_history
+from volley.store.history import join_tables, read_history
 from volley.store.policies import load_policy
 from volley.store.records import Counts, EpisodeRecord, EvaluationRecord, MetricsRecord, State, Summary
 
@@ -29,6 +30,23 @@ class Run:
     summary: Summary
     packages: dict[str, str] = field(default_factory=dict)
     """The versions that it ran with."""
+    behaviour: str | None = None
+    """Its name, where this is one of a run's `behaviours`."""
+
+    @cached_property
+    def behaviours(self) -> dict[str, "Run"]:
+        """Each behaviour as a run of its own, by name. It is empty unless there are several."""
+        return {
+            name: replace(self.own if path == self.path else load_run(path), behaviour=name)
+            for name, path in ({} if self.behaviour else behaviour_folders(self.path)).items()
+        }
+
+    @property
+    def own(self) -> "Run":
+        """Without the behaviours that joined the one that the run began with."""
+        name = next((name for name, path in behaviour_folders(self.path).items() if path == self.path), None)
+        summary = self.summary.behaviours.get(name or "", self.summary)
+        return replace(self, summary=summary, behaviour=name or self.behaviour)
 
     @property
     def state(self) -> State:
@@ -58,24 +76,33 @@ class Run:
 
     @cached_property
     def episodes(self) -> pa.Table:
-        return read_history(RunFolder(self.path).episodes, EpisodeRecord)
+        return self._table("episodes", EpisodeRecord)
 
     @cached_property
     def evaluations(self) -> pa.Table:
-        return read_history(RunFolder(self.path).evaluations, EvaluationRecord)
+        return self._table("evaluations", EvaluationRecord)
 
     @cached_property
     def metrics(self) -> pa.Table:
-        return read_history(RunFolder(self.path).metrics, MetricsRecord)
+        return self._table("metrics", MetricsRecord)
 
     @property
     def snapshots(self) -> list[int]:
         """The numbers that `policy` takes."""
         return RunFolder(self.path).snapshot_numbers()
 
-    def policy(self, snapshot: int | str | None = None) -> Policy:
+    def policy(self, snapshot: int | str | None = None, *, behaviour: str | None = None) -> Policy:
         """The newest policy, the `"best"`, or a numbered snapshot."""
-        return load_policy(self.path, snapshot)
+        return load_policy(self.path, snapshot, behaviour=behaviour)
+
+    def _table(self, name: str, record: type) -> pa.Table:
+        """Several behaviours' rows follow each other, with a column that names theirs."""
+        if not self.behaviours:
+            return read_history(self.path / name, record)
+        tables = {behaviour: run._table(name, record) for behaviour, run in self.behaviours.items()}
+        return join_tables(
+            [t.append_column("behaviour", pa.repeat(key, len(t))) for key, t in tables.items()]
+        )
 
     def __fspath__(self) -> str:
         return str(self.path)

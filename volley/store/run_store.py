@@ -2,9 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -21,7 +21,7 @@ from volley.store.checkpoints import Checkpoint, Progress
 from volley.store.claim import FolderClaim
 from volley.store.folder import RunFolder
 from volley.store.history import History, HistoryMark
-from volley.store.metadata import Attempt, RunMetadata, installed_packages, read_metadata
+from volley.store.metadata import Attempt, RunMetadata, StoredBehaviour, installed_packages, read_metadata
 from volley.store.owned_folder import OwnedFolder
 from volley.store.places import CheckpointPlaces, SavedCheckpoint
 from volley.store.policies import keep_policy, stored_policy
@@ -43,6 +43,8 @@ class ReopenedRun:
     """The settings that it last ran with."""
     overrides: tuple[Overrides, ...]
     """Those settings, with the ones given for the resume on top."""
+    downloaded: bool
+    """It was named by its storage."""
 
 
 class RunStore:
@@ -54,22 +56,32 @@ class RunStore:
     `save_checkpoint` may run on a second thread. All other methods belong to the coordinator's.
     """
 
-    _history: History
-
     def __init__(self, claim: FolderClaim, settings: CheckpointSettings, metadata: RunMetadata) -> None:
         self.folder, self.resume_point = claim.folder, ResumePoint()
         self._owned = OwnedFolder(claim, metadata, self._follow_folder, lambda: self._places.fetch_missing())
         self._places: CheckpointPlaces = CheckpointPlaces(self._owned, settings)
         self._saved_version = self._last_snapshot = 0
+        self._history: History | None = None
 
     @classmethod
     @contextmanager
-    def create(cls, config: Config, name: str, *, overwrite: bool = False) -> Iterator[Self]:
-        """The store of a new run. Without run.dir, its folder is named after `name`."""
+    def create(
+        cls,
+        config: Config,
+        name: str,
+        *,
+        overwrite: bool = False,
+        metadata: RunMetadata | None = None,
+        home: Callable[[], Path] | None = None,
+    ) -> Iterator[Self]:
+        """The store of a new run. Without run.dir, its folder is named after `name`.
+
+        `metadata` and `home` are for a behaviour's folder within a run's. See `FolderClaim`.
+        """
         ownership.check_unused(config, overwrite=overwrite)
         folder = RunFolder(user_path(config.run.dir)) if config.run.dir else ownership.new_folder(name)
-        with FolderClaim(folder) as claim:
-            store = cls(claim, config.checkpoint, RunMetadata(packages=installed_packages()))
+        with FolderClaim(folder, home) as claim:
+            store = cls(claim, config.checkpoint, metadata or RunMetadata(packages=installed_packages()))
             with storage_errors(folder.path):
                 if overwrite:
                     ownership.clear(folder)
@@ -83,7 +95,13 @@ class RunStore:
 
     @classmethod
     @contextmanager
-    def reopen(cls, place: str, env: EnvArgument | None, given: Sequence[Overrides]) -> Iterator[ReopenedRun]:
+    def reopen(
+        cls,
+        place: str,
+        env: EnvArgument | None,
+        given: Sequence[Overrides],
+        home: Callable[[], Path] | None = None,
+    ) -> Iterator[ReopenedRun]:
         """The store of the run in a folder or a storage, with the point that it resumes from."""
         # The cluster that the run last had may be gone.
         changes: dict[str, str | None] = {"cluster.address": None}
@@ -97,7 +115,7 @@ class RunStore:
         def stored_settings() -> tuple[Overrides, ...]:
             return file_overrides(folder.config), value_overrides(changes, "the resume")
 
-        with FolderClaim(folder) as claim:
+        with FolderClaim(folder, home) as claim:
             earlier, config = resolve(stored_settings()), resolve((*stored_settings(), *given))
             if env is not None and not inheritance.is_same_env(earlier, env):
                 raise InputError(
@@ -109,13 +127,18 @@ class RunStore:
             with storage_errors(config.checkpoint.storage or folder.path):
                 places = store._places.open(earlier.checkpoint.storage, asked_for_storage=download)
                 # Catching up with the storage may have brought other settings.
-                stored = stored_settings()
+                stored = (Overrides(behaviour=store.metadata.owner), *stored_settings())
                 earlier, config = resolve(stored), resolve(overrides := (*stored, *given))
+                if store.metadata.behaviour is not None and home is None:
+                    raise InputError(
+                        f"{place} holds only the behaviour {store.metadata.behaviour}. Resume the run that "
+                        "it is part of, two folders up, or start a new run from it with --init."
+                    )
                 store.resume_point = find_resume_point(folder, store.metadata, places, earlier, config)
             store._owned.metadata = replace(store.metadata, packages=installed_packages())
             store._last_snapshot = max(folder.snapshot_numbers(), default=0)
             store._places.guard_storage()
-            yield ReopenedRun(store, earlier, overrides)
+            yield ReopenedRun(store, earlier, overrides, download)
 
     @property
     def metadata(self) -> RunMetadata:
@@ -166,6 +189,7 @@ class RunStore:
             attempt = Attempt(resumed_from=number, from_storage=earlier.downloaded or in_storage)
             new_record = {
                 "best_evaluation": None,
+                "best_elo": None,
                 "best_version": 0,
                 "scores_since": len(earlier.attempts) + 1,
             }
@@ -177,12 +201,13 @@ class RunStore:
                 **(new_record if point.rescored_by else {}),
             )
             self._owned.write(folder.config.name, to_yaml(config, help=False).encode(), durable=True)
-            if self.metadata.best_evaluation is None:
+            if not self.metadata.has_best:
                 folder.best.unlink(missing_ok=True)
             for stale in (folder.summary, folder.status, *folder.path.glob(".draft-*")):
                 stale.unlink(missing_ok=True)
             self._owned.remember(folder.policy, folder.best)
-            folder.logs.mkdir(exist_ok=True)
+            if self.metadata.behaviour is None:
+                folder.logs.mkdir(exist_ok=True)
         with storage_errors(self.storage_place):
             self._places.begin_in_storage(point.checkpoint)
 
@@ -190,11 +215,12 @@ class RunStore:
         """Policy versions above all that were ever handed out, even by a cluster that has since been lost."""
         first = self.metadata.reserved_version + 1
         self._owned.record(reserved_version=first + VERSIONS_PER_BLOCK - 1)
-        if self._places.mirror is not None:
-            # Training must not wait for a storage that is failing. The next checkpoint tries again.
-            with suppress(OSError):
-                self._places.mirror.push_metadata()
+        self._share_metadata()
         return range(first, first + VERSIONS_PER_BLOCK)
+
+    def record_behaviours(self, behaviours: dict[str, StoredBehaviour]) -> None:
+        self._owned.record(behaviours=behaviours)
+        self._share_metadata()
 
     def save_port(self, port: int) -> None:
         """Records where the hub serves weights, so that its replacement can use the same port."""
@@ -221,46 +247,54 @@ class RunStore:
         self._owned.record(best_evaluation=evaluation.mean_score, best_version=evaluation.policy_version)
         return True
 
+    def save_if_highest_rated(self, elo: float, version: int, policy: bytes) -> bool:
+        """As `save_if_best`, for self-play."""
+        if (best := self.metadata.best_elo) is not None and elo < best:
+            return False
+        self._owned.write(self.folder.best.name, policy, durable=True)
+        self._owned.record(best_elo=elo, best_version=version)
+        return True
+
     def read_best(self) -> bytes | None:
         return self.folder.best.read_bytes() if self.folder.best.is_file() else None
 
-    def save_snapshot(self, policy: bytes) -> None:
-        """Keeps a copy of the policy under the next free number."""
+    def save_snapshot(self, policy: bytes) -> int:
+        """Keeps a copy of the policy under the next free number, and returns that."""
         folder = self.owned_folder()
         folder.snapshots.mkdir(exist_ok=True)
         write_atomically(folder.snapshot(self._last_snapshot + 1), policy)
         self._last_snapshot += 1
+        return self._last_snapshot
 
     def save_status(self, status: Status) -> None:
         _write_json(self.owned_folder().status, json_values(status))
 
     def save_summary(self, status: Status) -> None:
-        values = json_values(status)
-        summary = {field.name: values[field.name] for field in fields(Summary) if field.name in values}
-        _write_json(self.owned_folder().summary, summary, durable=True)
+        _write_json(self.owned_folder().summary, json_values(status, Summary), durable=True)
 
     def open_history(self) -> None:
         """Cuts the history back to the checkpoint that the run resumes from, so that it can be added to."""
         self._history = History(self.owned_folder(), self.start.history)
 
     def add_episodes(self, episodes: Sequence[EpisodeRecord]) -> None:
-        self._history.add_episodes(episodes)
+        self._opened_history().add_episodes(episodes)
 
     def add_evaluation(self, evaluation: EvaluationRecord) -> None:
-        self._history.add_evaluation(evaluation)
+        self._opened_history().add_evaluation(evaluation)
 
     def add_metrics(self, metrics: MetricsRecord) -> None:
-        self._history.add_metrics(metrics)
+        self._opened_history().add_metrics(metrics)
 
     def write_history(self) -> None:
         """Writes the rows that were added, without waiting for the disk."""
         self.owned_folder()
-        self._history.write()
+        if self._history is not None:
+            self._history.write()
 
     def flush_history(self) -> HistoryMark:
         """Writes the rows that were added, waits for the disk, and returns how many there are now."""
         self.owned_folder()
-        return self._history.flush()
+        return self._history.flush() if self._history else HistoryMark()
 
     def save_checkpoint(
         self, progress: Progress, layout: TransitionLayout, learner_state: bytes, replay: Iterable[Slice]
@@ -274,6 +308,16 @@ class RunStore:
     def copy_to_storage(self) -> None:
         """Brings the copy of the run in checkpoint.storage up to date, if there is one."""
         self._places.copy_to_storage()
+
+    def _opened_history(self) -> History:
+        assert self._history is not None
+        return self._history
+
+    def _share_metadata(self) -> None:
+        if self._places.mirror is not None:
+            # Training must not wait for a storage that is failing. The next checkpoint tries again.
+            with suppress(OSError):
+                self._places.mirror.push_metadata()
 
     def _keep_policies(self) -> None:
         folder, metadata, rescored_by = self.folder, self.metadata, self.resume_point.rescored_by
@@ -292,7 +336,7 @@ class RunStore:
 
     def _follow_folder(self, old: Path, moved: bool) -> None:
         self._places.follow_folder(old, moved)
-        if hasattr(self, "_history"):
+        if self._history is not None:
             self._history.move_to(self.folder)
 
 

@@ -86,6 +86,14 @@ def is_uri(place: str) -> bool:
     return "://" in place
 
 
+def place_within(place: str, folder: str) -> str:
+    """A URI keeps its query at the end."""
+    if not is_uri(place):
+        return str(Path(place, folder))
+    location, mark, query = place.partition("?")
+    return f"{location.removesuffix('/')}/{folder}{mark}{query}"
+
+
 @contextmanager
 def storage_errors(place: object) -> Iterator[None]:
     """Before training starts, a place that cannot be read or written is bad input."""

@@ -76,12 +76,19 @@ class WeightsClient:
         self._watch = self._channel.unary_stream(f"/{SERVICE}/WatchWeights", *codec)
 
     @overload
-    def get(self, *, best: bool = False) -> Weights: ...
+    def get(self, *, best: bool = False, behaviour: str | None = None) -> Weights: ...
     @overload
-    def get(self, newer_than: Weights | None, *, best: bool = False) -> Weights | None: ...
-    def get(self, newer_than: Weights | None = None, *, best: bool = False) -> Weights | None:
-        """Returns the newest policy, or the best. If `newer_than` is still current, it returns None."""
-        request = _request(newer_than, best)
+    def get(
+        self, newer_than: Weights | None, *, best: bool = False, behaviour: str | None = None
+    ) -> Weights | None: ...
+    def get(
+        self, newer_than: Weights | None = None, *, best: bool = False, behaviour: str | None = None
+    ) -> Weights | None:
+        """Returns the newest policy, or the best. If `newer_than` is still current, it returns None.
+
+        `behaviour` is needed where the run has several.
+        """
+        request = _request(newer_than, best, behaviour)
         last_heard = time.monotonic()
         deadline = last_heard + self._timeout_seconds
         while True:
@@ -100,7 +107,12 @@ class WeightsClient:
             time.sleep(RETRY_SECONDS)
 
     def watch(
-        self, newer_than: Weights | None = None, *, best: bool = False, reconnect: bool = True
+        self,
+        newer_than: Weights | None = None,
+        *,
+        best: bool = False,
+        reconnect: bool = True,
+        behaviour: str | None = None,
     ) -> Generator[Weights, None, None]:
         """Yields the newest policy each time there is one, skipping versions that were replaced meanwhile.
 
@@ -109,7 +121,7 @@ class WeightsClient:
         """
         subscription = Subscription(
             lambda request: self._watch(request, metadata=bearer(self._token)),
-            _request(newer_than, best),
+            _request(newer_than, best, behaviour),
             self._address,
             reconnect,
         )
@@ -150,6 +162,8 @@ class WeightsClient:
             case grpc.StatusCode.UNAUTHENTICATED:
                 problem = "refused the token" if self._token else "needs a token"
                 return InputError(f"{address} {problem}. Set {TOKEN_VARIABLE} to the server's weights token.")
+            case grpc.StatusCode.INVALID_ARGUMENT:
+                return InputError(f"{address}: {error.details()}")
             case grpc.StatusCode.UNIMPLEMENTED:
                 return InputError(
                     f"{address} does not serve weights. Give the run's endpoint, not its control endpoint."
@@ -170,7 +184,8 @@ class WeightsClient:
         )
 
 
-def _request(known: Weights | None, best: bool) -> weights_pb2.WeightsRequest:
-    if known is None:
-        return weights_pb2.WeightsRequest(best=best)
-    return weights_pb2.WeightsRequest(known_run_id=known.run_id, known_version=known.version, best=best)
+def _request(known: Weights | None, best: bool, behaviour: str | None) -> weights_pb2.WeightsRequest:
+    request = weights_pb2.WeightsRequest(best=best, behaviour=behaviour)
+    if known is not None:
+        request.known_run_id, request.known_version = known.run_id, known.version
+    return request

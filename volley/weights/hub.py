@@ -1,11 +1,14 @@
 """The hub holds a run's newest and best policies, and serves them over gRPC."""
 
 import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
+from protos.errors import unknown_behaviour
 from protos.generated.weights_pb2 import Weights, WeightsRequest
 from volley.rpc.access import Access
 from volley.rpc.tokens import has_token
@@ -61,13 +64,19 @@ class _LatestPolicy:
 
 
 class Hub:
-    """Serves the policies that are published to it. Every method must be called on the same event loop."""
+    """Serves the policies that are published to it. Every method must be called on the same event loop.
 
-    def __init__(self, run_id: str, access: Access) -> None:
+    A request that names no behaviour gets the `default` one's policy, if there is such a one.
+    """
+
+    def __init__(
+        self, run_id: str, access: Access, behaviours: Sequence[str] = ("",), default: str | None = ""
+    ) -> None:
+        self.behaviours, self._default = list(behaviours), default
         self._run_id = run_id
         self._access = access
-        self._newest = _LatestPolicy(run_id)
-        self._best = _LatestPolicy(run_id)
+        self._newest: dict[str, _LatestPolicy] = defaultdict(lambda: _LatestPolicy(run_id))
+        self._best: dict[str, _LatestPolicy] = defaultdict(lambda: _LatestPolicy(run_id))
         self._server: grpc.aio.Server | None = None
         self._health = health.aio.HealthServicer()
 
@@ -87,20 +96,22 @@ class Hub:
         self._server = server
         return endpoint
 
-    def publish(self, version: int, policy: bytes) -> None:
+    def publish(self, version: int, policy: bytes, behaviour: str = "") -> None:
         """Ignores a version that is not newer, such as a late one from a learner that was replaced."""
-        self._newest.put(version, policy)
+        self._newest[behaviour].put(version, policy)
 
-    def publish_best(self, version: int, policy: bytes) -> None:
-        self._best.put(version, policy)
+    def publish_best(self, version: int, policy: bytes, behaviour: str = "") -> None:
+        self._best[behaviour].put(version, policy)
 
-    def newest(self) -> tuple[int, bytes] | None:
-        return None if self._newest.version < 0 else (self._newest.version, self._newest.policy)
+    def newest(self, behaviour: str = "") -> tuple[int, bytes] | None:
+        newest = self._newest[behaviour]
+        return None if newest.version < 0 else (newest.version, newest.policy)
 
     async def stop(self) -> None:
         """Sends the last version to each watcher and ends its stream. A stalled watcher is disconnected."""
-        self._newest.close()
-        self._best.close()
+        for name in self.behaviours:
+            self._newest[name].close()
+            self._best[name].close()
         if self._server is not None:
             await self._health.enter_graceful_shutdown()
             await self._server.stop(_GRACE_SECONDS)
@@ -135,4 +146,10 @@ class Hub:
         if token is not None and not has_token(context.invocation_metadata(), token):
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "Send 'authorization: Bearer TOKEN'.")
         same_run = request.known_run_id and request.known_run_id == self._run_id
-        return self._best if request.best else self._newest, request.known_version if same_run else -1
+        name = request.behaviour or self._default
+        if name not in self.behaviours:
+            refusal = unknown_behaviour("The run", name and name[:100], self.behaviours)
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(refusal))
+        return (self._best if request.best else self._newest)[
+            name or ""
+        ], request.known_version if same_run else -1

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -33,25 +33,25 @@ class PublishedPolicy:
 class HubRequest:
     """Polls the hub."""
 
-    known_version: int
-    """The newest version that the coordinator already has."""
+    known_versions: Mapping[str, int]
+    """The newest version of each behaviour that the coordinator already has."""
 
 
 @dataclass(frozen=True)
 class HubReport:
-    """Where the hub serves weights, and its newest policy if the coordinator lacks that."""
+    """Where the hub serves weights, and the newest policies that the coordinator lacks, by behaviour."""
 
     endpoint: str | None
-    newest: PublishedPolicy | None
+    newest: dict[str, PublishedPolicy]
 
 
 class HubActor:
     """Takes policies from the learner, and serves them to workers, the coordinator and gRPC clients."""
 
-    def __init__(self, run_id: str, access: "Access") -> None:
+    def __init__(self, run_id: str, access: "Access", behaviours: Sequence[str], default: str | None) -> None:
         from volley.weights.hub import Hub  # Workers import this module, and should not pay for gRPC.
 
-        self._hub = Hub(run_id, access)
+        self._hub = Hub(run_id, access, behaviours, default)
         self._published = asyncio.Event()
         self._endpoint: str | None = None
         self._failure: InputError | None = None
@@ -67,25 +67,33 @@ class HubActor:
                 await asyncio.sleep(RETRY_SECONDS)
         self._failure = failure
 
-    async def publish(self, version: int, policy: bytes) -> None:
-        self._hub.publish(version, policy)
+    async def add_behaviour(self, behaviour: str) -> None:
+        self._hub.behaviours.append(behaviour)
+
+    async def publish(self, behaviour: str, version: int, policy: bytes) -> None:
+        self._hub.publish(version, policy, behaviour)
         self._published.set()
         self._published = asyncio.Event()
 
-    async def publish_best(self, version: int, policy: bytes) -> None:
-        self._hub.publish_best(version, policy)
+    async def publish_best(self, behaviour: str, version: int, policy: bytes) -> None:
+        self._hub.publish_best(version, policy, behaviour)
 
-    async def newer_than(self, version: int, wait_seconds: float) -> PublishedPolicy | None:
+    async def newer_than(self, behaviour: str, version: int, wait_seconds: float) -> PublishedPolicy | None:
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_seconds):
-                while (newest := self._hub.newest()) is None or newest[0] <= version:
+                while (newest := self._hub.newest(behaviour)) is None or newest[0] <= version:
                     await self._published.wait()
                 return PublishedPolicy(*newest)
         return None
 
     async def poll(self, request: HubRequest) -> Answer[HubReport]:
         vitals = Vitals(started=self._endpoint is not None, failure=self._failure)
-        return Answer(vitals, HubReport(self._endpoint, await self.newer_than(request.known_version, 0)))
+        newest = {
+            behaviour: policy
+            for behaviour, known in request.known_versions.items()
+            if (policy := await self.newer_than(behaviour, known, 0))
+        }
+        return Answer(vitals, HubReport(self._endpoint, newest))
 
     async def stop(self) -> None:
         await self._hub.stop()
@@ -94,8 +102,8 @@ class HubActor:
 class HubReader:
     """Keeps one request for a newer policy open, and opens the next no sooner than `pause_seconds` later."""
 
-    def __init__(self, hub: Any, pause_seconds: float) -> None:
-        self._hub, self._pause_seconds = hub, pause_seconds
+    def __init__(self, hub: Any, behaviour: str, pause_seconds: float) -> None:
+        self._hub, self._behaviour, self._pause_seconds = hub, behaviour, pause_seconds
         self._version, self._asked_at = 0, -math.inf
         self._answer: ray.ObjectRef[PublishedPolicy | None] | None = None
 
@@ -110,7 +118,7 @@ class HubReader:
                     self._version, policy = newest.version, newest.data
             self._answer = None
         if self._answer is None and time.monotonic() >= self._asked_at + self._pause_seconds:
-            self._answer = self._hub.newer_than.remote(self._version, LONG_POLL_SECONDS)
+            self._answer = self._hub.newer_than.remote(self._behaviour, self._version, LONG_POLL_SECONDS)
             self._asked_at = time.monotonic()
         return policy
 
@@ -118,12 +126,12 @@ class HubReader:
 class HubWriter:
     """Skips a version while the hub has several unanswered, so that a frozen hub piles nothing up."""
 
-    def __init__(self, hub: Any) -> None:
-        self._hub = hub
+    def __init__(self, hub: Any, behaviour: str) -> None:
+        self._hub, self._behaviour = hub, behaviour
         self._unanswered: list[ray.ObjectRef[None]] = []
 
     def publish(self, version: int, policy: bytes) -> None:
         if len(self._unanswered) >= 16:
             _, self._unanswered = ray.wait(self._unanswered, num_returns=len(self._unanswered), timeout=0)
         if len(self._unanswered) < 16:
-            self._unanswered.append(self._hub.publish.remote(version, policy))
+            self._unanswered.append(self._hub.publish.remote(self._behaviour, version, policy))

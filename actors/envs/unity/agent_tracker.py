@@ -1,6 +1,6 @@
 """Turns one behaviour's rows into steps. It numbers the agents, and decides when and how episodes end."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from actors.envs.interface import Affiliations, End, Ends, Step
 from actors.envs.unity.groups import Groups
-from actors.envs.unity.protocol.messages import AgentRows, zero_actions
+from actors.envs.unity.protocol.messages import AgentRows
 from protos.arrays import Bools, Floats
+from protos.choices import zero_actions
 
 _MAX_STATES_WAITED = 1000
 """How many states a reset waits for running agents that have stopped sending rows."""
@@ -78,7 +79,7 @@ class AgentTracker:
         self._numbers_in_use: set[int] = set()
         self._suspended: set[int] = set()
         self._states_waited = 0
-        self._scene_is_ending = False
+        self._scene_is_ending = self._starts_no_episodes = False
         self._ends: list[_EndedEpisode] = []
         self._groups = Groups()
         self._held_ends: dict[int, _EndedEpisode] = {}
@@ -109,17 +110,48 @@ class AgentTracker:
         self._suspended.clear()
         self._states_waited = 0
         self._fast_path_ids = None
-        self._scene_is_ending = self.needs_reset = False
+        self._scene_is_ending = self._starts_no_episodes = self.needs_reset = False
+
+    def is_running(self, id_: int) -> bool:
+        return id_ in self._running
+
+    def ends_scene(self, rows: AgentRows) -> bool:
+        """Whether these rows, which have yet to be read, end a scene that ends together."""
+        return self._rules.end_together and (
+            any(done and id_ in self._running for id_, done in zip(rows.ids, rows.done, strict=True))
+            or self._reaches_max_steps(rows)
+        )
+
+    def end_scene(self) -> None:
+        """Truncates each running episode at its agent's next row."""
+        self._scene_is_ending = self._starts_no_episodes = True
+
+    def prepare_reset(self) -> None:
+        """Lets the running episodes finish, and starts no others."""
+        self._starts_no_episodes = True
+
+    def end_switched(self, rows: AgentRows, candidates: Collection[int]) -> None:
+        """Ends the episodes of those `candidates` that turn up in the `rows` of another behaviour.
+
+        Such a row has the reward for the agent's last action here, but no observation of this behaviour.
+        """
+        for row, id_ in enumerate(rows.ids):
+            if id_ in candidates:
+                self._suspended.discard(id_)
+                if id_ in self._running:
+                    self._groups.remove(id_)
+                    terminated = rows.done[row] and not rows.timed_out[row]
+                    self._end_episode(id_, rows.rewards[row], End.TERMINATED if terminated else End.CUT)
 
     def read(self, rows: AgentRows, global_done: bool = False) -> Step:
         """Returns a step with the agents that want an action. Ended episodes are kept for `take_ends`."""
         if not self._rules.end_together:
             self._release_ends(self._groups.read(rows))
-        if not global_done and self._can_use_fast_path(rows):
+        if global_done or self.ends_scene(rows):
+            self.end_scene()
+        if self._can_use_fast_path(rows):
             return self._read_fast_path(rows)
-        ended = self._end_done_rows(rows, global_done)
-        if global_done or (self._rules.end_together and (ended or self._reaches_max_steps(rows))):
-            self._scene_is_ending = True
+        self._end_done_rows(rows, global_done)
         acting = [
             row for row, done in enumerate(rows.done) if not (done and self._rules.sends_final_observations)
         ]
@@ -128,7 +160,7 @@ class AgentTracker:
             for position, row in enumerate(acting)
             if (found := self._advance_episode(rows, row))
         )
-        waiting = self._scene_is_ending or bool(self._suspended)
+        waiting = self._starts_no_episodes or bool(self._suspended)
         self._states_waited = self._states_waited + 1 if waiting and not visible else 0
         # A player takes no more steps after `global_done`.
         self.needs_reset = global_done or (
@@ -189,7 +221,8 @@ class AgentTracker:
     def _can_use_fast_path(self, rows: AgentRows) -> bool:
         """Whether the rows list the same agents as the last step, and each one continues or restarts."""
         if (
-            rows.ids != self._fast_path_ids
+            self._starts_no_episodes
+            or rows.ids != self._fast_path_ids
             or len(rows.ids) != len(self._running)
             or self._reaches_max_steps(rows)
         ):
@@ -217,9 +250,7 @@ class AgentTracker:
             affiliations=rows.affiliations,
         )
 
-    def _end_done_rows(self, rows: AgentRows, global_done: bool) -> bool:
-        """Ends the episode of each done row, and returns whether any running episode ended."""
-        ends_before = len(self._ends)
+    def _end_done_rows(self, rows: AgentRows, global_done: bool) -> None:
         for row, id_ in enumerate(rows.ids):
             if not rows.done[row]:
                 continue
@@ -229,7 +260,6 @@ class AgentTracker:
                 if self._rules.sends_final_observations:
                     episode.rows, episode.row = rows, row
                 self._end_episode(id_, rows.rewards[row], kind)
-        return len(self._ends) > ends_before
 
     def _end_kind(self, steps: int, timed_out: bool) -> End:
         limit = self._rules.time_limit_steps
@@ -259,7 +289,7 @@ class AgentTracker:
 
     def _start_episode(self, rows: AgentRows, row: int) -> tuple[int, float] | None:
         id_, expected = rows.ids[row], len(self._initial_numbers)
-        if self._scene_is_ending or id_ in self._suspended:
+        if self._starts_no_episodes or id_ in self._suspended:
             return None
         # In API-2 and API-4, a done row looks the same whether the agent restarts or is removed, and a
         # removed agent would keep its number for ever. Once too many agents have accumulated, an episode

@@ -1,6 +1,7 @@
-"""Finds out which behaviour of a player to train, whether Volley can train it, and which agents it has."""
+"""Finds out which behaviours of a player to train, whether Volley can, and which agents they have."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,18 +24,21 @@ class UnknownBehaviourError(InputError):
 
 @dataclass(frozen=True)
 class Discovery:
-    """The behaviour to train, and its agents."""
+    """A behaviour to train, and its agents."""
 
     behaviour: Behaviour
     ids: tuple[int, ...]
     """The ids of the agents present at the start, in the order in which they first asked for an action."""
     decide_together: bool
     """Whether all of these agents always asked for their actions in the same step."""
+    teams: tuple[int, ...]
 
 
-def discover(connection: Connection, unity: UnitySettings, fast: bool) -> Discovery:
+def discover(connection: Connection, unity: UnitySettings, fast: bool) -> list[Discovery]:
     """Resets the player and, unless its first state lists all agents, plays some steps with zero actions.
 
+    It finds the behaviour that `unity.behaviour` names, or else all that have agents, in the order of their
+    names.
     If the player cannot be used for training, this closes the connection and raises InputError.
     """
     try:
@@ -46,12 +50,12 @@ def discover(connection: Connection, unity: UnitySettings, fast: bool) -> Discov
         raise
 
 
-def _discover(connection: Connection, unity: UnitySettings, fast: bool) -> Discovery:
+def _discover(connection: Connection, unity: UnitySettings, fast: bool) -> list[Discovery]:
     communicator = connection.communicator
     _check_parameters(communicator, unity)
     if communicator.behaviours:
         # API-2 and API-4 players declare their behaviours in the handshake, so they can be refused at once.
-        _check_trainable(_choose_behaviour(communicator, unity))
+        _choose_behaviours(communicator, unity)
     states = [_first_state(connection, unity, fast)]
     while (
         not communicator.first_state_is_complete
@@ -59,28 +63,45 @@ def _discover(connection: Connection, unity: UnitySettings, fast: bool) -> Disco
         and not states[-1].global_done
     ):
         states.append(connection.step({}))
-    behaviour = _choose_behaviour(communicator, unity)
-    _check_trainable(behaviour)
-    agent_rows = [rows for state in states if (rows := state.rows.get(behaviour.name))]
-    first = next((rows for rows in agent_rows if _deciding_rows(rows, communicator)), None)
-    if first is None:
-        raise InputError(f"The behaviour {behaviour.name} has no agents. Give it some in the Unity scene.")
+    behaviours = _choose_behaviours(communicator, unity)
+    found = [each for behaviour in behaviours if (each := find_agents(behaviour, states, communicator))]
+    if not found:
+        raise InputError(
+            f"The behaviour {behaviours[0].name} has no agents. Give it some in the Unity scene."
+        )
+    for each in found:
+        _check_finite(each.behaviour.name, states, communicator)
+    return found
+
+
+def find_agents(
+    behaviour: Behaviour, states: Sequence[PlayerState], communicator: Communicator
+) -> Discovery | None:
+    """None if no agent of the behaviour asks for an action in those states."""
+    ids: dict[int, None] = {}
+    id_sets: set[frozenset[int]] = set()
+    teams: set[int] = set()
+    counting = True
+    for rows in filter(None, (state.rows.get(behaviour.name) for state in states)):
+        # Once an episode has ended, a new id may replace an earlier agent, so counting stops here.
+        counting &= not any(done and id_ in ids for id_, done in zip(rows.ids, rows.done, strict=True))
+        if deciding := _deciding_rows(rows, communicator):
+            teams |= set(rows.affiliations.teams[deciding].tolist()) if rows.affiliations else {0}
+            if counting:
+                ids |= dict.fromkeys(rows.ids[row] for row in deciding)
+                id_sets.add(frozenset(rows.ids[row] for row in deciding))
+    return Discovery(behaviour, tuple(ids), len(id_sets) == 1, tuple(sorted(teams))) if ids else None
+
+
+def _check_finite(name: str, states: Sequence[PlayerState], communicator: Communicator) -> None:
+    agent_rows = filter(None, (state.rows.get(name) for state in states))
+    first = next(rows for rows in agent_rows if _deciding_rows(rows, communicator))
     observations = first.observations[_deciding_rows(first, communicator)]
     if indices := np.flatnonzero(~np.isfinite(observations).all(axis=0)).tolist():
         raise InputError(
-            f"The first observations of {behaviour.name} hold NaN or infinity, at index {indices[:10]}. "
+            f"The first observations of {name} hold NaN or infinity, at index {indices[:10]}. "
             "Fix the code that collects them in Unity."
         )
-    ids: dict[int, None] = {}
-    id_sets: set[frozenset[int]] = set()
-    for rows in agent_rows:
-        # Once an episode has ended, a new id may replace an earlier agent, so counting stops here.
-        if any(done and id_ in ids for id_, done in zip(rows.ids, rows.done, strict=True)):
-            break
-        if deciding := [rows.ids[row] for row in _deciding_rows(rows, communicator)]:
-            ids |= dict.fromkeys(deciding)
-            id_sets.add(frozenset(deciding))
-    return Discovery(behaviour, tuple(ids), decide_together=len(id_sets) == 1)
 
 
 def _deciding_rows(rows: AgentRows, communicator: Communicator) -> list[int]:
@@ -123,7 +144,7 @@ def _first_state(connection: Connection, unity: UnitySettings, fast: bool) -> Pl
     return state
 
 
-def _choose_behaviour(communicator: Communicator, unity: UnitySettings) -> Behaviour:
+def _choose_behaviours(communicator: Communicator, unity: UnitySettings) -> list[Behaviour]:
     names = sorted(name for name, behaviour in communicator.behaviours.items() if behaviour.external)
     requested, listed = _requested_name(communicator, unity), ", ".join(names)
     if not names:
@@ -131,21 +152,19 @@ def _choose_behaviour(communicator: Communicator, unity: UnitySettings) -> Behav
             "The Unity environment has no behaviour that takes actions from Python. In Unity, set the "
             "behaviour's type to Default (a brain's to External) and have its agents request decisions."
         )
-    if not requested and len(names) > 1:
-        raise InputError(
-            f"The Unity environment has several behaviours: {listed}. "
-            f"Choose one, as in --set unity.behaviour={names[0]}; the others get zero actions."
-        )
     if requested and requested not in names:
         raise UnknownBehaviourError(
             f"The Unity environment has no behaviour {requested!r}. "
             f"Set unity.behaviour to one of: {listed}.{suggestion(requested, names)}"
         )
-    return communicator.behaviours[requested or names[0]]
+    behaviours = [communicator.behaviours[name] for name in ([requested] if requested else names)]
+    if not (trainable := [each for each in behaviours if why_untrainable(each) is None]):
+        raise InputError(why_untrainable(behaviours[0]))
+    return trainable
 
 
-def _check_trainable(behaviour: Behaviour) -> None:
-    """Raises InputError if the behaviour's agents see nothing or can do nothing."""
+def why_untrainable(behaviour: Behaviour) -> str | None:
+    """The reason and the remedy, if the behaviour's agents see nothing or can do nothing."""
     if not any(sensor.size for sensor in behaviour.sensors):
         found, remedy = "no observations", "a sensor"
     elif not (behaviour.continuous_actions or any(behaviour.discrete_branches)):
@@ -153,8 +172,8 @@ def _check_trainable(behaviour: Behaviour) -> None:
     elif 0 in behaviour.discrete_branches:
         found, remedy = "a discrete branch with no choices", "at least one choice in each branch"
     else:
-        return
-    raise InputError(f"The behaviour {behaviour.name} has {found}. Rebuild it with {remedy}.")
+        return None
+    return f"The behaviour {behaviour.name} has {found}. Rebuild it with {remedy}."
 
 
 def _check_parameters(communicator: Communicator, unity: UnitySettings) -> None:

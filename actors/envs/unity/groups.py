@@ -77,6 +77,10 @@ class Groups:
             del self._groups[number]
         return released
 
+    def remove(self, id_: int) -> None:
+        """For a member that goes on under another behaviour."""
+        self._join(id_, 0)
+
     def release_all(self) -> dict[int, list[float]]:
         """As `read`, for a reset, which ends every group."""
         released = {id_: self._release(id_) for id_ in list(self._group_of) if self.waits(id_)}

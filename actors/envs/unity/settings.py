@@ -29,7 +29,7 @@ class UnitySettings(Settings):
     """Unity players."""
 
     behaviour: str | None = None
-    """The behaviour (brain) to train, where a build has several. The others get zero actions."""
+    """Train only this behaviour (brain), and give the others zero actions. Unset, all are trained."""
     time_scale: PositiveFloat = 20.0
     """How much faster than real time a 1.x player runs. Older builds fix their own training speed."""
     width: int | None = Field(default=None, ge=1, lt=2**31)

@@ -138,11 +138,11 @@ def test_a_worker_follows_its_command_and_mixes_no_two_lessons():
     settings = {"env.kwargs.pay": curriculum(1, 2, 3), "scenes": 2, "warmup": 50_000, "gamma": 1, "n_step": 3}
     with LocalRun(PAYS, settings | {"actor_hidden": [4], "critic_hidden": [4]}) as run:
         for lesson in (1, 2, 3):
-            limit = run.worker.transitions + 46
+            limit = run.collector.transitions + 46
             run.worker.command = WorkerCommand(allowance=limit, lessons={"env.kwargs.pay": lesson})
-            while run.worker.transitions < limit:
+            while run.collector.transitions < limit:
                 run.worker.step()
-            played = [(each.lessons, each.returns) for each in run.worker.report().episodes]
+            played = [(each.lessons, each.returns) for each in run.report().episodes]
             assert played == [({"env.kwargs.pay": lesson}, (5 * lesson,))] * 8
         rows = run.replay.shards[0].ring.take(np.arange(110))
         assert set(rows["observation"].ravel()) == {1, 2, 3}

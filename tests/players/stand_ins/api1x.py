@@ -88,6 +88,8 @@ def state(game, rows, described):
             done=row.done,
             timed_out=row.timed_out,
         )
+        if row.allowed is not None:
+            agent.forbidden.extend((~row.allowed).tolist())
         if isinstance(game.world, SensorWorld):
             add_scene_sensors(game, row, agent)
         else:
@@ -108,8 +110,6 @@ def add_task_sensors(game, row, agent):
 
 
 def add_scene_sensors(game, row, agent):
-    if row.allowed is not None:
-        agent.forbidden.extend((~row.allowed).tolist())
     for sensor, values in zip(game.world.scene.sensors, row.observation, strict=True):
         if sensor.kind == "image" and not game.renders:
             values = np.full_like(values, BLANK)
@@ -135,15 +135,17 @@ def observation(sensor, values, package, compressed):
     return wire.Observation(name=sensor.name, shape=shape, floats=floats)
 
 
-def action_sizes(game):
-    """The number of continuous actions, and the branches."""
+def action_sizes(game, name):
+    """The number of continuous actions of a behaviour's team, and the branches."""
+    if hasattr(game.world, "actions"):
+        return game.world.actions[name.partition("?")[0]]
     if isinstance(game.world, SensorWorld):
         return game.world.scene.continuous, game.world.scene.branches
     return (0, [CHOICES]) if game.options.discrete else (game.world.action_size, [])
 
 
 def behaviour(game, name):
-    continuous, branches = action_sizes(game)
+    continuous, branches = action_sizes(game, name)
     if game.options.old_actions:
         assert not (continuous and branches), "players before 1.3 have no hybrid actions"
         space = wire.Behaviour.DISCRETE if branches else wire.Behaviour.CONTINUOUS
@@ -155,12 +157,13 @@ def behaviour(game, name):
 
 def read_actions(game, rows, command):
     """By position, for the rows that are not done."""
-    (continuous, branches), deciding, actions = action_sizes(game), {}, {}
+    deciding, actions = {}, {}
     for row in rows:
         if not row.done:
             deciding.setdefault(team(row), []).append(row.id)
     assert set(command.teams) == set(deciding)
     for name, ids in deciding.items():
+        continuous, branches = action_sizes(game, name)
         for id_, action in zip(ids, command.teams[name].actions, strict=True):
             if game.options.old_actions:
                 values = np.frombuffer(action.old_values, "<f4")

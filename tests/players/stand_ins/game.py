@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .contests import NoughtsWorld, ShootoutWorld
 from .docking import DockingWorld
 from .gate import GateWorld
 from .parameters import Parameters
@@ -16,6 +17,7 @@ from .pictures import png
 from .scenes import Scene
 from .sensor_worlds import CameraWorld, EntityWorld, SceneWorld
 from .vault import VaultWorld
+from .workshop import WorkshopWorld
 from .worlds import BallWorld, ClockWorld, Row, TaskWorld
 
 BYSTANDER = "Bystander"
@@ -63,6 +65,12 @@ class Game:
             self.world = DockingWorld(seed, self.parameters)
         elif self.options.task == "vault":
             self.world = VaultWorld(seed)
+        elif self.options.task == "workshop":
+            self.world = WorkshopWorld(seed, self.options.second_enters)
+        elif self.options.task == "noughts":
+            self.world = NoughtsWorld(seed, self.options.scripted)
+        elif self.options.task == "shootout":
+            self.world = ShootoutWorld(seed)
         elif self.options.task == "gate":
             self.world = GateWorld()
         elif self.options.task == "clock":

@@ -143,6 +143,8 @@ class ClockAgent:
     """Whether it is removed when its episode ends."""
     pooled: bool = False
     """Whether it is disabled until it enters. A 1.x player then sends its done row in the first message."""
+    becomes: str | None = None
+    """The behaviour that it switches to, without a done row, at an age of 2 in each episode."""
 
     episode: int = 0
     age: int = 0
@@ -195,4 +197,5 @@ class ClockWorld:
         agent = self._agents[index]
         earned, agent.earned = agent.earned, 0.0
         seen = np.array([index, agent.episode, agent.age, agent.action], np.float32)
-        return Row(agent.brain, agent.team, agent_id(index), seen, earned)
+        brain = agent.becomes if agent.becomes and agent.age >= 2 else agent.brain
+        return Row(brain, agent.team, agent_id(index), seen, earned)

@@ -15,7 +15,7 @@ from volley.config.flags import COMMAND_LINE, user_overrides
 from volley.config.overrides import file_overrides, resolve
 from volley.config.trainer_file import schema
 from volley.config.writing import to_yaml
-from volley.planning import examine_environment, make_plan
+from volley.planning import Plan, examine_environment, make_plan
 
 ONE = """\
 behaviors:
@@ -88,9 +88,10 @@ def given(tmp_path):
 
 
 def examined(overrides, behaviour="Rover"):
-    """The facts of a player that shows that behaviour."""
+    """The plan for a player that shows that behaviour."""
     spec = replace(task_spec("reacher", resolve([]).env), name=behaviour, kind="Unity 1.x")
-    return examine_environment("editor", overrides, lambda _: spec)
+    facts = examine_environment("editor", overrides, lambda _: {behaviour: spec})
+    return Plan(facts.config_for(spec), facts.source, spec)
 
 
 def test_the_task_carries_over_and_the_tuning_does_not(given, caplog):
@@ -165,15 +166,30 @@ def test_the_defaults_that_a_configuration_yaml_spells_out_change_none_of_ours(g
     assert "Warning" not in caplog.text
 
 
-def test_the_trained_behaviour_chooses_its_entry_and_its_curricula(given, caplog):
-    for facts in (
-        examined(given(TWO + PARAMETERS), "Drone"),
-        examined(given(TWO + PARAMETERS, "behaviour=Drone")),
-    ):
-        assert (facts.config.stop.max_transitions, facts.config.learner.gamma) == (2000, 0.8)
-        assert (facts.source.unity.behaviour, facts.source.unity.parameters["slope"]) == ("Drone", 8)
-    assert re.search(r"left +Rover +a run trains one behaviour", caplog.text)
+def test_a_chosen_behaviour_has_its_entry_and_its_curricula(given, caplog):
+    plan = examined(given(TWO + PARAMETERS, "behaviour=Drone"), "Drone")
+    assert (plan.config.stop.max_transitions, plan.config.learner.gamma) == (2000, 0.8)
+    assert (plan.source.unity.behaviour, plan.source.unity.parameters["slope"]) == ("Drone", 8)
+    assert re.search(r"left +Rover +unity.behaviour chooses another", caplog.text)
     assert "slope wait for the behaviour Rover" in caplog.text
+
+
+def test_each_of_several_behaviours_has_its_entry_unless_a_flag_speaks_for_all(given, caplog):
+    limits = [examined(given(TWO), name).config.stop.max_transitions for name in ("Rover", "Drone")]
+    assert (limits, resolve(given(TWO)).stop.max_transitions) == ([1000, 2000], None)
+    assert re.search(r"taken +Drone: max_steps +stop.max_transitions=2000", caplog.text)
+    config = examined(given(TWO, max_transitions="7")).config
+    assert (config.stop.max_transitions, config.behaviours["Drone"]) == (7, {"learner.gamma": 0.8})
+
+
+def test_self_play_carries_over_and_an_entry_can_do_without(given):
+    text = """
+    default_settings:
+      self_play: {window: 5, save_steps: 300, swap_steps: 40, play_against_latest_model_ratio: 0.2, initial_elo: 9}
+    behaviors: {Rover: , Drone: {self_play: null}}
+    """
+    assert list(examined(given(text)).config.self_play.model_dump().values()) == [True, 5, 300, 40, 0.2, 9]
+    assert not examined(given(text), "Drone").config.self_play.enabled
 
 
 def test_default_settings_lie_under_each_entry_and_stand_in_for_a_missing_one(given, caplog):
@@ -213,7 +229,6 @@ def test_the_only_entry_picks_its_behaviour_from_a_build(given, tmp_path, monkey
         ("reward_signals: {extrinsic: {}, rnd: {encoding_size: 64}}", "rnd is not supported"),
         ("reward_signals: {gail: {demo_path: a.demo}}", "gail is not supported"),
         ("reward_signals: {gail: {demo_path: a.demo}}", "always learns from them"),
-        ("self_play: {window: 5}", "share and train one policy"),
         ("init_path: old/checkpoint.pt", "does not start from that checkpoint"),
     ],
 )
@@ -229,7 +244,7 @@ def test_recordings_are_found_above_the_file_and_given_once(tmp_path):
     path = {"demo_path": "Demos\\é.demo"}
     entry = {"behavioral_cloning": path, "reward_signals": {"gail": path}}
     (tmp_path / "game/config/t.yaml").write_text(yaml.dump({"default_settings": entry}), encoding="utf-8")
-    demos = resolve(user_overrides("game/config/t.yaml", {}, COMMAND_LINE)).run.demos
+    demos = examined(user_overrides("game/config/t.yaml", {}, COMMAND_LINE)).config.run.demos
     assert demos == (str(tmp_path.resolve() / "game/Demos/é.demo"),)
 
 

@@ -16,9 +16,9 @@ def test_workers_share_the_transitions_that_are_left():
     counters = Counters(transitions=500)
     counters.add_worker_report(0, worker_report(300), 0)
     counters.add_worker_report(1, worker_report(100), 0)
-    assert [allowance(counters, index, 3, 1000) for index in range(3)] == [334, 134, 34]
-    assert allowance(counters, 0, 3, 900) == 300
-    assert allowance(counters, 0, 3, None) == math.inf
+    assert [allowance([counters], index, 3, 1000) for index in range(3)] == [334, 134, 34]
+    assert allowance([counters], 0, 3, 900) == 300
+    assert allowance([counters], 0, 3, None) == math.inf
 
 
 @pytest.mark.parametrize(

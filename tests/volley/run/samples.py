@@ -1,7 +1,7 @@
 """A clock that tests move by hand, and settings and reports with known contents."""
 
-from actors.rollout import Episode
-from actors.worker import WorkerReport
+from actors.episodes import Episode
+from actors.worker import CollectorReport
 from volley.config.overrides import resolve, value_overrides
 
 
@@ -36,5 +36,5 @@ def played(*returns, finished_at=0.0):
 
 def worker_report(transitions=0, **values):
     empty = {"dropped": 0, "waited_seconds": 0.0, "policy_version": 0, "clock": 0.0}
-    empty |= {"episodes": (), "statistics": {}, "players": ()}
-    return WorkerReport(transitions=transitions, **empty | values)
+    empty |= {"episodes": (), "statistics": {}}
+    return CollectorReport(transitions=transitions, **empty | values)

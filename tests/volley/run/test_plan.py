@@ -32,7 +32,7 @@ class KnownPlatform:
     def local_machine(self, settings):
         return Machine(4, 16 * GIB, 8 * GIB) if self.local and self.settings is None else None
 
-    def connect(self, config, workers):
+    def connect(self, config, workers, behaviours=1):
         self.settings = config.cluster
 
     def resources(self, needed=None):
@@ -41,11 +41,11 @@ class KnownPlatform:
 
     def describe_editor(self, source, config):
         assert self.settings is not None
-        return replace(TENNIS.spec, name="TennisBrain", kind="Unity API-4")
+        return {"TennisBrain": replace(TENNIS.spec, name="TennisBrain", kind="Unity API-4")}
 
 
 def plan(env, platform=None, **settings):
-    return plan_run(RunRequest(env, overrides(**settings)), platform or KnownPlatform())
+    return plan_run(RunRequest(env, overrides(**settings)), platform or KnownPlatform()).behaviours[0]
 
 
 def write_tennis_policy(path, activation="relu"):
@@ -74,9 +74,7 @@ def stored(tmp_path):
 
 def resume(folder, platform=None, env="tennis", **settings):
     with RunStore.reopen(str(folder), None, overrides(**settings)) as run:
-        return plan_run(
-            RunRequest(env, run.overrides, run.earlier, run.store.checkpoint), platform or KnownPlatform()
-        )
+        return plan_run(RunRequest(env, run.overrides, run), platform or KnownPlatform()).behaviours[0]
 
 
 def test_a_new_run_gets_its_preset_under_the_users_settings_and_leaves_nothing_open():
@@ -139,7 +137,7 @@ def test_mistakes_are_refused_before_ray_starts(tmp_path, monkeypatch, env, sett
 
 def test_networks_for_each_agent_need_agents_that_are_in_step(monkeypatch):
     monkeypatch.setattr(
-        "volley.run.plan.probe", lambda _: replace(TENNIS.spec, out_of_step="they come and go")
+        "volley.run.plan.probe", lambda _: {"tennis": replace(TENNIS.spec, out_of_step="they come and go")}
     )
     assert plan(ECHO).config.learner.agents == "shared"
     with pytest.raises(InputError, match="in step, but they come and go"):

@@ -8,7 +8,7 @@ from typing import Any
 from volley.config.algorithms import implied_defaults
 from volley.config.trainer_file.decisions import Caution, Decision, Left, Taken
 from volley.config.trainer_file.reading import Place
-from volley.config.trainer_file.schema import Behaviour, RewardSignal
+from volley.config.trainer_file.schema import Behaviour, RewardSignal, SelfPlay
 from volley.files import user_path
 
 _LEFT = {
@@ -18,6 +18,13 @@ _LEFT = {
     ("summary_freq", "keep_checkpoints", "checkpoint_interval", "even_checkpoints"): (
         "Volley reports and saves by the clock"
     ),
+}
+_SELF_PLAY = {
+    "window": "self_play.pool_size",
+    "save_steps": "self_play.snapshot_transitions",
+    "swap_steps": "self_play.swap_transitions",
+    "play_against_latest_model_ratio": "self_play.newest_share",
+    "initial_elo": "self_play.initial_elo",
 }
 _NO_BONUS = (
     "Nothing rewards the agent for finding new states, so it may never reach a rare reward. "
@@ -34,10 +41,6 @@ _WITHOUT = {
         "The recordings are learnt from, but nothing rewards the agent for resembling them. It aims for the "
         "environment's rewards, and may not keep the demonstrator's style."
     ),
-    "self_play": (
-        "All teams of the behaviour share and train one policy, with no past opponents and no Elo rating. "
-        "Where one team's win is the other's loss, the score says little about skill."
-    ),
     "init_path": "The run does not start from that checkpoint. --init takes a policy or a run of Volley's.",
 }
 
@@ -50,6 +53,8 @@ def translate_behaviour(
     yield Taken((*place, "max_steps"), {"stop.max_transitions": entry.max_steps}, f"agent steps{default}")
     yield from _rewards(entry.reward_signals.extrinsic, (*place, "reward_signals", "extrinsic"), others)
     yield from _demonstrations(entry, place, file)
+    if entry.self_play is not None:
+        yield from _self_play(entry.self_play, (*place, "self_play"))
     for keys, reason in _LEFT.items():
         if given := [key for key in keys if key in entry.model_fields_set]:
             yield Left(", ".join(given), reason)
@@ -76,6 +81,15 @@ def _rewards(signal: RewardSignal | None, place: Place, others: Mapping[str, Any
     elif "strength" in signal.model_fields_set:
         normalised = "rewards are normalised, so their scale does not matter"
         yield Left("strength", "1 changes nothing" if signal.strength == 1 else normalised)
+
+
+def _self_play(given: SelfPlay, place: Place) -> Iterator[Decision]:
+    yield Taken(place, {"self_play.enabled": True})
+    for key, setting in _SELF_PLAY.items():
+        if key in given.model_fields_set:
+            yield Taken((*place, key), {setting: getattr(given, key)})
+    if given.team_change is not None:
+        yield Left("team_change", "the learning team is drawn with each opponent")
 
 
 def _demonstrations(entry: Behaviour, place: Place, file: Path | None) -> Iterator[Decision]:

@@ -18,10 +18,12 @@ class Taken:
     place: Place
     settings: Mapping[str, Any]
     note: str = ""
+    behaviour: str | None = None
+    """As in `Assignment`."""
 
     @property
     def label(self) -> str:
-        return str(self.place[-1])
+        return f"{self.place[-1]}" if self.behaviour is None else f"{self.behaviour}: {self.place[-1]}"
 
 
 @dataclass(frozen=True)

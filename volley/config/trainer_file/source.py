@@ -1,16 +1,16 @@
 """A trainer file among the other sources of settings.
 
-Its settings depend on the behaviour that is trained, which may be known only once the build has started.
+Its settings depend on those others, above all on whether `unity.behaviour` chooses one of its entries.
 """
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from protos.errors import InputError, suggestion
 from volley.config import names
-from volley.config.overrides import Assignment, Overrides, assigned_values, value_overrides
+from volley.config.overrides import Assignment, Overrides, assigned_values
 from volley.config.trainer_file.behaviours import translate_behaviour
 from volley.config.trainer_file.decisions import Caution, Decision, Left, Taken, table
 from volley.config.trainer_file.parameters import translate_parameter
@@ -20,6 +20,8 @@ from volley.config.trainer_file.sections import translate_sections
 log = logging.getLogger("volley")
 
 _BEHAVIOUR = "unity.behaviour"
+_WITHOUT_FEATURE = {"self_play.enabled": False, "run.demos": ()}
+"""For an entry that turns off what default_settings has."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class TrainerOverrides(Overrides):
             if isinstance(taken, Taken):
                 origin = self.file.origin(*taken.place)
                 for key, value in taken.settings.items():
-                    assignments.append(Assignment(*names.find(key, origin), value, origin))
+                    assignments.append(Assignment(*names.find(key, origin), value, origin, taken.behaviour))
         return Overrides(tuple(assignments))
 
     def decisions(self, others: Mapping[str, Any]) -> Iterator[Decision]:
@@ -47,20 +49,43 @@ class TrainerOverrides(Overrides):
                 yield Caution(f"The file's only entry is {name}. Its settings are used for {chosen}.")
             entry = options.behaviors[name]
             yield from translate_behaviour(entry, ("behaviors", name), others, self.file.path)
+        elif chosen is None:
+            yield from self._for_each_behaviour(others)
         elif options.default_settings is not None:
-            if chosen is not None and options.behaviors:
+            if options.behaviors:
                 yield Caution(f"The file has no entry for {chosen}, so default_settings is used.")
             entry = options.default_settings
             yield from translate_behaviour(entry, ("default_settings",), others, self.file.path)
-        if left := [each for each in options.behaviors if each != name]:
-            yield Left(", ".join(left), "a run trains one behaviour; unity.behaviour chooses it")
+        if chosen is not None and (left := [each for each in options.behaviors if each != name]):
+            yield Left(", ".join(left), "unity.behaviour chooses another behaviour")
         trained = {each for each in (name, chosen and _without_team(chosen)) if each}
         for key, parameter in options.environment_parameters.items():
             yield from translate_parameter(key, parameter, trained)
         yield from translate_sections(options)
 
+    def _for_each_behaviour(self, others: Mapping[str, Any]) -> Iterator[Decision]:
+        options, path = self.file.options, self.file.path
+        entries: dict[str, list[Decision]] = {}
+        if (default := options.default_settings) is not None:
+            entries[names.EACH_BEHAVIOUR] = [
+                *translate_behaviour(default, ("default_settings",), others, path)
+            ]
+        by_default = _settings_in(entries.get(names.EACH_BEHAVIOUR, ()))
+        for name, entry in options.behaviors.items():
+            entries[name] = own = [*translate_behaviour(entry, ("behaviors", name), others, path)]
+            for key in _WITHOUT_FEATURE.keys() & by_default - _settings_in(own):
+                own.append(Taken(("behaviors", name), {key: _WITHOUT_FEATURE[key]}))
+        said: set[Decision] = set()
+        for name, decisions in entries.items():
+            for each in decisions:
+                if isinstance(each, Taken):
+                    yield replace(each, behaviour=name)
+                elif each not in said:
+                    said.add(each)
+                    yield each
+
     def entry_for(self, chosen: str | None) -> str | None:
-        """The key in `behaviors` that applies. None if that is still open, or default_settings applies."""
+        """The one key in `behaviors` that applies. None if several do, or default_settings."""
         entries = list(self.file.options.behaviors)
         if chosen is not None and _without_team(chosen) in entries:
             return _without_team(chosen)
@@ -80,20 +105,23 @@ def trainer_file_in(overrides: Sequence[Overrides]) -> TrainerOverrides | None:
     return next((each for each in overrides if isinstance(each, TrainerOverrides)), None)
 
 
-def settle_behaviour(overrides: Sequence[Overrides], found: str, *, unity: bool) -> tuple[Overrides, ...]:
-    """Lets the name that the environment has shown choose the file's entry, if nothing else has."""
-    trainer, chosen = trainer_file_in(overrides), assigned_values(overrides).get(_BEHAVIOUR)
-    if trainer is None or chosen or trainer.entry_for(None):
-        return tuple(overrides)
+def check_entries(overrides: Sequence[Overrides], found: Collection[str], *, unity: bool) -> None:
+    """Holds a trainer file's entries against the behaviours that the environment has shown."""
+    trainer = trainer_file_in(overrides)
+    if trainer is None or assigned_values(overrides).get(_BEHAVIOUR) or trainer.entry_for(None):
+        return
     options = trainer.file.options
-    if options.behaviors and not options.default_settings and _without_team(found) not in options.behaviors:
-        has = f"the build has only {found}" if unity else f"the environment is {found}"
+    without = [name for name in found if options.behaviors and _without_team(name) not in options.behaviors]
+    if len(without) == len(found) and options.default_settings is None:
+        has = f"the {'build has only' if unity else 'environment is'} {', '.join(found)}"
         remedy = "Correct the name, or add default_settings" if unity else "Choose one with unity.behaviour"
         raise InputError(
             f"{trainer.file.origin('behaviors')}: the file has the behaviours "
             f"{', '.join(options.behaviors)}, but {has}. {remedy}."
         )
-    return (*overrides, value_overrides({_BEHAVIOUR: found}, "the environment"))
+    for name in without:
+        instead = "Volley's defaults are" if options.default_settings is None else "default_settings is"
+        log.warning("Warning: The file has no entry for %s, so %s used.", name, instead)
 
 
 def report_trainer_file(overrides: Sequence[Overrides]) -> None:
@@ -110,6 +138,10 @@ def report_trainer_file(overrides: Sequence[Overrides]) -> None:
     for caution in decisions:
         if isinstance(caution, Caution):
             log.warning("Warning: %s", caution.text)
+
+
+def _settings_in(decisions: Collection[Decision]) -> set[str]:
+    return {key for each in decisions if isinstance(each, Taken) for key in each.settings}
 
 
 def _without_team(behaviour: str) -> str:

@@ -40,21 +40,24 @@ class StatusLines(Reporter):
     def on_status(self, status: Status) -> None:
         if status.seconds - self._printed_at >= self._interval_seconds - _EARLY_SECONDS:
             self._printed_at = status.seconds
-            _write([formatting.status_line(status)])
+            _write(formatting.status_lines(status))
 
     def on_end(self, status: Status) -> None:
         if status.seconds != self._printed_at:
-            _write([formatting.status_line(status)])
+            _write(formatting.status_lines(status))
 
 
 class EpisodeLines(Reporter):
     """Prints a timestamped line for each episode and evaluation."""
 
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
+
     def on_episodes(self, episodes: Sequence[EpisodeRecord], status: Status) -> None:
-        _write(map(formatting.episode_line, episodes))
+        _write(self._prefix + formatting.episode_line(episode) for episode in episodes)
 
     def on_evaluation(self, evaluation: EvaluationRecord) -> None:
-        _write([formatting.evaluation_line(evaluation)])
+        _write([self._prefix + formatting.evaluation_line(evaluation)])
 
 
 def _write(lines: Iterable[str]) -> None:

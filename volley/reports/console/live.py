@@ -34,8 +34,8 @@ class LiveDisplay(Reporter):
         self._sparkline = _Sparkline()
 
     def on_status(self, status: Status) -> None:
-        if status.mean_score is not None:
-            self._sparkline.add(status.mean_score)
+        if (skill := status.mean_score if status.elo is None else status.elo) is not None:
+            self._sparkline.add(skill)
         # A closed terminal must not end the run.
         with suppress(OSError):
             live = self._live or self._start()
@@ -73,6 +73,35 @@ class LiveDisplay(Reporter):
 def render(status: Status, sparkline: str = "") -> RenderableType:
     run = [formatting.clock(status.seconds), formatting.count(status.episodes, "episode")]
     run += [formatting.count(status.workers, "worker"), *formatting.fault_counts(status)]
+    ratio = (
+        "" if status.samples_per_insert is None else f"   {status.samples_per_insert:.1f} samples per insert"
+    )
+    behaviours = [(name, formatting.brief(each)) for name, each in status.behaviours.items()]
+    losses = f"critic {number(status.critic_loss)}   actor {number(status.actor_loss)}"
+    rows: list[tuple[str, Text | str]] = [
+        (status.state.capitalize(), "   ".join(run)),
+        ("Curriculum", Text("\n".join(formatting.lessons(status)))),
+        *(behaviours or _score_rows(status, sparkline).items()),
+        ("Transitions", f"{status.transitions:,}   {status.transitions_per_second:,.0f}/s"),
+        ("Updates", f"{status.updates:,}   {status.updates_per_second:,.0f}/s"),
+        ("Replay", f"{status.replay_size:,}{ratio}"),
+        ("Losses", "" if behaviours else losses),
+        ("Bottleneck", formatting.bottleneck(status)),
+        (
+            "Checkpoint",
+            Text(formatting.checkpoint_age(status), "bold red") if status.checkpoint_overdue else "",
+        ),
+    ]
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in rows:
+        if value:
+            grid.add_row(Text(label), value)
+    return grid
+
+
+def _score_rows(status: Status, sparkline: str) -> dict[str, Text | str]:
     solved = status.solved_at
     mean = Text(number(status.mean_score), style="bold green" if solved else "bold cyan")
     target = "" if status.target is None else f"   target {number(status.target)}"
@@ -82,39 +111,20 @@ def render(status: Status, sparkline: str = "") -> RenderableType:
     evaluation = f"last {number(status.last_evaluation)}   best {number(status.best_evaluation)}"
     if status.target_evaluation is not None:
         evaluation += f"   target {number(status.target_evaluation)}"
-    ratio = (
-        "" if status.samples_per_insert is None else f"   {status.samples_per_insert:.1f} samples per insert"
-    )
-    rows: dict[str, Text | str] = {
-        status.state.capitalize(): "   ".join(run),
-        "Curriculum": Text("\n".join(formatting.lessons(status))),
+    elo = f"{formatting.rating(status.elo)}   best {formatting.rating(status.best_elo)}"
+    return {
         "Mean score": Text.assemble(
             mean, f"   sd {number(status.std_score)}   {formatting.window(status)} episodes{target}"
         ),
         "": Text(sparkline, style="cyan"),
         "Solved at": f"{formatting.clock(solved.seconds)}   episode {solved.episodes:,}" if solved else "",
         "Scores": "   ".join(scores),
-        "Evaluation": evaluation,
-        "Transitions": f"{status.transitions:,}   {status.transitions_per_second:,.0f}/s",
-        "Updates": f"{status.updates:,}   {status.updates_per_second:,.0f}/s",
-        "Replay": f"{status.replay_size:,}{ratio}",
-        "Losses": f"critic {number(status.critic_loss)}   actor {number(status.actor_loss)}",
-        "Bottleneck": formatting.bottleneck(status),
-        "Checkpoint": Text(formatting.checkpoint_age(status), "bold red")
-        if status.checkpoint_overdue
-        else "",
+        **({"Evaluation": evaluation} if status.elo is None else {"Elo": elo}),
     }
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, value in rows.items():
-        if value:
-            grid.add_row(label, value)
-    return grid
 
 
 class _Sparkline:
-    """A small chart of the mean score over the whole run. When it is full, it drops every other point."""
+    """A small chart of the run's mean score or rating. When it is full, it drops every other point."""
 
     def __init__(self) -> None:
         self._points: list[float] = []

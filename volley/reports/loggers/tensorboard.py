@@ -56,6 +56,7 @@ class TensorBoard(Reporter):
             "system/replay_size": metrics.replay_size,
             "system/policy_lag": metrics.policy_lag,
             "system/workers": metrics.workers,
+            "self_play/elo": metrics.elo,
         }
         statistics = {f"environment/{name}": value for name, value in metrics.statistics.items()}
         self._add(metrics.transitions, scalars | statistics)

@@ -18,6 +18,7 @@ from volley.reports.plots import style
 from volley.reports.plots.lesson_marks import lesson_starts, mark_lessons
 from volley.reports.plots.smoothing import Curve, agent_curves, band
 from volley.reports.plots.style import COLOURS, DARK_GREY, PLAIN_TEXT, NotebookFigure, column
+from volley.store.behaviour_folders import whole_run
 from volley.store.run import Run, load_run
 
 RunLike = Run | str | PathLike[str]
@@ -53,7 +54,7 @@ def plot(
     """Draws the training scores of runs, writes the image to `output` if given, and returns it.
 
     Args:
-        runs: Run folders or loaded runs.
+        runs: Run folders or loaded runs. One with several behaviours gives a curve for each.
         output: A PNG, SVG, PDF, JPEG or WebP file.
         labels: One for each curve. The default is the folder's name.
         x: `episodes`, `transitions` or `time`.
@@ -110,7 +111,7 @@ def plot(
 
 def seed_groups(runs: Sequence[Run]) -> list[list[Run]]:
     """Groups the repeats of each experiment, in the order in which the experiments first appear."""
-    experiments = [run.config.model_dump(exclude=_IGNORED_IN_GROUPS) for run in runs]
+    experiments = [(run.behaviour, run.config.model_dump(exclude=_IGNORED_IN_GROUPS)) for run in runs]
     groups: dict[int, list[Run]] = {}
     for run, experiment in zip(runs, experiments, strict=True):
         groups.setdefault(experiments.index(experiment), []).append(run)
@@ -173,6 +174,10 @@ def _mark_lessons(axes: Axes, groups: Sequence[Sequence[Run]], count: str, x_uni
 def _load(runs: RunLike | Iterable[RunLike]) -> list[Run]:
     given = [runs] if isinstance(runs, Run | str | PathLike) else runs
     loaded = [run if isinstance(run, Run) else load_run(run) for run in given]
+    # A behaviour that has only just appeared must not keep the others from being drawn.
+    loaded = [
+        each for run in loaded for each in [b for b in run.behaviours.values() if len(b.episodes)] or [run]
+    ]
     if not loaded:
         raise InputError("There is no run to plot. Give at least one run folder.")
     for run in loaded:
@@ -205,9 +210,9 @@ def _labels(groups: Sequence[Sequence[Run]], given: str | Sequence[str] | None) 
     else:
         # Use the shortest kind of name that is different for every curve.
         ways = (
-            [_common_prefix([run.path.name for run in group]) for group in groups],
-            [group[0].path.name for group in groups],
-            [f"{group[0].path.parent.name}/{group[0].path.name}" for group in groups],
+            [group[0].behaviour or _common_prefix([run.path.name for run in group]) for group in groups],
+            [_name(group[0], 1) for group in groups],
+            [_name(group[0], 2) for group in groups],
         )
         paths = [str(group[0].path) for group in groups]
         names = next((way for way in ways if all(way) and len(set(way)) == len(way)), paths)
@@ -215,6 +220,12 @@ def _labels(groups: Sequence[Sequence[Run]], given: str | Sequence[str] | None) 
         f"{name} ({len(group)} seeds)" if len(group) > 1 else name
         for name, group in zip(names, groups, strict=True)
     ]
+
+
+def _name(run: Run, parts: int) -> str:
+    """The last parts of the run's path, and its behaviour."""
+    folder = "/".join(whole_run(run.path).parts[-parts:])
+    return folder if run.behaviour is None else f"{folder}: {run.behaviour}"
 
 
 def _common_prefix(names: Sequence[str]) -> str:

@@ -33,11 +33,11 @@ class NotebookPlot(ImageReporter):
         self._display("image/png", base64.b64encode(png).decode())
 
     def on_status(self, status: Status) -> None:
-        self._display("text/plain", formatting.status_line(status))
+        self._display("text/plain", "\n".join(formatting.status_lines(status)))
         super().on_status(status)
 
     def on_end(self, status: Status) -> None:
-        self._display("text/plain", formatting.status_line(status))
+        self._display("text/plain", "\n".join(formatting.status_lines(status)))
         super().on_end(status)
 
     def _display(self, mime_type: str, content: str) -> None:

@@ -8,11 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
 
+import pyarrow as pa
+
 from volley.config.report_settings import ReportSettings
 from volley.files import write_atomically
 from volley.priority import lower_priority
 from volley.reports.plots.downsampling import DownsampledHistory
 from volley.reports.reporter import FolderCheck, Reporter
+from volley.store.behaviour_folders import behaviour_folders
 from volley.store.folder import RunFolder
 from volley.store.records import EpisodeRecord, EvaluationRecord, MetricsRecord, State, Status
 
@@ -27,7 +30,7 @@ class ImageReporter(Reporter, ABC):
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self._open_histories()
+        self._histories: dict[Path, list[DownsampledHistory]] = {}
         self._executor = ThreadPoolExecutor(1, "volley-progress-image", initializer=lower_priority)
         self._importing: Future[object] | None = None
         self._last: dict[tuple[State, Path], Future[bytes]] = {}
@@ -75,14 +78,15 @@ class ImageReporter(Reporter, ABC):
         if self._importing is None:
             self._importing = self._executor.submit(import_module, "volley.reports.plots.run_overview")
 
-    def _open_histories(self) -> None:
-        folder = self._folder
-        self._histories_path = folder.path
-        self._histories = (
-            DownsampledHistory(folder.episodes, EpisodeRecord, limit=4000),
-            DownsampledHistory(folder.evaluations, EvaluationRecord, limit=500),
-            DownsampledHistory(folder.metrics, MetricsRecord, limit=500),
-        )
+    def _read_history(self, path: Path) -> list[pa.Table]:
+        if path not in self._histories:
+            folder = RunFolder(path)
+            self._histories[path] = [
+                DownsampledHistory(folder.episodes, EpisodeRecord, limit=4000),
+                DownsampledHistory(folder.evaluations, EvaluationRecord, limit=500),
+                DownsampledHistory(folder.metrics, MetricsRecord, limit=500),
+            ]
+        return [history.read() for history in self._histories[path]]
 
     def _show_or_warn(self, draw: Callable[[], bytes]) -> None:
         try:
@@ -94,13 +98,16 @@ class ImageReporter(Reporter, ABC):
             self._warned = True
 
     def _draw(self, status: Status) -> bytes:
-        from volley.reports.plots.run_overview import draw_overview
+        from volley.reports.plots.run_overview import draw_behaviours, draw_overview
 
-        if self._folder.path != self._histories_path:
-            self._open_histories()
-        tables = [history.read() for history in self._histories]
+        path = self._folder.path
+        if status.behaviours:
+            histories = {name: self._read_history(each) for name, each in behaviour_folders(path).items()}
+            with _matplotlib_lock:
+                return draw_behaviours(path.absolute().name, status, histories).png()
+        tables = self._read_history(path)
         with _matplotlib_lock:
-            return draw_overview(self._folder.path.absolute().name, status, *tables).png()
+            return draw_overview(path.absolute().name, status, *tables).png()
 
 
 class ProgressImage(ImageReporter):

@@ -1,4 +1,9 @@
-"""Draws the figure of `progress.png`: one run's scores above, and its losses and throughput below."""
+"""Draws the figure of `progress.png`: one run's scores above, and its losses and throughput below.
+
+A run with several behaviours has each one's scores.
+"""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -27,13 +32,46 @@ def draw_overview(
     figure = NotebookFigure(figsize=(11, 7), dpi=100, facecolor="white")
     figure.set_layout_engine("none")
     grid = figure.add_gridspec(
-        2, 4, height_ratios=(2.6, 1), left=0.07, right=0.975, top=0.86, bottom=0.075, hspace=0.36, wspace=0.34
+        2,
+        4,
+        height_ratios=(2.6, 1),
+        left=0.07,
+        right=0.975 if summary.elo is None else 0.95,
+        top=0.86,
+        bottom=0.075,
+        hspace=0.36,
+        wspace=0.34,
     )
     figure.text(0.07, 0.955, name, fontsize=14, fontweight="bold", color="black", **PLAIN_TEXT)
     figure.text(0.07, 0.92, _headline(summary), fontsize=10, color=DARK_GREY)
-    _draw_scores(figure.add_subplot(grid[0, :]), summary, episodes, evaluations)
+    _draw_scores(figure.add_subplot(grid[0, :]), summary, episodes, evaluations, metrics)
     for index, field in enumerate(_PANELS):
         _draw_metric(figure.add_subplot(grid[1, index]), metrics, field)
+    return figure
+
+
+def draw_behaviours(
+    name: str, summary: Summary, histories: Mapping[str, Sequence[pa.Table]]
+) -> NotebookFigure:
+    """`histories` has each behaviour's episodes, evaluations and metrics."""
+    height = 0.8 + 3.1 * len(summary.behaviours)
+    figure = NotebookFigure(figsize=(11, height), dpi=100, facecolor="white")
+    figure.set_layout_engine("none")
+    grid = figure.add_gridspec(
+        len(summary.behaviours),
+        1,
+        left=0.07,
+        right=0.93,
+        top=1 - 1.3 / height,
+        bottom=0.55 / height,
+        hspace=0.52,
+    )
+    figure.text(0.07, 1 - 0.32 / height, name, fontsize=14, fontweight="bold", color="black", **PLAIN_TEXT)
+    figure.text(0.07, 1 - 0.56 / height, _headline(summary), fontsize=10, color=DARK_GREY)
+    for row, (behaviour, own) in enumerate(summary.behaviours.items()):
+        axes = figure.add_subplot(grid[row])
+        axes.set_title(behaviour, loc="left", fontsize=11, fontweight="bold", pad=22, **PLAIN_TEXT)
+        _draw_scores(axes, own, *histories[behaviour])
     return figure
 
 
@@ -47,10 +85,14 @@ def _headline(summary: Summary) -> str:
     score = "" if summary.mean_score is None else f". Mean score {formatting.number(summary.mean_score)}"
     if summary.final_evaluation is not None:
         score += f". Last policy, without noise: {formatting.number(summary.final_evaluation)}"
-    return f"{', '.join(parts)}{score}."
+    if summary.elo is not None:
+        score += f". Elo rating {formatting.rating(summary.elo)}"
+    return f"{', '.join(parts)}{'' if summary.behaviours else score}."
 
 
-def _draw_scores(axes: Axes, summary: Summary, episodes: pa.Table, evaluations: pa.Table) -> None:
+def _draw_scores(
+    axes: Axes, summary: Summary, episodes: pa.Table, evaluations: pa.Table, metrics: pa.Table
+) -> None:
     style.style_axes(axes, "episodes")
     axes.set_ylabel("score", color=DARK_GREY, fontsize=9)
     x = column(episodes, "episode")
@@ -63,6 +105,12 @@ def _draw_scores(axes: Axes, summary: Summary, episodes: pa.Table, evaluations: 
         marker = "o" if len(evaluations) < 100 else ""
         line = axes.plot(*points, color=_RED, marker=marker, markersize=4, linewidth=1)[0]
         entries.append((line, "evaluation, without noise"))
+    if "elo" in metrics.column_names:
+        ratings = axes.twinx()
+        ratings.spines[:].set_visible(False)
+        ratings.tick_params(colors=_RED, labelsize=9, length=0)
+        line = ratings.plot(column(metrics, "episodes"), column(metrics, "elo"), color=_RED, linewidth=2)[0]
+        entries.append((line, "Elo rating, right axis"))
     if summary.target is not None:
         entries.append((style.target_line(axes, summary.target), f"target {summary.target:g}"))
     if (target := summary.target_evaluation) is not None:

@@ -23,11 +23,11 @@ from actors.envs.unity.protocol.messages import (
     PlayerState,
     pack_rows,
     unpack_observations,
-    zero_actions,
 )
 from actors.envs.unity.samplers import Parameter
 from actors.envs.unity.settings import UnitySettings
 from protos.arrays import Bools, Floats
+from protos.choices import zero_actions
 from protos.generated import unity_api1x_pb2 as wire
 from protos.statistics import Statistic
 

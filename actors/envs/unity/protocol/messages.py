@@ -112,18 +112,6 @@ class Actions:
     texts: Sequence[str] = ()
 
 
-def zero_actions(rows: int, size: int, branches: Sequence[int], masks: Bools | None) -> Floats:
-    """Actions [rows, size] for agents that no policy controls: zeros, and the first allowed choices."""
-    actions = np.zeros((rows, size), np.float32)
-    if masks is not None:
-        start = 0
-        for column, choices in enumerate(branches, size - len(branches)):
-            if choices:
-                actions[:, column] = masks[:, start : start + choices].argmax(axis=1)
-            start += choices
-    return actions
-
-
 def unpack_observations(packed: Sequence[bytes], behaviour: Behaviour) -> Floats:
     """Joins each row's little-endian float32 values into an array of shape [rows, floats]."""
     size = behaviour.float_count

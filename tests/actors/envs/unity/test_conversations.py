@@ -15,13 +15,11 @@ from actors.envs.unity.env import UnityAdapter
 from actors.envs.unity.protocol.api1x import Api1xCommunicator
 from actors.envs.unity.protocol.api4 import Api4Communicator
 from actors.envs.unity.settings import UnitySettings
-from actors.exploration import Explorer
 from actors.nstep import NStepAssembler
-from actors.rollout import Rollout
-from actors.settings import ExplorationSettings
 from protos.spec import ActionSpec, Sensor
 from protos.transitions import TransitionLayout
 from tests.players.recordings import RecordedServer
+from tests.rollouts import random_rollout
 
 GAMMA = 0.5
 REPLAYED = [
@@ -67,28 +65,26 @@ def adapt(server, behaviour, **env):
     return adapter
 
 
-def rollout_of(env):
-    return Rollout(env, Explorer(ExplorationSettings(), env.spec.action_size, seed=0))
-
-
 def replay(server, env, behaviour, n_step):
     """Plays a whole recording with the recorded actions. Returns the transitions and the episodes."""
-    rollout, episodes, chunks = rollout_of(env), [], []
+    rollout, episodes, chunks = random_rollout(env), [], []
     assembler = NStepAssembler(TransitionLayout.of(env.spec, agents=1), n_step, GAMMA)
     while True:
         recorded = [row for row in server.rows(server.position, behaviour) if row.action is not None]
         if not server.is_api4:
             # Volley orders agents by its own numbers. API-4's agents never change places.
             by_observation = {row.observation: row for row in recorded}
-            recorded = [by_observation[tuple(seen)] for seen in rollout.step.observations.tolist()]
+            recorded = [
+                by_observation[tuple(seen)] for seen in rollout.steps[behaviour].observations.tolist()
+            ]
         size = env.spec.action_size
         actions = np.array([row.action or [0] * size for row in recorded], np.float32).reshape(-1, size)
-        assembler.note(rollout.step, actions, version=0)
+        assembler.note(rollout.steps[behaviour], actions, version=0)
         if server.position % 7 == 0:
             chunks.append(assembler.assemble())
         if server.has_ended:
             return np.concatenate([*chunks, assembler.assemble()]), episodes
-        episodes += rollout.advance(actions)
+        episodes += rollout.advance({behaviour: actions})
 
 
 def known_rewards(name, rows):
@@ -151,10 +147,10 @@ def test_transitions_and_scores_are_the_scenes_own(load, name, behaviour, agents
 
 def test_a_scene_that_ends_together_keeps_the_rewards_of_its_slower_agents(open_recording):
     """Agent 3 finishes at tick 2. Agent 1 next decides at tick 3, and agents 0 and 2 at tick 5."""
-    rollout = rollout_of(open_recording("2.3-periods", end_together=True))
+    rollout = random_rollout(open_recording("2.3-periods", end_together=True))
     (episode,) = rollout.advance(rollout.choose())
     assert episode.returns == (5, 3, 5, 2)
-    assert rollout.step.ends.kinds.tolist() == [End.TRUNCATED] * 3 + [End.TERMINATED]
+    assert rollout.steps["Probe"].ends.kinds.tolist() == [End.TRUNCATED] * 3 + [End.TERMINATED]
 
 
 @pytest.mark.parametrize("name", ["1.0.8-discrete", "2.3-periods"])

@@ -6,13 +6,11 @@ import pytest
 from actors.envs.interface import End, Launch
 from actors.envs.settings import EnvSettings
 from actors.envs.tasks import open_task
-from actors.exploration import Explorer
 from actors.nstep import NStepAssembler
-from actors.rollout import Rollout
-from actors.settings import ExplorationSettings
 from protos.errors import InputError
 from protos.transitions import TransitionLayout
 from tests.players import PROTOCOLS
+from tests.rollouts import random_rollout
 from tests.support import values_of
 
 GRPC = ("API-4", "1.x")
@@ -163,13 +161,14 @@ def test_no_reward_is_lost_when_an_agent_finishes_between_decisions(open_env, le
     cast = [{"period": 5, "length": length}, {"period": 5}, {"period": 5, "length": 24}]
     env = open_env("1.x", cast=cast, env={"end_together": True})
     assert env.spec.out_of_step is None
-    rollout = Rollout(env, Explorer(ExplorationSettings(), env.spec.action_size, seed=0))
+    rollout = random_rollout(env)
     # A row holds the whole scene, as it does for independent and MADDPG agents.
     assembler, episodes = NStepAssembler(TransitionLayout.of(env.spec, 3), n_step=1, gamma=0.5), []
     while len(episodes) < 3:
-        assembler.note(rollout.step, actions := rollout.choose(), version=0)
+        actions = rollout.choose()
+        assembler.note(rollout.steps["Clock"], actions["Clock"], version=0)
         episodes += rollout.advance(actions)
-    assembler.note(rollout.step, rollout.choose(), version=0)
+    assembler.note(rollout.steps["Clock"], rollout.choose()["Clock"], version=0)
     rows = assembler.assemble()
 
     ticks = (20, 20, 20) if length == 20 else (length, 25, 24)
@@ -219,10 +218,8 @@ def test_a_time_limit_that_the_player_does_not_flag(open_env):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_several_behaviours_need_a_choice(open_env, protocol, caplog):
+def test_one_of_several_behaviours_can_be_chosen(open_env, protocol, caplog):
     cast = [{"brain": "Goalie"}, {"brain": "Striker"}, {"brain": "Striker", "team": 1}]
-    with pytest.raises(InputError, match=r"several behaviours: Goalie, Striker\. .*unity.behaviour=Goalie"):
-        open_env(protocol, cast=cast)
     env = open_env(protocol, cast=cast, unity={"behaviour": "Striker"})
     assert (env.spec.name, env.spec.agents, env.spec.behaviours) == ("Striker", 2, ("Goalie", "Striker"))
     np.testing.assert_allclose(play(env, 1)[1].observations[:, ACTION], [0.2, 0.3])
@@ -238,7 +235,7 @@ def test_an_unknown_behaviour_is_refused(open_env, monkeypatch, protocol):
 
 def test_behaviours_and_teams_may_appear_late(open_env, caplog):
     cast = [{}, {"brain": "Boss", "enters": 30}, {"team": 1, "enters": 31}]
-    env = open_env("1.x", cast=cast)
+    env = open_env("1.x", cast=cast, unity={"behaviour": "Clock"})
     assert env.spec.behaviours == ("Clock",)
     assert play(env, 31)[31].observations[:, INDEX].tolist() == [0, 2]
     assert env.spec.behaviours == ("Boss", "Clock")

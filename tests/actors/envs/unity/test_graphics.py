@@ -30,7 +30,7 @@ def test_a_source_that_knows_of_the_camera_starts_its_player_once(tmp_path, reco
     executable = stand_in(tmp_path, "API-2", "clock", cameras=True, record=recording.path)
     source = identify(executable, EnvSettings(), UnitySettings())
     with source.open(Launch(seed=0)) as env:
-        source = source.for_spec(env.spec)
+        source = source.for_specs([env.spec])
     source.open(Launch(seed=0)).close()
     assert headless_launches(recording) == [True, False, False]
 

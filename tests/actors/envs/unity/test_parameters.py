@@ -12,13 +12,11 @@ from actors.envs.source import identify
 from actors.envs.unity.protocol.side_channels import parameter_messages, unpack_messages
 from actors.envs.unity.samplers import parse_parameter
 from actors.envs.unity.settings import UnitySettings
-from actors.exploration import Explorer
-from actors.rollout import Rollout
-from actors.settings import ExplorationSettings
 from protos.errors import InputError
 from protos.generated import unity_api4_pb2
 from tests.environments import curriculum
 from tests.players import stand_in
+from tests.rollouts import random_rollout
 from tests.volley.run.test_plan import plan
 
 DISTANCE = "unity.parameters.distance"
@@ -48,12 +46,14 @@ def test_a_1x_player_goes_through_lessons_with_and_without_a_reset(tmp_path):
     lessons = curriculum(30, 40, {"uniform": [50, 60]})
     lessons["curriculum"][0]["until"]["reset"] = False
     with open_in_first_lesson(stand_in(tmp_path, "1.x", "docking"), "distance", lessons) as env:
-        pids, rollout = env.player_pids(), Rollout(env, Explorer(ExplorationSettings(), 4, 0))
+        pids, rollout = env.player_pids(), random_rollout(env)
         assert not env.begin_lessons({DISTANCE: 2})
         # Agents that stand still show where their episodes began.
         for lesson, distance in ((1, 30), (2, 40)):
-            assert np.linalg.norm(rollout.step.observations, axis=1) == pytest.approx(distance)
-            ended = [each for _ in range(24) for each in rollout.advance(np.zeros((8, 4), np.float32))]
+            assert np.linalg.norm(rollout.steps[env.spec.name].observations, axis=1) == pytest.approx(
+                distance
+            )
+            ended = [each for _ in range(24) for each in rollout.advance({})]
             assert [each.lessons for each in ended] == [{DISTANCE: lesson}] * 8
         assert env.begin_lessons({DISTANCE: 3})
         distances = np.linalg.norm(env.reset().observations, axis=1)

@@ -1,0 +1,194 @@
+"""The agents of a PettingZoo environment: their behaviours, their teams, and their padded rows."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from actors.envs.interface import Affiliations, Ends, Step
+from actors.envs.spaces import ActionFormat, ObservationFormat
+from protos.arrays import Bools, Bytes, Floats
+from protos.errors import InputError
+from protos.spaces import Space
+from protos.spec import ActionSpec, EnvSpec, Sensor, describe_sensors, vector_sensors
+
+
+@dataclass(frozen=True)
+class Agent:
+    """One of the `possible_agents`."""
+
+    name: Any
+    observations: ObservationFormat
+    actions: ActionFormat
+    team: int
+
+    @property
+    def spatial_sensors(self) -> tuple[Sensor, ...]:
+        return tuple(sensor for sensor in self.observations.sensors if sensor.is_spatial)
+
+
+class Row(NamedTuple):
+    """One agent's part of a step, padded to the sizes of the scene."""
+
+    agent: int
+    reward: float
+    observation: Floats
+    frame: Bytes | None
+    mask: Bools | None
+
+
+def describe_agents(env: Any, name: str) -> list[Agent]:
+    """Agents are in one team if their names differ only in the last number. A lone pair is two teams."""
+    stems = [_stem(agent) for agent in env.possible_agents]
+    agents = []
+    for slot, agent in enumerate(env.possible_agents):
+        owner = f"Agent {agent} of {name}"
+        actions = ActionFormat(env.action_space(agent), owner)
+        observations = ObservationFormat(env.observation_space(agent), actions.space, owner)
+        team = slot if len(stems) == 2 else list(dict.fromkeys(stems)).index(stems[slot])
+        agents.append(Agent(agent, observations, actions, team))
+    return agents
+
+
+def into_behaviours(agents: Sequence[Agent], name: str, split: bool | None) -> dict[str, Sequence[Agent]]:
+    """`split` is the setting env.split_agents. A single behaviour has the environment's `name`."""
+    alike: dict[tuple[Space, Space], list[Agent]] = {}
+    for agent in agents:
+        alike.setdefault((agent.observations.space, agent.actions.space), []).append(agent)
+    if split is None:
+        # Version 0.1 padded all agents that it could take, and programs rely on the one policy that gives.
+        split = any(a.actions.branches or a.spatial_sensors != agents[0].spatial_sensors for a in agents)
+    if not split or len(alike) == 1:
+        return {name: agents}
+    names = [_stem(members[0].name) for members in alike.values()]
+    if len(set(names)) < len(names) or not all(names):
+        names = [str(members[0].name) for members in alike.values()]
+    return dict(zip(names, alike.values(), strict=True))
+
+
+class AgentGroup:
+    """The agents of one behaviour in a scene. Their rows are padded to the largest one's."""
+
+    def __init__(self, name: str, agents: Sequence[Agent], scenes: int) -> None:
+        self.agents = agents
+        actions = [agent.actions for agent in agents]
+        self.spec = spec = EnvSpec(
+            name=name,
+            kind="PettingZoo",
+            sensors=_shared_sensors(agents, name),
+            actions=_shared_actions(actions),
+            scenes=scenes,
+            scene_size=len(agents),
+            teams=tuple(sorted({agent.team for agent in agents})),
+            observation_space=_if_alike([agent.observations.space for agent in agents]),
+            action_space=_if_alike([each.space for each in actions]),
+        )
+        self._observation_size = spec.observation_size
+        self._grid_size = sum(s.size for s in spec.sensors if s.is_spatial and s.dtype == "float32")
+        self._columns = [_own_columns(each, spec.actions) for each in actions]
+        self._own_choices = [_own_choices(each, spec.actions) for each in actions]
+        self._teams = np.array([agent.team for agent in agents], np.int64)
+
+    def action(self, slot: int, row: Floats) -> Any:
+        """An agent's action as the environment takes it."""
+        return self.agents[slot].actions.convert(row[None, self._columns[slot]])[0]
+
+    def row(self, scene: int, slot: int, reward: float, observations: Any, infos: Any) -> Row:
+        agent = self.agents[slot]
+        info = infos.get(agent.name) if isinstance(infos, Mapping) else None
+        try:
+            values, frame, mask = agent.observations.read(observations[agent.name], info)
+        except InputError as error:
+            raise InputError(f"Agent {agent.name}: {error}") from None
+        observation = np.zeros(self._observation_size, np.float32)
+        vector_size = len(values) - self._grid_size
+        observation[:vector_size] = values[:vector_size]
+        if self._grid_size:
+            observation[-self._grid_size :] = values[vector_size:]
+        if self.spec.actions.agent_branches:
+            own_mask, mask = mask, self._own_choices[slot].copy()
+            if own_mask is not None:
+                # The agent's own branches come first, so its choices are the first ones that are allowed.
+                mask[np.flatnonzero(mask)[: len(own_mask)]] = own_mask
+        return Row(scene * len(self.agents) + slot, reward, observation, frame, mask)
+
+    def stacked(self, rows: Sequence[Row], ends: Ends | None = None) -> Step:
+        if not rows:
+            observations = np.zeros((0, self._observation_size), np.float32)
+            frames = np.zeros((0, self.spec.frame_size), np.uint8) if self.spec.frame_size else None
+            return Step(np.zeros(0, np.int64), observations, np.zeros(0, np.float32), ends, frames)
+        agents, masks, affiliations = np.array([row.agent for row in rows], np.int64), None, None
+        if any(row.mask is not None for row in rows):
+            everything = np.ones(self.spec.actions.mask_size, np.bool_)
+            masks = np.array([everything if row.mask is None else row.mask for row in rows])
+        if self.spec.teams != (0,):
+            teams = self._teams[agents % len(self.agents)]
+            affiliations = Affiliations((self.spec.name,) * len(rows), teams, np.zeros_like(teams))
+        return Step(
+            agents,
+            np.array([row.observation for row in rows]),
+            np.array([row.reward for row in rows], np.float32).ravel(),
+            ends,
+            None if rows[0].frame is None else np.array([row.frame for row in rows]),
+            masks,
+            affiliations,
+        )
+
+
+def _stem(agent: Any) -> str:
+    """`red` for `red_0`."""
+    return re.sub(r"[-_ ]?\d+$", "", str(agent))
+
+
+def _shared_sensors(agents: Sequence[Agent], name: str) -> tuple[Sensor, ...]:
+    """The longest vector, and the images and grids, which cannot be padded."""
+    first = agents[0]
+    for agent in agents:
+        if agent.spatial_sensors != first.spatial_sensors:
+            found = [
+                " and ".join(f"{s.name} ({s.dtype} {describe_sensors([s])})" for s in each.spatial_sensors)
+                or "none"
+                for each in (first, agent)
+            ]
+            raise InputError(
+                f"The agents of {name} must observe the same images and grids, but {first.name} has "
+                f"{found[0]} and {agent.name} has {found[1]}. Wrap it so that their names and shapes match, "
+                "or use --agents shared and env.split_agents=true."
+            )
+    sizes = [s.size for agent in agents for s in agent.observations.sensors if not s.is_spatial]
+    return vector_sensors([(max(sizes),)] if sizes else []) + first.spatial_sensors
+
+
+def _shared_actions(formats: Sequence[ActionFormat]) -> ActionSpec:
+    """Pads continuous values with bounds of (0, 0), and gives a missing branch a single choice."""
+    bounds = np.zeros((2, len(formats), max(each.continuous_size for each in formats)))
+    for slot, each in enumerate(formats):
+        bounds[:, slot, : each.continuous_size] = each.low, each.high
+    if (bounds == bounds[:, :1]).all():
+        bounds = bounds[:, :1]
+    low, high = (tuple(map(tuple, side)) for side in bounds.tolist())
+    count = max(len(each.branches) for each in formats)
+    own = tuple(each.branches + (1,) * (count - len(each.branches)) for each in formats)
+    alike = len({each.branches for each in formats}) == 1
+    return ActionSpec(low, high, tuple(map(max, zip(*own, strict=True))), () if alike else own)
+
+
+def _own_columns(own: ActionFormat, shared: ActionSpec) -> slice | list[int]:
+    """Where an agent's own values lie in a padded row."""
+    if not own.branches or own.continuous_size == shared.continuous_size:
+        return slice(own.continuous_size + len(own.branches))
+    choices = range(shared.continuous_size, shared.continuous_size + len(own.branches))
+    return [*range(own.continuous_size), *choices]
+
+
+def _own_choices(own: ActionFormat, shared: ActionSpec) -> Bools:
+    """The mask that forbids only an agent's spare choices."""
+    sizes = own.branches + (1,) * (len(shared.branches) - len(own.branches))
+    pairs = zip(sizes, shared.branches, strict=True)
+    return np.array([choice < size for size, largest in pairs for choice in range(largest)], np.bool_)
+
+
+def _if_alike(spaces: Sequence[Space]) -> Space | None:
+    return spaces[0] if len(set(spaces)) == 1 else None

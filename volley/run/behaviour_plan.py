@@ -1,0 +1,204 @@
+"""Plans the training of one behaviour: its settings, and what its learner starts from."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any, Self
+
+from actors.demonstrations import recorded_behaviour
+from protos import policy_format, user_code
+from protos.errors import InputError
+from protos.spec import EnvSpec
+from volley.config.algorithms import check_action_settings, ignored_settings
+from volley.config.names import given_for
+from volley.config.overrides import Overrides, resolve, value_overrides
+from volley.config.schema import Config
+from volley.files import user_path
+from volley.planning import BehaviourPlan, EnvFacts, LearnerStart, Plan, chosen_algo, describe, learner_task
+from volley.reports.formatting import count
+from volley.run import preflight
+from volley.run.demonstrations import find_recordings, recorded_transitions
+from volley.store import inheritance
+from volley.store.behaviour_folders import behaviour_folder, behaviour_folders
+from volley.store.checkpoints import load_learner_state
+from volley.store.policies import load_policy
+from volley.store.run_store import ReopenedRun
+
+log = logging.getLogger("volley")
+
+
+@dataclass(frozen=True)
+class _Networks:
+    """What the learner starts from, and the settings that follow from that."""
+
+    start: LearnerStart
+    agents: str
+    init: str | None
+    has_encoders: bool = False
+    """The checkpoint was trained with some, or the policy has a graph."""
+
+
+class BehaviourDraft:
+    """A behaviour that has passed every check that needs no machine. `finish` makes its plan.
+
+    `resumed` is its store, if it has one already. `alone` says that the run has no other behaviour.
+    """
+
+    def __init__(self, env: EnvFacts, spec: EnvSpec, resumed: ReopenedRun | None, *, alone: bool) -> None:
+        given = resumed.overrides if resumed else _with_initial_policy(env.overrides, spec.name, alone)
+        self._env, self.spec = env, spec
+        self._layers = env.layers_for(spec, (*given, value_overrides({"env.name": env.source.name}, "ENV")))
+        self._asked = asked = resolve(self._layers)
+        self.recordings = _recordings(asked, spec.name, resumed, alone)
+        check_action_settings(asked, spec)
+        self.networks = networks = _find_networks(asked, spec, given, resumed)
+        for name, cause in ignored_settings(asked).items():
+            log.warning("%s has no effect with %s.", name, cause)
+        preflight.check_agents(networks.agents, spec)
+        self.decide({"learner.agents": networks.agents, "learner.encoder": _encoder(asked.learner.encoder)})
+        self._task = task = learner_task(self.plan.config, spec, networks.start)
+        self._demonstrations = recorded_transitions(self.recordings, spec, task.settings)
+        if task.has_encoders or networks.has_encoders:
+            preflight.check_encoders(task)
+
+    def decide(self, values: Mapping[str, Any]) -> Self:
+        self._layers = (*self._layers, value_overrides(values, "the plan"))
+        self.plan = Plan(resolve(self._layers), self._env.source, self.spec)
+        return self
+
+    @property
+    def introduction(self) -> str:
+        config, goal = self.plan.config, "no target"
+        if config.stop.target is not None:
+            goal = f"target {config.stop.target:g} over {count(config.score.window, 'episode')}"
+        elif config.stop.target_evaluation is not None:
+            goal = f"target {config.stop.target_evaluation:g} without noise"
+        learning = f"{config.learner.algo}, {config.learner.agents} agents"
+        learning += ", by self-play" * config.self_play.enabled
+        return f"{describe(self.spec)}; {goal}. Learning with {learning}."
+
+    def finish(self, shared: Mapping[str, Any], learner_gpus: float, capacity: int) -> BehaviourPlan:
+        """`shared` has what was decided for the whole run."""
+        asked, cameras = self._asked, self.spec.has_cameras
+        self.decide(
+            {
+                **shared,
+                "run.init": self.networks.init,
+                "run.demos": tuple(self.recordings),
+                "learner": asked.learner.device_defaults(gpu=learner_gpus > 0, cameras=cameras),
+                "replay.capacity": capacity,
+            }
+        )
+        stored = resolve([*self._layers, value_overrides({"run.dir": None}, "the plan")])
+        # Ray does not hide a GPU from an actor that it did not grant one.
+        for_now: dict[str, Any] = {} if learner_gpus else {"learner.device": "cpu"}
+        # A policy's score against itself says nothing, so it is evaluated only to be seen.
+        if stored.self_play.enabled and not (asked.evaluation.watch or asked.evaluation.video):
+            for_now["evaluation.episodes"] = 0
+        config = self.decide(for_now).plan.config
+        if cameras and not learner_gpus:
+            preflight.report_pixel_rate(replace(self._task, settings=config.learner))
+        return BehaviourPlan(
+            config=config,
+            stored_config=_with_behaviours_of(asked, stored, self.spec.name),
+            source=self._env.source,
+            spec=self.spec,
+            learner_gpus=learner_gpus,
+            learner_start=self.networks.start,
+            recordings=self.recordings,
+            demonstrations=self._demonstrations,
+        )
+
+
+def _with_behaviours_of(asked: Config, stored: Config, name: str) -> Config:
+    """Keeps what was given for behaviours that may yet appear. This one's entry gets its final values."""
+    own = {key: attrgetter(key)(stored) for key in given_for(asked, name)}
+    return stored.model_copy(update={"behaviours": asked.behaviours | ({name: own} if own else {})})
+
+
+def _with_initial_policy(given: Sequence[Overrides], name: str, alone: bool) -> Sequence[Overrides]:
+    """Finds the behaviour's part of --init, if it has one. A run folder brings some of its settings."""
+    asked = resolve([*given, Overrides(behaviour=name)])
+    if asked.run.init is None:
+        return given
+    path = user_path(asked.run.init)
+    is_shared = not alone and "run.init" not in asked.behaviours.get(name, {})
+    if is_shared and name not in (behaviour_folders(path) or [load_policy(path).environment]):
+        log.warning("%s has no policy for %s, which therefore starts untrained.", path, name)
+        return (*given, value_overrides({"run.init": None}, "the plan"))
+    path = behaviour_folder(path, name)
+    if path != user_path(asked.run.init):
+        given = (*given, value_overrides({"run.init": path}, "the plan"))
+    if (run := inheritance.settings_of(path)) is None:
+        return given
+    return (inheritance.network_overrides(run, chosen_algo(given), path), *given)
+
+
+def _recordings(asked: Config, name: str, resumed: ReopenedRun | None, alone: bool) -> dict[str, bytes]:
+    """Of those that were given for a whole run with several behaviours, each takes the ones made for it."""
+    earlier = resumed.earlier.run.demos if resumed else ()
+    recordings = find_recordings(asked.run.demos, earlier, resumed.store.folder if resumed else None)
+    if alone or "run.demos" in asked.behaviours.get(name, {}):
+        return recordings
+    return {
+        path: data
+        for path, data in recordings.items()
+        if path in earlier or recorded_behaviour(path, data) == name
+    }
+
+
+def _find_networks(
+    asked: Config, spec: EnvSpec, given: Sequence[Overrides], resumed: ReopenedRun | None
+) -> _Networks:
+    """The learner starts from the run's checkpoint, its own policy, --init or nothing, in that order."""
+    agents, init, own_policy = asked.learner.agents, asked.run.init, None
+    if resumed is not None:
+        own_policy = resumed.store.resume_point.policy
+        if (checkpoint := resumed.store.checkpoint) is not None:
+            preflight.check_resumable(asked, spec, resumed.earlier, checkpoint)
+            episodes = checkpoint.manifest.progress.counts.episodes
+            log.info("Resuming from %s, at episode %s.", checkpoint.folder, f"{episodes:,}")
+            start = LearnerStart(state=checkpoint.learner_state())
+            return _Networks(start, agents, init, resumed.earlier.learner.encoder is not None)
+        if own_policy is None:
+            log.warning("The run has no checkpoint yet, so it starts from its beginning.")
+        else:
+            log.warning("The run has no checkpoint yet, so it goes on from its policy, with new critics.")
+    path = own_policy or (None if init is None else user_path(init))
+    if path is None:
+        return _Networks(LearnerStart(), agents, None)
+    policy = load_policy(path).fitted_to(spec)
+    preflight.check_trainable(policy, path)
+    if not policy.shared and agents == "shared":
+        if any("learner.agents" in each.keys() for each in given):  # noqa: SIM118
+            raise InputError(
+                f"{path} has a network for each agent, so they cannot share one. "
+                "Use --agents independent or --agents maddpg."
+            )
+        agents = "independent"
+    start = LearnerStart(
+        policy=policy_format.encode(replace(policy, updates=0)),
+        critics=load_learner_state(path) if path.is_dir() else None,
+    )
+    return _Networks(start, agents, init and absolute(init), bool(policy.graph_networks))
+
+
+def _encoder(name: str | None) -> str | None:
+    """A file's name is made absolute, as `_absolute` explains."""
+    if name is not None and not user_code.names_callable(name):
+        raise InputError(
+            f"learner.encoder cannot be {name!r}. Name a class or a function in a file or a module, as in "
+            "net.py:MyNet."
+        )
+    if name is not None and name.startswith("__main__:"):
+        raise InputError(
+            f"learner.encoder cannot be {name!r}, because the learner runs in a process of its own. Put the "
+            "class in a file, and name it as in net.py:MyNet."
+        )
+    return name and user_code.anchored(name)
+
+
+def absolute(path: str) -> str:
+    """A stored path has to mean the same when the run is resumed from another folder."""
+    return str(user_path(path).resolve())

@@ -1,0 +1,55 @@
+"""Finds the policies that play in an evaluation."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from protos.errors import InputError
+from protos.policy import Policy
+from volley.files import user_path
+from volley.store.behaviour_folders import behaviour_folder, behaviour_folders, whole_run
+from volley.store.folder import RunFolder
+from volley.store.policies import load_policy
+
+PolicyArgument = Policy | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class LineUp:
+    """The policy to score and, if it comes from a run folder, the newest of the run's other behaviours."""
+
+    policy: Policy
+    behaviour: str | None
+    folder: Path | None = None
+    """That of the policy's behaviour."""
+    partners: dict[str, Policy] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, policy: PolicyArgument, snapshot: int | str | None, behaviour: str | None) -> Self:
+        if isinstance(policy, Policy):
+            return cls(policy, behaviour)
+        if not (path := user_path(policy)).is_dir():
+            return cls(load_policy(path, snapshot), behaviour)
+        loaded, own = load_policy(path, snapshot, behaviour=behaviour), behaviour_folder(path, behaviour)
+        partners = {
+            name: load_policy(folder)
+            for name, folder in behaviour_folders(whole_run(path)).items()
+            if name != loaded.environment and RunFolder(folder).policy.exists()
+        }
+        return cls(loaded, behaviour, own, partners)
+
+    def opponents(self, given: PolicyArgument | int) -> dict[str, Policy]:
+        """By behaviour. A number, or `best`, means that snapshot of each in the policy's own run."""
+        if isinstance(given, Policy):
+            return {given.environment: given}
+        text = str(given) if isinstance(given, int) else os.fspath(given)
+        snapshot = text if text == "best" or text.isdecimal() else None
+        if snapshot is None:
+            path = user_path(text)
+        elif self.folder is None:
+            raise InputError(f"A single policy has no snapshot {given} to play. Give the opponent's file.")
+        else:
+            path = whole_run(self.folder)
+        loaded = (load_policy(folder, snapshot) for folder in behaviour_folders(path).values() or [path])
+        return {policy.environment: policy for policy in loaded}
