@@ -12,7 +12,10 @@ from volley.files import user_path
 def import_(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="PyTorch actors (.pth), or models for Unity (.onnx)."),
+        typer.Argument(
+            metavar="FILE...",
+            help="PyTorch actors (.pth), Stable-Baselines3 models (.zip), or models for Unity (.onnx).",
+        ),
     ],
     output: Annotated[
         Path | None,
@@ -21,7 +24,7 @@ def import_(
         ),
     ] = None,
     activation: Annotated[
-        Literal["relu", "leaky-relu"] | None,
+        Literal["relu", "leaky-relu", "tanh"] | None,
         typer.Option(case_sensitive=False, help="The hidden layers' activation. Default: relu, or PReLU."),
     ] = None,
     key: Annotated[
@@ -31,8 +34,21 @@ def import_(
     one_action: Annotated[
         bool, typer.Option("--one-action", help="Take a network with a single output for an actor.")
     ] = False,
+    head: Annotated[
+        Literal["tanh", "mean-and-std"] | None,
+        typer.Option(
+            case_sensitive=False,
+            help="What the outputs are: actions before a tanh, or SAC's means and then its deviations.",
+        ),
+    ] = None,
+    normaliser: Annotated[
+        Literal["apply", "ignore"] | None,
+        typer.Option(
+            case_sensitive=False, help="What to do with statistics of the observations that were saved too."
+        ),
+    ] = None,
 ) -> None:
-    """Turn PyTorch actors or ONNX models into a policy. Several drive one agent each, in order."""
+    """Turn saved actors or ONNX models into a policy. Several drive one agent each, in order."""
     from volley.store.policies import is_model, save_policy
 
     files = [user_path(file) for file in files]
@@ -46,13 +62,13 @@ def import_(
     if not (models := [file for file in files if is_model(file)]):
         from volley.convert.importing import import_policy
 
-        policy, report = import_policy(files, activation, key or (), one_action)
+        policy, report = import_policy(files, activation, key or (), one_action, head, normaliser)
     elif len(models) < len(files):
         raise InputError(f"{models[0]} is an ONNX model, but not every file is. Import one kind at a time.")
-    elif activation or key or one_action:
+    elif activation or key or one_action or head or normaliser:
         raise InputError(
-            f"{models[0]} holds its whole network. Leave out --activation, --key and --one-action, which are "
-            "for PyTorch files."
+            f"{models[0]} holds its whole network. Leave out --activation, --key, --one-action, --head and "
+            "--normaliser, which are for PyTorch files."
         )
     else:
         from volley.convert.onnx_importing import import_models

@@ -4,6 +4,7 @@ A .pth file records neither the order of operations nor the activations. docs/co
 which they are inferred.
 """
 
+import re
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
@@ -12,24 +13,19 @@ import numpy as np
 
 from protos.errors import InputError
 from protos.mlp_network import Activation, Layer, MlpNetwork
-from volley.convert.pth_networks import PthModule, PthNetwork
+from volley.convert.imported_actor import ImportedActor
+from volley.convert.pth_names import has_word, names_target, roles_in_key
+from volley.convert.pth_networks import PthModule, PthNetwork, is_under
 from volley.convert.pth_reading import Doubles
 
-HiddenActivation = Literal["relu", "leaky-relu"]
+HiddenActivation = Literal["relu", "leaky-relu", "tanh"]
 
 # PyTorch's defaults, which a file does not record.
 BATCH_NORM_EPSILON, LEAKY_SLOPE = 1e-5, 0.01
 
-
-@dataclass(frozen=True)
-class ForwardPass:
-    """A reconstructed network, with a description of it for the user."""
-
-    network: MlpNetwork
-    steps: list[str]
-    """Each operation in order, in words."""
-    notes: list[str]
-    """What had to be assumed or left out."""
+# The tensors of recurrent, attention, weight-normalised and noisy layers, and of home-made LayerNorms.
+_OTHER_LAYER_TENSOR = re.compile(r"weight(_\w+)?|in_proj_weight|kernel|original\d?|lora_\w+|gamma|gain")
+_RESIDUAL_WORDS = frozenset({"res", "residual", "resblock", "resblocks", "skip", "shortcut"})
 
 
 @dataclass
@@ -43,9 +39,11 @@ class _NonLinearModules:
     notes: list[str] = field(default_factory=list)
 
 
-def reconstruct_forward_pass(source: PthNetwork, activation: HiddenActivation | None) -> ForwardPass:
+def reconstruct_forward_pass(source: PthNetwork, activation: HiddenActivation | None) -> ImportedActor:
     """Builds the network, folding each BatchNorm into the linear layer next to it."""
     _check_layers(source)
+    _check_order(source)
+    _check_extras(source)
     others, linears = _classify_modules(source), source.linears
     activations = _activations(source, others, activation)
     steps = [f"{linears[0].inputs} observations"]
@@ -79,7 +77,7 @@ def reconstruct_forward_pass(source: PthNetwork, activation: HiddenActivation | 
         layers.append(Layer(weight.astype(np.float32), bias.astype(np.float32), kind, slope, layer_norm))
         steps += [f"linear {linear.name} ({linear.outputs})", *operations]
     network = MlpNetwork(tuple(layers), mean.astype(np.float32), scale.astype(np.float32))
-    return ForwardPass(network, steps, others.notes)
+    return ImportedActor(str(source), network, steps, others.notes)
 
 
 def _check_layers(source: PthNetwork) -> None:
@@ -90,10 +88,43 @@ def _check_layers(source: PthNetwork) -> None:
             )
         if module.is_linear and not _has_shape(module, module.outputs, "bias"):
             raise _unsupported(source, f"the bias of {module.name} does not fit its weight")
+        if has_word(module.name, _RESIDUAL_WORDS):
+            raise _unsupported(source, f"{module.name} is named like a part of a residual connection")
     for before, layer in pairwise(source.linears):
+        repeats = (layer.inputs, source.outputs) == (source.inputs, before.outputs)
+        if repeats and names_target(layer.name) != names_target(before.name):
+            raise _unsupported(source, f"only one of {before.name} and {layer.name} is a target network's")
         if layer.inputs != before.outputs:
             raise _unsupported(
                 source, f"{layer.name} takes {layer.inputs} inputs, but {before.name} gives {before.outputs}"
+            )
+
+
+def _check_order(source: PthNetwork) -> None:
+    """Layers of equal width fit together in any order, so only their numbers can show a wrong one."""
+    for before, layer in pairwise(source.linears):
+        if re.sub(r"\d+", "#", before.name) != re.sub(r"\d+", "#", layer.name):
+            continue
+        first, second = ([int(n) for n in re.findall(r"\d+", each.name)] for each in (before, layer))
+        if first > second and before.inputs == before.outputs == layer.outputs:
+            raise _unsupported(
+                source, f"{before.name} is stored before {layer.name}, so the order is unclear"
+            )
+
+
+def _check_extras(source: PthNetwork) -> None:
+    """Refuses a network that has, or is stored beside, a kind of layer that would otherwise be left out."""
+    widths = {linear.inputs for linear in source.linears}
+    for name, array in source.loose_arrays.items():
+        owner, _, last = name.rpartition(".")
+        if not is_under(name, source.chosen_key) or roles_in_key(owner) == {"critic"}:
+            continue
+        joins_layers = array.ndim == 2 and set(array.shape) <= widths and is_under(name, source.key)
+        if array.size > 1 and (joins_layers or _OTHER_LAYER_TENSOR.fullmatch(last)):
+            raise _unsupported(
+                source,
+                f"{name}, of shape {list(array.shape)}, belongs to another kind of layer, such as a "
+                "recurrent one, a convolution or a normalisation",
             )
 
 
@@ -105,9 +136,6 @@ def _classify_modules(source: PthNetwork) -> _NonLinearModules:
         weight = module.tensors.get("weight")
         if module.is_linear:
             linears_seen += 1
-        elif weight is None and not _is_batch_norm(module):
-            names = ", ".join(".".join((*module.path, name)) for name in module.tensors)
-            others.notes.append(f"Left out, because they belong to no layer: {names}.")
         elif weight is not None and weight.size == 1 and len(module.tensors) == 1:
             others.slopes.append(weight.item())
         else:
@@ -152,10 +180,10 @@ def _activations(
     if chosen == "leaky-relu":
         activations = [("leaky-relu", LEAKY_SLOPE)] * hidden
     elif chosen or not others.slopes:
-        activations = [("relu", 0.0)] * hidden
+        activations = [(chosen or "relu", 0.0)] * hidden
         if not chosen:
             others.notes.append(
-                "ReLU is assumed. If the script used leaky ReLU, add --activation leaky-relu."
+                "ReLU is assumed. If the script used another, add --activation leaky-relu or tanh."
             )
     elif len(others.slopes) in (1, hidden):
         activations = [("leaky-relu", slope) for slope in (others.slopes * hidden)[:hidden]]

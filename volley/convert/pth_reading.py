@@ -1,9 +1,11 @@
 """Reads the tensors of a PyTorch file without running any of its code."""
 
+import io
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,14 @@ from numpy.typing import NDArray
 
 from protos.errors import InputError
 from protos.policy_format import MAX_BYTES
+from volley.store.policies import read_file
 
 Doubles = NDArray[np.float64]
 
-_MAX_DEPTH, _MAX_ENTRIES = 16, 1_000_000
+_MAX_DEPTH, _MAX_ENTRIES, _MAX_VECTOR_SIZE = 16, 1_000_000, 100_000
 _RESAVE = "Where it was made, save only the weights: torch.save(actor.state_dict(), path)."
 
-# Scripts often save scores and settings beside their weights. These types are not needed, so they are
-# replaced with placeholders.
+# Scripts often save scores and settings beside their weights. Objects of these types are never built.
 _SKIPPED_TYPES = (
     *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("_reconstruct", "scalar")),
     "numpy.ndarray",
@@ -29,12 +31,31 @@ _SKIPPED_TYPES = (
 )
 
 
+@dataclass(frozen=True)
+class PthFile:
+    """The contents of a PyTorch file in stored order. A name is the keys and indices, joined with dots."""
+
+    path: Path
+    tensors: dict[str, Doubles]
+    """The floating-point tensors."""
+    vectors: dict[str, Doubles] = field(default_factory=dict)
+    """The NumPy vectors and the lists of floats. They are no layers, but can be a normaliser's statistics."""
+    texts: dict[str, str] = field(default_factory=dict)
+    names: frozenset[str] = frozenset()
+    """The name of every tensor, whatever its dtype."""
+
+
 class _Skipped:
-    """A placeholder for the skipped types. It accepts and discards whatever the pickle passes to it."""
+    """A placeholder for the skipped types. It only keeps what the pickle passes to it."""
 
-    def __init__(self, *_: object) -> None: ...
+    arguments: tuple[object, ...] = ()
+    state: object = None
 
-    def __setstate__(self, _: object) -> None: ...
+    def __init__(self, *arguments: object) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: object) -> None:
+        self.state = state
 
 
 _SAFE_REPLACEMENTS: list[Any] = [
@@ -44,47 +65,83 @@ _SAFE_REPLACEMENTS: list[Any] = [
 ]
 
 
-def read_tensors(file: Path) -> dict[str, Doubles]:
-    """Returns every floating-point tensor in stored order, named by its keys and indices joined with dots."""
-    tensors: dict[str, Doubles] = {}
-    values = 0
-    for count, (name, entry) in enumerate(_walk(_load(file), ())):
-        wanted = isinstance(entry, torch.Tensor) and entry.is_floating_point()
-        # Views and shared containers can make a small file stand for any amount of data.
-        values += entry.numel() if wanted else 0
-        if count > _MAX_ENTRIES or 4 * values > MAX_BYTES:
-            raise _too_big_error(file)
-        if wanted and entry.layout == torch.strided and not entry.is_meta:
-            tensors[".".join(map(str, name))] = entry.detach().double().numpy()
-    return tensors
-
-
-def _load(file: Path) -> object:
+def read_pth(file: Path) -> PthFile:
     if not file.is_file():
         problem = "is not a file" if file.exists() else "does not exist"
         raise InputError(f"{file} {problem}. Give the .pth file that holds an actor's weights.")
+    if file.stat().st_size > MAX_BYTES:
+        raise _too_big_error(file)
+    return parse_pth(file, read_file(file))
+
+
+def parse_pth(file: Path, data: bytes) -> PthFile:
+    """Reads the bytes that torch.save wrote. `file` is where they came from."""
+    tensors, vectors, texts, names = {}, {}, {}, set()
+    values = 0
+    for count, (path, entry) in enumerate(_walk(_load(file, data), ())):
+        is_floats = isinstance(entry, torch.Tensor) and entry.is_floating_point()
+        vector = _vector(entry)
+        # Views and shared containers can make a small file stand for any amount of data.
+        values += entry.numel() if is_floats else 0 if vector is None else vector.size
+        if count > _MAX_ENTRIES or 4 * values > MAX_BYTES:
+            raise _too_big_error(file)
+        if vector is None and not isinstance(entry, torch.Tensor | str):
+            continue
+        name = ".".join(map(str, path))
+        if vector is not None:
+            vectors[name] = vector
+        elif isinstance(entry, str):
+            texts[name] = entry
+        else:
+            names.add(name)
+            if is_floats and entry.layout == torch.strided and not entry.is_meta:
+                tensors[name] = entry.detach().double().numpy()
+    return PthFile(file, tensors, vectors, texts, frozenset(names))
+
+
+def _vector(entry: object) -> Doubles | None:
+    """The values of a list of floats, or of a NumPy array of floats with a single row."""
+    if isinstance(entry, list) and 0 < len(entry) <= _MAX_VECTOR_SIZE:
+        return np.array(entry) if all(isinstance(value, float) for value in entry) else None
+    match entry:
+        # This is how NumPy pickles an array: a version, the shape, the dtype, the order and the bytes.
+        case _Skipped(
+            state=(
+                _,
+                (int(size),) | (1, int(size)),
+                _Skipped(arguments=("f4" | "f8" as code, *_)),
+                _,
+                bytes(raw),
+            )
+        ) if 0 < size <= _MAX_VECTOR_SIZE and len(raw) == size * np.dtype(code).itemsize:
+            return np.frombuffer(raw, code).astype(np.float64)
+    return None
+
+
+def _load(file: Path, data: bytes) -> object:
     try:
-        if _unpacked_bytes(file) <= MAX_BYTES:
-            with (
-                file.open("rb") as stream,
-                torch.serialization.safe_globals(_SAFE_REPLACEMENTS),
-                warnings.catch_warnings(),
-            ):
-                warnings.simplefilter("ignore")
-                return torch.load(stream, map_location="cpu", weights_only=True)
-    except PermissionError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+        members = _zip_members(data)
+        if sum(member.file_size for member in members) > MAX_BYTES:
+            raise _too_big_error(file)
+        if members and not any(member.filename.endswith("/data.pkl") for member in members):
+            raise InputError(
+                f"{file} is a zip archive of other files, such as {members[0].filename}. Give a file that "
+                "torch.save wrote, or the .zip that Stable-Baselines3's model.save wrote."
+            )
+        with torch.serialization.safe_globals(_SAFE_REPLACEMENTS), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except InputError:
+        raise
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(_explain_load_error(file, str(error))) from None
-    raise _too_big_error(file)
 
 
-def _unpacked_bytes(file: Path) -> int:
-    size = file.stat().st_size
-    if size > MAX_BYTES or not zipfile.is_zipfile(file):
-        return size
-    with zipfile.ZipFile(file) as archive:
-        return sum(member.file_size for member in archive.infolist())
+def _zip_members(data: bytes) -> list[zipfile.ZipInfo]:
+    if not zipfile.is_zipfile(io.BytesIO(data)):
+        return []
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return archive.infolist()
 
 
 def _explain_load_error(file: Path, message: str) -> str:
@@ -104,6 +161,8 @@ def _too_big_error(file: Path) -> InputError:
 
 def _walk(entry: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
     yield path, entry
+    if isinstance(entry, _Skipped) and isinstance(entry.state, dict):
+        entry = entry.state  # The settings in an argparse.Namespace.
     if len(path) < _MAX_DEPTH and isinstance(entry, Mapping | list | tuple):
         for key, part in entry.items() if isinstance(entry, Mapping) else enumerate(entry):
             if isinstance(key, str | int):

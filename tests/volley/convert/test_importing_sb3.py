@@ -1,0 +1,196 @@
+"""Archives that are laid out as Stable-Baselines3's `model.save` writes them."""
+
+import base64
+import io
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+import typer
+from gymnasium import spaces
+from torch import nn
+from typer.testing import CliRunner
+
+from protos.errors import InputError
+from volley.cli.convert import import_
+from volley.convert.importing import import_policy
+from volley.store.policies import load_policy
+
+X = torch.randn(16, 6, generator=torch.Generator().manual_seed(1))
+OBSERVATIONS = spaces.Box(-np.inf, np.inf, (6,))
+ACTIONS = spaces.Box(np.float32([-2, 1e-5]), np.float32([2, 10]))
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+@pytest.fixture
+def archive(tmp_path):
+    """Writes an archive in which every pickle would create a file if it were loaded."""
+    torch.manual_seed(0)
+    trap = base64.b64encode(pickle.dumps(Trap(tmp_path / "sprung"))).decode()
+
+    def describe(value):
+        if isinstance(value, bool):
+            return value
+        parts = value if isinstance(value, dict) else vars(value)
+        texts = {k: v if isinstance(v, str | tuple | bool | None) else str(v) for k, v in parts.items()}
+        return {":type:": str(type(value)), ":serialized:": trap, **texts}
+
+    def write(actor, name="model.zip", text=None, **attributes):
+        attributes = {
+            "policy_class": {"__module__": "stable_baselines3.td3.policies"},
+            "policy_kwargs": {},
+            "observation_space": OBSERVATIONS,
+            "action_space": ACTIONS,
+        } | attributes
+        state = (
+            actor
+            if isinstance(actor, dict)
+            else nn.ModuleDict({"actor": actor, "actor_target": td3()}).state_dict()
+        )
+        torch.save(state, weights := io.BytesIO())
+        with zipfile.ZipFile(tmp_path / name, "w") as file:
+            file.writestr("data", text or json.dumps({k: describe(v) for k, v in attributes.items()}))
+            file.writestr("policy.pth", weights.getvalue())
+        return tmp_path / name
+
+    yield write
+    assert not (tmp_path / "sprung").exists()
+
+
+def td3(activation=nn.ReLU):
+    return nn.ModuleDict({"mu": nn.Sequential(nn.Linear(6, 8), activation(), nn.Linear(8, 2), nn.Tanh())})
+
+
+def scaled(actions):
+    return ACTIONS.low + (actions.detach().numpy() + 1) / 2 * (ACTIONS.high - ACTIONS.low)
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh, nn.LeakyReLU])
+def test_td3_acts_with_its_activation_and_bounds(archive, activation):
+    actor = td3(activation)
+    policy, _ = import_policy([archive(actor, policy_kwargs={"activation_fn": activation})])
+    np.testing.assert_allclose(policy.act(X.numpy()), scaled(actor.mu(X)), atol=1e-5)
+
+
+def test_sac_gives_its_mean_action(archive):
+    body = nn.Sequential(nn.Linear(6, 2), nn.ReLU())
+    actor = nn.ModuleDict({"latent_pi": body, "mu": nn.Linear(2, 2), "log_std": nn.Linear(2, 2)})
+    policy, report = import_policy(
+        [archive(actor, policy_class={"__module__": "stable_baselines3.sac.policies"})]
+    )
+    np.testing.assert_allclose(policy.act(X.numpy()), scaled(actor.mu(body(X)).tanh()), atol=1e-5)
+    assert "ReLU is assumed" not in "".join(report)
+
+
+def test_a_dict_of_boxes_is_joined_in_its_own_order(archive, tmp_path):
+    actor = td3()
+    space = spaces.Dict(
+        [("z", spaces.Box(np.float32([0, 1]), np.float32([2, 3]))), ("a", spaces.Box(0, 1, (2, 2)))]
+    )
+    app = typer.Typer()
+    app.command()(import_)
+    arguments = [str(archive(actor, observation_space=space)), "-o", str(tmp_path / "p")]
+    assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+    observation = {"a": X[:, 2:].reshape(-1, 2, 2).numpy(), "z": X[:, :2].numpy()}
+    np.testing.assert_allclose(load_policy(tmp_path / "p").act(observation), scaled(actor.mu(X)), atol=1e-5)
+
+
+def test_each_agent_keeps_its_bounds(archive):
+    files = [archive(td3(), f"{n}.zip", action_space=spaces.Box(-n, n, (2,))) for n in (1, 3)]
+    assert import_policy(files)[0].action_high == ((1, 1), (3, 3))
+
+
+def test_an_archive_without_attributes_says_what_is_assumed(archive):
+    actor = td3()
+    policy, report = import_policy([archive(actor, text="{}")])
+    np.testing.assert_allclose(policy.act(X.numpy()), actor.mu(X).detach(), atol=1e-5)
+    assert "ReLU is assumed" in "".join(report)
+
+
+def test_the_user_names_an_activation_only_where_the_archive_does_not(archive):
+    actor = td3(nn.Tanh)
+    file = archive(actor, policy_kwargs={"activation_fn": lambda: nn.Tanh()})
+    with pytest.raises(InputError, match="name that with --activation"):
+        import_policy([file])
+    np.testing.assert_allclose(
+        import_policy([file], "tanh")[0].act(X.numpy()), scaled(actor.mu(X)), atol=1e-5
+    )
+    with pytest.raises(InputError, match="has the activation ReLU, not tanh"):
+        import_policy([archive(td3())], "tanh")
+
+
+def test_statistics_of_vec_normalize_nearby_stop_the_import(archive, tmp_path):
+    file = archive(td3())
+    assert "VecNormalize" in "".join(import_policy([file])[1])
+    (tmp_path / "vec_normalize.pkl").touch()
+    with pytest.raises(InputError, match=r"vec_normalize\.pkl suggests .* --normaliser ignore"):
+        import_policy([file])
+    assert import_policy([file], normaliser="ignore")[0].action_size == 2
+
+
+def test_weights_that_were_unpacked_point_back_to_the_archive(tmp_path):
+    torch.save(td3().state_dict(), tmp_path / "policy.pth")
+    (tmp_path / "_stable_baselines3_version").touch()
+    with pytest.raises(InputError, match=r"Give the \.zip file, or add --activation"):
+        import_policy([tmp_path / "policy.pth"])
+
+
+def with_tensor(name):
+    return nn.ModuleDict({"actor": td3()}).state_dict() | {name: torch.ones(2, 2)}
+
+
+@pytest.mark.parametrize(
+    ("actor", "attributes", "message"),
+    [
+        (lambda: {"action_net.weight": torch.ones(2, 6)}, {}, "PPO"),
+        (lambda: {"q_net.q_net.0.weight": torch.ones(2, 6)}, {}, "DQN"),
+        (lambda: {"critic.qf0.0.weight": torch.ones(2, 6)}, {}, "has no actor"),
+        (lambda: with_tensor("actor.features_extractor.cnn.0.weight"), {}, "CnnPolicy"),
+        (lambda: with_tensor("actor.extra.weight"), {}, r"actor\.extra\.weight"),
+        (td3, {"use_sde": True}, "gSDE"),
+        (td3, {"policy_class": {"__module__": "__main__"}}, "policy class from __main__"),
+        (td3, {"policy_kwargs": {"features_extractor_class": Trap}}, "features extractor .*Trap"),
+        (td3, {"policy_kwargs": {"activation_fn": nn.ELU}}, "activation ELU"),
+        (td3, {"observation_space": spaces.Discrete(6)}, "kind Discrete"),
+        (td3, {"observation_space": spaces.Box(0, 255, (1, 2, 3), np.uint8)}, "no images"),
+        (
+            td3,
+            {"observation_space": spaces.Dict(a=spaces.Discrete(2), b=spaces.Box(0, 1, (4,)))},
+            "kind Dict",
+        ),
+        (td3, {"action_space": spaces.Box(-np.inf, np.inf, (2,))}, "finite bounds"),
+        (td3, {"text": "not JSON"}, "is damaged"),
+        (td3, {"text": "[]"}, "is damaged"),
+    ],
+)
+def test_refusals(archive, actor, attributes, message):
+    with pytest.raises(InputError, match=message):
+        import_policy([archive(actor(), **attributes)])
+
+
+def test_code_among_the_weights_never_runs(archive, tmp_path):
+    with pytest.raises(InputError, match="could run any code"):
+        import_policy([archive({"actor": Trap(tmp_path / "sprung")})])
+
+
+def test_an_archive_is_measured_before_it_is_unpacked(archive, monkeypatch):
+    monkeypatch.setattr("volley.convert.sb3_importing.MAX_BYTES", 2**20)
+    with pytest.raises(InputError, match="over the limit of 1 MiB"):
+        import_policy([archive(td3(), text=" " * 2**21)])
+
+
+def test_another_kind_of_archive_is_not_called_damaged(tmp_path):
+    with zipfile.ZipFile(tmp_path / "files.zip", "w") as file:
+        file.writestr("run/actor.pth", "")
+    with pytest.raises(InputError, match=r"zip archive of other files, such as run/actor\.pth"):
+        import_policy([tmp_path / "files.zip"])
