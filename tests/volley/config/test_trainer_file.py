@@ -185,7 +185,8 @@ def test_each_of_several_behaviours_has_its_entry_unless_a_flag_speaks_for_all(g
 def test_self_play_carries_over_and_an_entry_can_do_without(given):
     text = """
     default_settings:
-      self_play: {window: 5, save_steps: 300, swap_steps: 40, play_against_latest_model_ratio: 0.2, initial_elo: 9}
+      self_play:
+        {window: 5, save_steps: 300, swap_steps: 40, play_against_latest_model_ratio: 0.2, initial_elo: 9}
     behaviors: {Rover: , Drone: {self_play: null}}
     """
     assert list(examined(given(text)).config.self_play.model_dump().values()) == [True, 5, 300, 40, 0.2, 9]
@@ -203,7 +204,7 @@ def test_default_settings_lie_under_each_entry_and_stand_in_for_a_missing_one(gi
     assert (rover.stop.max_transitions, rover.learner.gamma) == (5, 0.7)
     assert "memory" not in caplog.text
     assert examined(given(text), "Drone").config.stop.max_transitions == 9
-    assert "no entry for Drone" in caplog.text
+    assert "no entry for Drone" in caplog.text and "memory is not supported" in caplog.text
 
 
 def test_behaviours_that_do_not_match_are_named(given):

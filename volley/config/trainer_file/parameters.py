@@ -8,7 +8,7 @@ from volley.config.trainer_file.schema import CompletionCriteria, Parameter, Sam
 
 
 def translate_parameter(name: str, parameter: Parameter, trained: Collection[str]) -> Iterator[Decision]:
-    """`trained` has the names by which the file may mean the trained behaviour. If empty, any name does."""
+    """`trained` has the names by which the file may mean the one trained behaviour. If empty, all are."""
     place, key = ("environment_parameters", name), f"unity.parameters.{name}"
     *earlier, last = parameter.curriculum
     criteria = [lesson.completion_criteria for lesson in earlier if lesson.completion_criteria]
@@ -23,7 +23,7 @@ def translate_parameter(name: str, parameter: Parameter, trained: Collection[str
         lessons = [{"name": lesson.name, "value": _value(lesson.value)} for lesson in parameter.curriculum]
         # The last lesson never ends, so ML-Agents too ignores its criteria.
         for lesson, criterion in zip(lessons, criteria, strict=False):
-            lesson["until"] = _until(criterion)
+            lesson["until"] = _until(criterion) | ({} if trained else {"behaviour": criterion.behavior})
         yield Taken(place, {key: {"curriculum": lessons}}, f"a curriculum of {len(lessons)} lessons")
     else:
         kind = last.value.sampler_type

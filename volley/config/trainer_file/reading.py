@@ -18,7 +18,7 @@ from volley.config.trainer_file.schema import UNKNOWN_KEY, TrainerOptions
 Place = tuple[str | int, ...]
 """The keys and indices that lead to a value."""
 
-_MARKS = {*TrainerOptions.model_fields, "behaviours"} - {"debug"}
+_MARKS = set(TrainerOptions.model_fields) - {"debug"}
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 """`none` is missing because it is a choice of goal_conditioning_type."""
 _OLD_KEYS = ("trainer", "parameter_randomization", "curriculum")
@@ -43,8 +43,15 @@ class TrainerFile:
 
 
 def is_trainer_file(document: Any) -> bool:
-    """The oldest form has its behaviours at the top. It is recognised only to be refused plainly."""
-    return isinstance(document, Mapping) and any(
+    """Two forms are recognised only to be refused plainly: the oldest, which has its behaviours at the top,
+    and one that has them under Volley's spelling, `behaviours`.
+    """
+    if not isinstance(document, Mapping):
+        return False
+    entries = document.get(names.BEHAVIOURS)
+    if isinstance(entries, Mapping) and any(map(_names_trainer, entries.values())):
+        return True
+    return any(
         str(key).lower() in _MARKS or _is_old_entry(str(key), value) for key, value in document.items()
     )
 
@@ -61,10 +68,13 @@ def read_trainer_file(document: Mapping[Any, Any], path: Path | None) -> Trainer
 
 
 def _is_old_entry(key: str, value: Any) -> bool:
-    if not isinstance(value, Mapping) or not {"trainer", "trainer_type"} & set(map(str, value)):
-        return False
     key = names.canonical(key)
-    return not (key in _MARKS or key in names.sections() or "." in key or names.with_field(key))
+    is_known = key in _MARKS or key in names.sections() or "." in key or names.with_field(key)
+    return _names_trainer(value) and not is_known
+
+
+def _names_trainer(entry: Any) -> bool:
+    return isinstance(entry, Mapping) and not {"trainer", "trainer_type"}.isdisjoint(map(str, entry))
 
 
 def _plain(value: Any, place: Place, lines: dict[Place, int | None]) -> Any:

@@ -4,7 +4,7 @@ Its settings depend on those others, above all on whether `unity.behaviour` choo
 """
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -80,7 +80,8 @@ class TrainerOverrides(Overrides):
             for each in decisions:
                 if isinstance(each, Taken):
                     yield replace(each, behaviour=name)
-                elif each not in said:
+                # `check_entries` speaks of the defaults, once a behaviour turns out to need them.
+                elif each not in said and not (name == names.EACH_BEHAVIOUR and options.behaviors):
                     said.add(each)
                     yield each
 
@@ -122,6 +123,11 @@ def check_entries(overrides: Sequence[Overrides], found: Collection[str], *, uni
     for name in without:
         instead = "Volley's defaults are" if options.default_settings is None else "default_settings is"
         log.warning("Warning: The file has no entry for %s, so %s used.", name, instead)
+    if without and options.default_settings is not None:
+        others, path = assigned_values(overrides), trainer.file.path
+        said = list(trainer.decisions(others))
+        defaults = translate_behaviour(options.default_settings, ("default_settings",), others, path)
+        _warn(each for each in defaults if each not in said)
 
 
 def report_trainer_file(overrides: Sequence[Overrides]) -> None:
@@ -135,6 +141,10 @@ def report_trainer_file(overrides: Sequence[Overrides]) -> None:
     log.info(
         "%s is a trainer file of ML-Agents%s:\n%s", trainer.file.name, behaviour, table(decisions, later)
     )
+    _warn(decisions)
+
+
+def _warn(decisions: Iterable[Decision]) -> None:
     for caution in decisions:
         if isinstance(caution, Caution):
             log.warning("Warning: %s", caution.text)

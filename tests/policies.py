@@ -1,0 +1,15 @@
+"""Policies for the clock task of stand-in players."""
+
+import numpy as np
+
+from protos.mlp_network import Layer, MlpNetwork
+from protos.policy import Policy
+from tests.support import unit_bounds
+
+
+def constant_policy(action, **fields):
+    """Both of its actions are always `action`."""
+    hidden = Layer(np.zeros((4, 4), np.float32), np.zeros(4, np.float32), "relu")
+    last = Layer(np.zeros((2, 4), np.float32), np.full(2, np.arctanh(action), np.float32), "tanh")
+    network = MlpNetwork((hidden, last), np.zeros(4, np.float32), np.ones(4, np.float32))
+    return Policy((network,), ((4,),), *unit_bounds(2), updates=1, **fields)
