@@ -65,26 +65,34 @@ def adapt(server, behaviour, **env):
     return adapter
 
 
-def replay(server, env, behaviour, n_step):
-    """Plays a whole recording with the recorded actions. Returns the transitions and the episodes."""
-    rollout, episodes, chunks = random_rollout(env), [], []
-    assembler = NStepAssembler(TransitionLayout.of(env.spec, agents=1), n_step, GAMMA)
+def replay(server, env, n_step):
+    """Plays a whole recording with the recorded actions. Returns transitions by behaviour, and episodes."""
+    rollout, episodes, chunks = random_rollout(env), [], {name: [] for name in env.specs}
+    assemblers = {
+        name: NStepAssembler(TransitionLayout.of(spec, agents=1), n_step, GAMMA)
+        for name, spec in env.specs.items()
+    }
     while True:
-        recorded = [row for row in server.rows(server.position, behaviour) if row.action is not None]
-        if not server.is_api4:
-            # Volley orders agents by its own numbers. API-4's agents never change places.
-            by_observation = {row.observation: row for row in recorded}
-            recorded = [
-                by_observation[tuple(seen)] for seen in rollout.steps[behaviour].observations.tolist()
-            ]
-        size = env.spec.action_size
-        actions = np.array([row.action or [0] * size for row in recorded], np.float32).reshape(-1, size)
-        assembler.note(rollout.steps[behaviour], actions, version=0)
-        if server.position % 7 == 0:
-            chunks.append(assembler.assemble())
+        actions = {
+            name: recorded_actions(server, env.specs[name], step) for name, step in rollout.steps.items()
+        }
+        for name, assembler in assemblers.items():
+            assembler.note(rollout.steps[name], actions[name], version=0)
+            if server.position % 7 == 0 or server.has_ended:
+                chunks[name].append(assembler.assemble())
         if server.has_ended:
-            return np.concatenate([*chunks, assembler.assemble()]), episodes
-        episodes += rollout.advance({behaviour: actions})
+            return {name: np.concatenate(parts) for name, parts in chunks.items()}, episodes
+        episodes += rollout.advance(actions)
+
+
+def recorded_actions(server, spec, step):
+    recorded = [row for row in server.rows(server.position, spec.name) if row.action is not None]
+    if not server.is_api4:
+        # Volley orders agents by its own numbers. API-4's agents never change places.
+        by_observation = {row.observation: row for row in recorded}
+        recorded = [by_observation[tuple(seen)] for seen in step.observations.tolist()]
+    size = spec.action_size
+    return np.array([row.action or [0] * size for row in recorded], np.float32).reshape(-1, size)
 
 
 def known_rewards(name, rows):
@@ -125,8 +133,21 @@ def test_transitions_and_scores_are_the_scenes_own(load, name, behaviour, agents
     server = load(name)
     env = adapt(server, behaviour)
     assert env.spec.agents == agents
-    transitions, episodes = replay(server, env, behaviour, n_step)
+    transitions, episodes = replay(server, env, n_step)
+    assert_as_recorded(server, name, behaviour, n_step, transitions[behaviour], episodes)
 
+
+@pytest.mark.parametrize("n_step", [1, 3])
+def test_two_behaviours_are_replayed_at_once(load, n_step):
+    server = load("2.3-two")
+    transitions, episodes = replay(server, adapt(server, None), n_step)
+    assert set(transitions) == {"A", "B"}
+    for behaviour, rows in transitions.items():
+        own = [episode for episode in episodes if episode.behaviour == behaviour]
+        assert_as_recorded(server, "2.3-two", behaviour, n_step, rows, own)
+
+
+def assert_as_recorded(server, name, behaviour, n_step, transitions, episodes):
     expected, scores = [], []
     for rows in server.episodes(behaviour):
         rewards = known_rewards(name, rows)
