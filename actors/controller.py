@@ -50,7 +50,9 @@ class Controller:
 
     def choose(self, step: Step) -> Floats:
         agents, policy, explorer, size = step.agents, self.policy, self.explorer, self._continuous_size
-        if policy is None or not len(agents):
+        if not len(agents):
+            return np.zeros((0, self.spec.action_size), np.float32)
+        if policy is None:
             values, logits = explorer.random_actions(agents), None
         else:
             outputs = self._sample(step, policy) if explorer.samples(policy) else self._act(step, policy)

@@ -33,6 +33,16 @@ def test_evaluation_follows_its_seed_and_has_noise_only_on_request(policy):
     assert api.evaluate(policy, "tennis", episodes=3, max_episode_steps=4).lengths == [4, 4, 4]
 
 
+def test_a_game_in_turns_is_played_against_an_opponent(tmp_path):
+    """In some steps, only the opponent's agents act."""
+    player = stand_in(tmp_path, "1.x", "noughts", grouped=False)
+    with LocalRun(str(player), {}) as run:
+        policy = policy_format.decode(run.hub.policy)
+    games = api.evaluate(policy, player, opponent=policy, episodes=400)
+    assert (games.wins, games.draws, games.losses) == tuple(map(games.scores.count, (1, 0, -1)))
+    assert len(games.scores) == 400 and games.wins == pytest.approx(games.losses, abs=60)
+
+
 def test_a_video_shows_the_first_episode(policy, tmp_path):
     done = volley("eval", policy, "tennis", "--video", tmp_path / "rally.gif", "--json", "--episodes", 2)
     assert Image.open(tmp_path / "rally.gif").n_frames == json.loads(done.stdout)["lengths"][0]
