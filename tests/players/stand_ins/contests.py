@@ -5,19 +5,25 @@ import numpy as np
 from .worlds import Row, agent_id
 
 LINES = np.array([[0, 1, 2], [3, 4, 5], [6, 7, 8], [0, 3, 6], [1, 4, 7], [2, 5, 8], [0, 4, 8], [2, 4, 6]])
+SAFE_REPLIES = [[4], [0, 2, 4, 7], [4], [0, 4, 5, 6], [0, 2, 6, 8], [2, 3, 4, 8], [4], [1, 4, 6, 8], [4]]
+"""To each first mark. After any other, even perfect play loses."""
+OPENINGS = [(first, second) for first in range(9) for second in range(9) if first != second]
+FAIR_OPENINGS = [(first, second) for first, second in OPENINGS if second in SAFE_REPLIES[first]]
 
 
 class NoughtsWorld:
     """Noughts and crosses, in turns. Each side's first mark is placed at random, and either may begin.
 
     An agent sees its own marks and the other's, and taken squares are masked. With `scripted`, team 1 is no
-    agent but a script, which wins if it can, else blocks if it must, and else plays at random.
+    agent but a script, which wins if it can, else blocks if it must, and else plays at random. Those games
+    have only fair openings.
     """
 
     brains, actions, AREAS = ("Noughts",), {"Noughts": (0, [9])}, 8
 
     def __init__(self, seed, scripted):
         self._random, self._teams = np.random.default_rng(seed), (0,) if scripted else (0, 1)
+        self._openings = FAIR_OPENINGS if scripted else OPENINGS
 
     def reset(self):
         self._marks, self._turn = np.zeros((self.AREAS, 2, 9), bool), np.zeros(self.AREAS, int)
@@ -40,7 +46,7 @@ class NoughtsWorld:
 
     def _begin(self, area):
         self._marks[area], self._turn[area] = False, self._random.integers(2)
-        for square in self._random.choice(9, 2, replace=False):
+        for square in self._random.choice(self._openings):
             self._mark(area, square)
         if self._turn[area] not in self._teams:
             self._mark(area, self._script(area))
