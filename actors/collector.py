@@ -28,6 +28,9 @@ MOST_UNREPORTED_EPISODES = 50_000
 MOST_DROPPED_IN_A_ROW = 2000
 PATIENCE_SECONDS = 1.0
 """How long one behaviour's learner may hold up the others."""
+SAMPLE_STEPS = 97
+"""The policy's actions are looked at once in so many steps. A prime does not keep step with the episodes."""
+AT_BOUND = 0.98
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,12 @@ class Collector:
         self.transitions = self.dropped = self._dropped_in_a_row = 0
         self.is_active = True
         """Whether any of its agents acted during the last chunk."""
+        self.rewarded = False
+        """Whether any reward so far was not 0."""
+        self.sampled_actions = self.actions_at_bounds = self._steps = 0
+        """Counts of single continuous values, without noise."""
+        self._is_real = np.array(task.spec.actions.low) < np.array(task.spec.actions.high)
+        """[1 or scene_size, act]. It is false for an agent's padding."""
         self._cameras = CameraCheck(task.spec)
         self._full_since = math.inf
         self._collecting, self._chunk_end = False, math.inf
@@ -148,11 +157,18 @@ class Collector:
         """Takes a step, and the actions that answer it."""
         if self._collecting:
             self._assembler.note(step, actions, self.controller.version)
+        self._steps += 1
+        if self._steps % SAMPLE_STEPS == 0 and self.controller.policy and self._is_real.size and len(actions):
+            values = self.controller.noise_free_values(step)[self._is_real[step.agents % len(self._is_real)]]
+            self.sampled_actions += len(values)
+            self.actions_at_bounds += int(np.count_nonzero(np.abs(values) >= AT_BOUND))
 
     def see(self, step: Step, acted: int) -> None:
         """Takes the step that has followed the actions of so many agents."""
         self.controller.explorer.see_rewards(step.agents, step.rewards)
         self._cameras.see(step.frames)
+        if not self.rewarded:
+            self.rewarded = bool(step.rewards.any() or (step.ends and step.ends.rewards.any()))
         if acted:
             self.is_active = True
             self.transitions += acted * self._collecting
@@ -170,7 +186,10 @@ class Collector:
             return rows
         kept = rows[finite.all(axis=1)]
         if not self.dropped:
-            log.warning("The environment sent NaN or infinity. Such transitions are dropped, and counted.")
+            log.warning(
+                "The environment sent NaN or infinity. Such transitions are dropped, and counted, and such "
+                "rewards are left out of the scores."
+            )
         self.dropped += len(rows) - len(kept)
         self._dropped_in_a_row = 0 if len(kept) else self._dropped_in_a_row + len(rows)
         if self._dropped_in_a_row >= MOST_DROPPED_IN_A_ROW:

@@ -59,6 +59,11 @@ class Controller:
                 explorer.perturb(agents, values)
         return np.concatenate([values, self._choices(step, logits)], 1) if self._branches else values
 
+    def noise_free_values(self, step: Step) -> Floats:
+        """The continuous actions that its policy would take without noise."""
+        assert self.policy is not None
+        return self._act(step, self.policy)[:, : self._continuous_size]
+
     def with_a_choice_left(self, step: Step) -> Step:
         """The agent has to do something, so a branch whose choices are all forbidden has all of them."""
         if step.masks is None or not (closed := closed_branches(step.masks, self._branches)).any():

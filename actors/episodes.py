@@ -1,6 +1,8 @@
 """Keeps the score of one behaviour's episodes."""
 
 import time
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +11,11 @@ from actors.controller import Controller
 from actors.envs.curricula import Lessons
 from actors.envs.interface import End, Ends, Step
 from protos.arrays import Floats, Ints
+from protos.statistics import Statistic, means_of, merge_statistics, values_of
+
+LONG_EPISODE_STEPS = 2500
+LONG_EPISODE_FACTOR = 10
+"""An episode seems endless after so many steps, if that is also this many times the longest that ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +40,12 @@ class Episode:
     """As a game: 1 if it terminated with a positive reward, -1 with a negative one, and otherwise 0."""
     pairing: int | None = None
     """In self-play, the number of the pairing that it was played in."""
+    agents: tuple[int, ...] = ()
+    """The place in the scene of each agent that has a return."""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """The numbers that the environment gave about it, each as a mean over the agents that had one."""
+    overrated: bool = False
+    """A reward that is not finite counts as 0. Here one was minus infinity, or most of an agent's were."""
 
 
 class EpisodeScorer:
@@ -43,10 +56,19 @@ class EpisodeScorer:
         self._returns = np.zeros(0)
         self._lengths = np.zeros(0, np.int64)
         self._playing = np.zeros(0, bool)
+        self._lost_rewards: dict[int, float] = defaultdict(float)
+        """How many of each agent's were not finite."""
+        self._metrics: dict[int, dict[str, Statistic]] = defaultdict(dict)
+        """Those of each scene's agents that have finished."""
         self._starts: dict[int, tuple[int, float]] = {}
         self._lessons: dict[int, Lessons] = {}
         """Those of each scene's episode. It begins as the one before ends, which may be before it acts."""
-        self._begun = 0
+        self._begun = self._longest_ended = 0
+
+    @property
+    def seems_endless(self) -> bool:
+        longest = self._lengths.max(initial=0)
+        return bool(longest >= max(LONG_EPISODE_STEPS, LONG_EPISODE_FACTOR * self._longest_ended))
 
     def see(self, step: Step, lessons: Lessons) -> list[Episode]:
         """Returns the episodes that the step ended. `lessons` are those that new episodes begin in."""
@@ -61,7 +83,7 @@ class EpisodeScorer:
             missing = (0, (agents[-1] // self._size + 1) * self._size - len(self._playing))
             self._returns, self._lengths = np.pad(self._returns, missing), np.pad(self._lengths, missing)
             self._playing = np.pad(self._playing, missing)
-        self._returns[agents] += _finite(step.rewards)
+        self._returns[agents] += self._finite(step.rewards, agents)
         self._lengths[agents] += 1
         playing = self._playing[agents]
         if not playing.all():
@@ -77,24 +99,28 @@ class EpisodeScorer:
                 self._begun += 1
 
     def _finish(self, ends: Ends, lessons: Lessons) -> list[Episode]:
-        last_rewards = _finite(ends.rewards)
+        last_rewards = self._finite(ends.rewards, ends.agents).copy()
         self._returns[ends.agents] += last_rewards
         for row, later in enumerate(ends.later_rewards):
             if later:
-                rewards = _finite(np.array(later))
+                rewards = self._finite(np.array(later), ends.agents[row].repeat(len(later)))
                 self._returns[ends.agents[row]] += rewards.sum()
                 last_rewards[row] = rewards[-1]
+        for agent, metrics in zip(ends.agents.tolist(), ends.metrics, strict=False):
+            if metrics:
+                merge_statistics(self._metrics[agent // self._size], means_of([metrics]))
         self._playing[ends.agents] = False
         now, finished, controller = time.monotonic(), [], self._controller
         last_rows = {scene: row for row, scene in enumerate((ends.agents // self._size).tolist())}
         for scene, row in last_rows.items():
             agents = slice(scene * self._size, (scene + 1) * self._size)
-            if scene not in self._starts or self._playing[agents].any():
+            if scene not in self._starts or self._playing[agents].any() or scene in ends.scenes_going_on:
                 continue
             (order, began), lengths = self._starts.pop(scene), self._lengths[agents]
+            (places,) = lengths.nonzero()
             finished.append(
                 Episode(
-                    returns=tuple(self._returns[agents][lengths > 0].tolist()),
+                    returns=tuple(self._returns[agents][places].tolist()),
                     length=int(lengths.max()),
                     duration_seconds=now - began,
                     finished_at=now,
@@ -106,12 +132,25 @@ class EpisodeScorer:
                     behaviour=controller.spec.name,
                     result=int(np.sign(last_rewards[row])) if ends.kinds[row] == End.TERMINATED else 0,
                     pairing=ends.pairings[row] if ends.pairings else None,
+                    agents=tuple(places.tolist()),
+                    metrics=values_of(self._metrics.pop(scene, {})),
+                    overrated=self._is_overrated(agents) if self._lost_rewards else False,
                 )
             )
+            self._longest_ended = max(self._longest_ended, finished[-1].length)
             self._lessons[scene] = lessons
             self._returns[agents] = self._lengths[agents] = 0
         return finished
 
+    def _finite(self, rewards: Floats, agents: Ints) -> Floats:
+        """The rewards, with 0 for any that is not finite."""
+        if (finite := np.isfinite(rewards)).all():
+            return rewards
+        for agent, reward in zip(agents[~finite].tolist(), rewards[~finite].tolist(), strict=True):
+            self._lost_rewards[agent] += np.inf if reward == -np.inf else 1
+        return np.where(finite, rewards, np.float32(0))
 
-def _finite(rewards: Floats) -> Floats:
-    return np.where(np.isfinite(rewards), rewards, np.float32(0))
+    def _is_overrated(self, agents: slice) -> bool:
+        """Judges a scene's finished episode, and forgets its lost rewards."""
+        lost = [self._lost_rewards.pop(agent, 0) for agent in range(agents.start, agents.stop)]
+        return bool((2 * np.array(lost) > self._lengths[agents]).any())

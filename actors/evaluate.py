@@ -1,6 +1,6 @@
 """Plays a set number of episodes, for evaluation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from actors.envs.interface import Environment
 from actors.episodes import Episode
 from actors.rollout import Rollout
 from protos.errors import InputError
+from protos.statistics import Statistic, means_of
 
 Camera = Callable[[NDArray[np.uint8]], None]
 
@@ -21,6 +22,11 @@ def frame_of(env: Environment) -> NDArray[np.uint8]:
             "can be watched instead. A function of your own must take a `render_mode` and pass it on."
         )
     return frame
+
+
+def metrics_of(episodes: Iterable[Episode], env: Environment) -> dict[str, Statistic]:
+    """Those of the episodes, and the statistics that the environment has reported since they were taken."""
+    return means_of(episode.metrics for episode in episodes) | env.take_statistics()
 
 
 def play(

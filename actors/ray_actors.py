@@ -4,7 +4,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import psutil
 from threadpoolctl import threadpool_limits
@@ -14,7 +14,7 @@ from actors.controller import Controller
 from actors.envs.curricula import Lessons
 from actors.envs.interface import Environment
 from actors.episodes import Episode
-from actors.evaluate import Camera, play
+from actors.evaluate import Camera, metrics_of, play
 from actors.rollout import Rollout
 from actors.self_play import Pairing
 from actors.worker import WAIT_SECONDS, Worker, WorkerCommand, WorkerReport
@@ -22,6 +22,7 @@ from protos import policy_format
 from protos.loop import Answer, Loop, StatusRequest
 from protos.roles import PolicySource, TransitionSink
 from protos.spec import EnvSpec
+from protos.statistics import Statistic
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class EvaluationResult:
     episodes: tuple[Episode, ...]
     cpu_seconds: float = 0.0
     """The processor time that they took, in the evaluator and its players."""
+    metrics: Mapping[str, Statistic] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class EvaluatorReport:
 
     players: tuple[int, ...]
     result: EvaluationResult | None
+    endless: bool = False
+    """Whether an episode of the evaluation under way seems endless."""
 
 
 class _EnvHost:
@@ -136,7 +140,7 @@ class EvaluatorActor(_EnvHost):
         self._behaviour, self._episodes, self._recorder = behaviour, episodes, recorder
         self._policies: queue.SimpleQueue[tuple[Mapping[str, bytes], Lessons]] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[EvaluationResult] = queue.SimpleQueue()
-        self._has_reset = False
+        self._rollout: Rollout | None = None
         super().__init__(open_env, self._work().__next__)
 
     def evaluate(self, policies: Mapping[str, bytes], lessons: Lessons) -> None:
@@ -146,7 +150,9 @@ class EvaluatorActor(_EnvHost):
     def poll(self, request: StatusRequest) -> Answer[EvaluatorReport]:
         result = None if self._results.empty() else self._results.get()
         players = self._env.player_pids() if self._env else ()
-        return Answer(self._loop.vitals(first_time=not self._has_reset), EvaluatorReport(players, result))
+        rollout = self._rollout
+        report = EvaluatorReport(players, result, rollout is not None and self._behaviour in rollout.endless)
+        return Answer(self._loop.vitals(first_time=rollout is None), report)
 
     def _work(self) -> Iterator[None]:
         while True:
@@ -160,11 +166,11 @@ class EvaluatorActor(_EnvHost):
             self._env.begin_lessons(lessons)
         policies = {name: policy_format.decode(each) for name, each in data.items()}
         policy = policies[self._behaviour]
-        rollout = Rollout(
+        self._rollout = rollout = Rollout(
             self._env,
             lambda spec: Controller.of(spec, policies[spec.name]) if spec.name in policies else None,
         )
-        self._has_reset = True
+        self._env.take_statistics()
         yield
         episodes: list[Episode] = []
         began = _cpu_seconds()
@@ -174,7 +180,8 @@ class EvaluatorActor(_EnvHost):
                 if not self._policies.empty():
                     return
                 yield
-        self._results.put(EvaluationResult(policy.version, tuple(episodes), _cpu_seconds() - began))
+        seconds, metrics = _cpu_seconds() - began, metrics_of(episodes, self._env)
+        self._results.put(EvaluationResult(policy.version, tuple(episodes), seconds, metrics))
 
 
 def _cpu_seconds() -> float:

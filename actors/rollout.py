@@ -1,16 +1,21 @@
 """Steps an environment with a controller for each behaviour."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from actors.controller import Controller
 from actors.envs.interface import Environment
-from actors.episodes import Episode, EpisodeScorer
+from actors.episodes import LONG_EPISODE_STEPS, Episode, EpisodeScorer
 from protos.arrays import Floats
 from protos.spec import EnvSpec
 
 ControllerFor = Callable[[EnvSpec], Controller | None]
 """For as long as it gives None for a behaviour, that one's agents have zero actions, and no episodes."""
+
+CHECK_STEPS = 250
+
+log = logging.getLogger("volley.worker")
 
 
 class Rollout:
@@ -20,6 +25,9 @@ class Rollout:
         self.env, self._controller_for = env, controller_for
         self._controllers: dict[str, Controller] = {}
         self._scorers: dict[str, EpisodeScorer] = {}
+        self.endless: set[str] = set()
+        """The behaviours that have had an episode which seemed endless."""
+        self._advances = 0
         self.steps = env.reset_all()
         self._add_controllers()
 
@@ -34,7 +42,21 @@ class Rollout:
         finished: list[Episode] = []
         for name in self._controllers:
             finished += self._see(name)
+        self._advances += 1
+        if self._advances % CHECK_STEPS == 0 and not self.env.limits_episodes:
+            self._warn_of_endless_episodes()
         return finished
+
+    def _warn_of_endless_episodes(self) -> None:
+        for name, scorer in self._scorers.items():
+            if name not in self.endless and scorer.seems_endless:
+                self.endless.add(name)
+                log.warning(
+                    "An episode of %s has not ended in %s steps, and only one that ends has a score. If it "
+                    "has no end of its own, give it one, as in --max-episode-steps 1000.",
+                    name,
+                    f"{LONG_EPISODE_STEPS:,}",
+                )
 
     def _add_controllers(self) -> None:
         for name, spec in self.env.specs.items():

@@ -116,6 +116,7 @@ class _Teams:
             masks=None if ends.masks is None else ends.masks[rows],
             later_rewards=[ends.later_rewards[row] for row in rows] if ends.later_rewards else (),
             pairings=[pairings[row] for row in rows],
+            metrics=[ends.metrics[row] for row in rows] if ends.metrics else (),
         )
 
 

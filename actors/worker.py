@@ -54,6 +54,10 @@ class CollectorReport:
     """`time.monotonic` here and now."""
     chosen_hold: int | None = None
     """The longest hold of its noise, if it has chosen that itself."""
+    rewarded: bool = False
+    sampled_actions: int = 0
+    actions_at_bounds: int = 0
+    """These three are as in `Collector`."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,9 @@ class Worker:
                 statistics=statistics,
                 clock=time.monotonic(),
                 chosen_hold=each.controller.explorer.chosen_hold,
+                rewarded=each.rewarded,
+                sampled_actions=each.sampled_actions,
+                actions_at_bounds=each.actions_at_bounds,
             )
             for name, each in list(self.collectors.items())
         }

@@ -1,6 +1,7 @@
 """Figures that an environment reports about itself, in a form that can be combined without loss."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,3 +30,16 @@ def merge_statistics(totals: dict[str, Statistic], newer: Mapping[str, Statistic
             totals[name] = Statistic(old.total + new.total, old.count + new.count, new.reduction)
         elif old is not None or len(totals) < MOST_STATISTICS:
             totals[name] = new
+
+
+def means_of(metrics: Iterable[Mapping[str, float]]) -> dict[str, Statistic]:
+    """Each name's mean, over the agents or episodes that have a value for it."""
+    totals: dict[str, Statistic] = {}
+    for each in metrics:
+        merge_statistics(totals, {name: Statistic(value) for name, value in each.items()})
+    return totals
+
+
+def values_of(statistics: Mapping[str, Statistic]) -> dict[str, float]:
+    """A total that has overflowed is left out."""
+    return {name: each.value for name, each in statistics.items() if math.isfinite(each.value)}

@@ -5,12 +5,13 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from protos.errors import InputError, VolleyError, describe_error, suggestion
+from protos.errors import InputError, VolleyError, explain_error, suggestion
 
 
 def names_callable(text: str) -> bool:
@@ -28,12 +29,8 @@ def anchored(text: str) -> str:
 def load(text: str, returns: str) -> Callable[..., Any]:
     """`returns` says what the callable should return, for the error if it is not one."""
     where, _, attribute = text.rpartition(":")
-    try:
+    with _importing(where):
         found: Any = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
-    except VolleyError:
-        raise
-    except Exception as error:
-        raise InputError(f"Importing {where} failed: {describe_error(error)}") from error
     for part in attribute.split("."):
         if not hasattr(found, part):
             raise InputError(f"{where} has no {attribute!r}.{suggestion(part, dir(found))}")
@@ -41,6 +38,43 @@ def load(text: str, returns: str) -> Callable[..., Any]:
     if not callable(found):
         raise InputError(f"{text} is a {type(found).__name__}. Name a function that returns {returns}.")
     return found
+
+
+def import_once(where: str) -> None:
+    """Imports a module or a file for what it registers.
+
+    A file keeps its plain name where it can, or an entry point that names it would import it a second time.
+    """
+    with _importing(where):
+        if not where.endswith(".py"):
+            _import_module(where)
+            return
+        file = Path(where)
+        _search_last(file.parent)
+        if file_of(file.stem) == file:
+            importlib.import_module(file.stem)
+        else:
+            _import_file(file)
+
+
+def file_of(module: str) -> Path | None:
+    """The file that importing a top-level module would run. None for a package, and for a missing module."""
+    if module in sys.modules:
+        origin = getattr(sys.modules[module], "__file__", None)
+    else:
+        spec = importlib.util.find_spec(module) if module.isidentifier() else None
+        origin = spec and spec.origin
+    return Path(origin).resolve() if origin and Path(origin).name == f"{module}.py" else None
+
+
+@contextmanager
+def _importing(where: str) -> Iterator[None]:
+    try:
+        yield
+    except VolleyError:
+        raise
+    except Exception as error:
+        raise InputError(f"Importing {where} failed: {explain_error(error)}") from error
 
 
 def _import_module(name: str) -> ModuleType:

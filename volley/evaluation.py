@@ -1,11 +1,12 @@
 """`volley.evaluate`: plays a policy in this process, with no Ray and no torch."""
 
+import logging
 import os
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from itertools import zip_longest
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ import numpy as np
 from actors.controller import Controller
 from actors.envs.interface import Environment, Launch
 from actors.envs.source import EnvArgument
-from actors.episodes import Episode
-from actors.evaluate import Camera, play
+from actors.episodes import LONG_EPISODE_STEPS, Episode
+from actors.evaluate import Camera, metrics_of, play
 from actors.exploration import Explorer
 from actors.rollout import Rollout
 from actors.self_play import Pairing, SelfPlayEnv
@@ -24,6 +25,7 @@ from protos import policy_format
 from protos.errors import InputError, unknown_behaviour
 from protos.policy import Policy
 from protos.spec import EnvSpec
+from protos.statistics import values_of
 from volley.config.flags import user_overrides
 from volley.config.overrides import resolve, value_overrides
 from volley.config.schema import Config
@@ -35,6 +37,9 @@ from volley.store import inheritance
 from volley.store.folder import RunFolder
 from volley.store.line_up import LineUp, PolicyArgument
 from volley.store.run import load_run
+
+ENDLESS_STEPS = 40 * LONG_EPISODE_STEPS
+"""The policy of a run in which no episode ended is given so many steps to end one."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class Evaluation:
     draws: int | None = None
     losses: int | None = None
     """These three count games against an opponent."""
+    metrics: dict[str, float] = field(default_factory=dict, kw_only=True)
+    """The episodes' means of the numbers in `info`, or Unity's statistics."""
 
 
 def evaluate(
@@ -107,7 +114,9 @@ def evaluate(
             from volley.reports.video import VideoWriter
 
             camera = stack.enter_context(VideoWriter(Path(video), opened.spec.step_seconds)).add
-        match = _Match(name, line_up.partners | {name: line_up.policy}, noise, seed)
+        never_ended = not opened.limits_episodes and _has_no_episodes(line_up.folder)
+        match = _Match(name, line_up.partners | {name: line_up.policy}, noise, seed, never_ended)
+        opened.take_statistics()
         for other in opened.specs.keys() - match.policies.keys() - opponents.keys():
             log.warning("There is no policy for %s, so its agents get zero actions.", other)
         if opponents:
@@ -115,19 +124,31 @@ def evaluate(
         else:
             played = match.play(opened, episodes, camera)
         reduce = REDUCTIONS[facts.config_for(opened.specs[name]).score.reduction]
+        metrics = values_of(metrics_of(played, opened))
 
+    if any(episode.overrated for episode in played):
+        log.warning("Some rewards were NaN or infinite. They count as 0, so the scores may be too high.")
     scores, results = [reduce(episode.returns) for episode in played], [episode.result for episode in played]
-    by_agent = zip_longest(*(episode.returns for episode in played))
     return Evaluation(
         statistics.fmean(scores),
         statistics.pstdev(scores),
         scores,
-        [statistics.fmean(each for each in returns if each is not None) for returns in by_agent],
+        _agent_scores(played),
         [episode.length for episode in played],
         name,
         line_up.policy.version,
         *(map(results.count, (1, 0, -1)) if opponents else ()),
+        metrics=metrics,
     )
+
+
+def _agent_scores(episodes: Sequence[Episode]) -> list[float]:
+    """Each agent's mean over the episodes that it took part in."""
+    returns = defaultdict(list)
+    for episode in episodes:
+        for agent, total in zip(episode.agents, episode.returns, strict=True):
+            returns[agent].append(total)
+    return [statistics.fmean(returns[agent]) for agent in sorted(returns)]
 
 
 @dataclass(frozen=True)
@@ -138,10 +159,19 @@ class _Match:
     policies: Mapping[str, Policy]
     noise: float
     seed: int
+    never_ended: bool
+    """Whether the policy comes from a run in which no episode ended."""
 
     def play(self, env: Environment, episodes: int, camera: Camera | None) -> list[Episode]:
         rollout = Rollout(env, lambda spec: self._controller(spec, self.policies.get(spec.name)))
-        played = (each for ended in play(rollout, self.name, episodes, camera) for each in ended)
+        played: list[Episode] = []
+        for steps, ended in enumerate(play(rollout, self.name, episodes, camera)):
+            played += ended
+            if self.never_ended and steps == ENDLESS_STEPS and not played:
+                raise InputError(
+                    f"No episode of {self.name} ended in training, nor now in {steps:,} steps. Add "
+                    "--max-episode-steps N, to score that many steps of each."
+                )
         return sorted(played, key=lambda episode: episode.order)
 
     def play_against(
@@ -177,8 +207,7 @@ class _Match:
         )
         explorer = Explorer(exploration, spec.actions.continuous_size, self.seed)
         controller = Controller(spec, explorer, policy.fitted_to(spec))
-        if policy.imported:
-            _report_other_bounds(policy, spec)
+        _report_other_bounds(policy, spec)
         return controller
 
 
@@ -193,15 +222,22 @@ def _scored_behaviour(line_up: LineUp, specs: Specs) -> str:
 
 
 def _report_other_bounds(policy: Policy, spec: EnvSpec) -> None:
-    """Unity gives a model's actions to the game as they are, so its user may not expect them to be scaled."""
+    """A model's own library gives its actions as they are, so its user may not expect them to be scaled."""
     own, wanted = (np.array([each.low, each.high]) for each in (policy.actions, spec.actions))
     if not np.allclose(own, wanted, atol=1e-5):
-        log.warning(
+        # A PyTorch file that records no bounds is imported with these, and expects others.
+        is_open = not (policy.imported or policy.environment) and (own == [[[-1]], [[1]]]).all()
+        log.log(
+            logging.INFO if is_open else logging.WARNING,
             "The model's actions lie between %s and %s. They are scaled to the bounds of %s, %s and %s.",
             *own[:, 0].tolist(),
             spec.name,
             *wanted[:, 0].tolist(),
         )
+
+
+def _has_no_episodes(run: Path | None) -> bool:
+    return run is not None and RunFolder(run).identity.is_file() and not load_run(run).summary.episodes
 
 
 def _warn_of_unreached_lessons(run: Path, config: Config) -> None:

@@ -12,14 +12,17 @@ from actors.controller import Controller
 from actors.envs.interface import Launch
 from actors.envs.source import EnvArgument
 from actors.episodes import Episode
+from actors.evaluate import metrics_of
 from actors.rollout import Rollout
 from actors.settings import ExplorationSettings
 from protos.arrays import Floats
 from protos.errors import InputError
 from protos.spec import Bounds, EnvSpec, Shapes
+from protos.statistics import values_of
 from volley.config.overrides import Overrides
 from volley.config.schema import Config
-from volley.planning import describe, open_here
+from volley.planning import blaming_input, describe, open_here
+from volley.reports import formatting
 from volley.scoring import REDUCTIONS
 
 LEAST_STEPS = 1000
@@ -59,6 +62,8 @@ class Inspection:
     absolute_std: list[float]
     not_finite: int
     """Observations that held NaN or infinity, and are left out of the figures."""
+    metrics: dict[str, float]
+    """What a run would record: the episodes' means of the numbers in `info`, or Unity's statistics."""
 
 
 def inspect(
@@ -66,7 +71,8 @@ def inspect(
 ) -> list[Inspection]:
     """One for each behaviour."""
     with open_here(env, overrides, Launch(seed)) as (facts, opened):
-        rollout = Rollout(opened, lambda spec: Controller.of(spec, None, ExplorationSettings(), seed))
+        with blaming_input(facts.source):
+            rollout = Rollout(opened, lambda spec: Controller.of(spec, None, ExplorationSettings(), seed))
         seen: dict[str, _Seen] = defaultdict(_Seen)
 
         def step() -> None:
@@ -85,6 +91,8 @@ def inspect(
             step()
             steps += 1
         seconds, specs = time.perf_counter() - began, opened.specs
+        for each in seen.values():
+            each.metrics = values_of(metrics_of(each.episodes, opened))
     for name, rows in first_rows.items():
         seen[name].rows -= rows
     return [
@@ -101,6 +109,7 @@ class _Seen:
     observations: list[Floats] = field(default_factory=list)
     rows: int = 0
     episodes: list[Episode] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
 
     def add(self, observations: Floats) -> None:
         if len(observations) and self.rows < MOST_ROWS:
@@ -143,6 +152,7 @@ def _summarise(spec: EnvSpec, config: Config, seen: _Seen, steps: int, seconds: 
         absolute_mean=np.abs(values).mean(axis=0).tolist(),
         absolute_std=np.abs(values).std(axis=0).tolist(),
         not_finite=len(every) - len(values),
+        metrics=seen.metrics,
     )
 
 
@@ -161,6 +171,7 @@ def as_text(found: Inspection) -> str:
         "target": "" if found.target is None else f"{found.target:g}",
         "speed": f"{found.steps_per_second:,.0f} steps/s, {found.transitions_per_second:,.0f} transitions/s",
         "random score": f"{score} ({found.episodes:,} episodes in {found.steps:,} steps)",
+        "metrics": formatting.metrics(found.metrics, most=20),
         "not finite": f"{found.not_finite:,} observations" if found.not_finite else "",
     }
     lines = [found.description, *(f"  {name:<14}{value}" for name, value in facts.items() if value), ""]

@@ -11,7 +11,7 @@ from actors.envs.source import EnvArgument, EnvSource, identify
 from actors.envs.tasks import task_spec
 from actors.envs.unity.discovery import UnknownBehaviourError
 from learner.messages import LearnerTask
-from protos.errors import EnvError, InputError, VolleyError, describe_error
+from protos.errors import EnvError, InputError, VolleyError, explain_error
 from protos.spec import EnvSpec, describe_actions, describe_sensors
 from protos.transitions import TransitionLayout, Transitions
 from replay_server.settings import ReplaySettings
@@ -166,17 +166,19 @@ def fit_replay(replay: ReplaySettings, layout: TransitionLayout, memory_bytes: f
     return replay.model_copy(update={"capacity": max(int(fitting) // 1000 * 1000, replay.warmup, 1)})
 
 
-def probe(source: EnvSource) -> Specs:
+def probe(source: EnvSource, *, warn: bool = True) -> Specs:
     """Opens the environment once, so that one which cannot work is refused before anything starts."""
     if source.kind == "task":
         return {source.name: task_spec(source.name, source.env)}
-    with _blaming_input(source), source.open(Launch(seed=0)) as env:
+    with blaming_input(source), source.open(Launch(seed=0)) as env:
         env.reset_all()
+        if warn and env.warning:
+            log.warning("%s", env.warning)
         return env.specs
 
 
 @contextmanager
-def _blaming_input(source: EnvSource) -> Iterator[None]:
+def blaming_input(source: EnvSource) -> Iterator[None]:
     """An environment that fails before it has taken a step is bad input, whatever it raises."""
     try:
         yield
@@ -185,7 +187,7 @@ def _blaming_input(source: EnvSource) -> Iterator[None]:
     except VolleyError:
         raise
     except Exception as error:
-        raise InputError(f"{source.name} failed to start: {describe_error(error)}") from error
+        raise InputError(f"{source.name} failed to start: {explain_error(error)}") from error
 
 
 @contextmanager
@@ -265,13 +267,15 @@ def open_here(
         opened: list[Environment] = []
 
         def look(source: EnvSource) -> Specs:
-            with _blaming_input(source):
+            with blaming_input(source):
                 opened.append(
                     stack.enter_context((source.for_episodes(episodes) if episodes else source).open(launch))
                 )
             return opened[0].specs
 
         facts = examine_environment(env, overrides, look)
+        if opened[0].warning:
+            log.warning("%s", opened[0].warning)
         for setting in facts.source.curricula:
             log.info("%s follows a curriculum, so its last lesson is used.", setting)
         yield facts, opened[0]

@@ -8,7 +8,7 @@ from typing import Any
 from actors.envs.interface import Environment, Launch
 from actors.envs.settings import EnvSettings
 from actors.envs.unity.settings import UnitySettings
-from protos.errors import InputError, VolleyError, describe_error
+from protos.errors import InputError, VolleyError, explain_error
 
 
 def name_of(factory: Callable[..., Any]) -> str:
@@ -31,22 +31,40 @@ def adapt(
     except VolleyError:
         raise
     except Exception as error:
-        raise InputError(f"Calling {name} failed: {describe_error(error)}") from error
+        raise InputError(f"Calling {name} failed: {explain_error(error)}") from error
     if launch.watch and getattr(made, "render_mode", "human") != "human":
         made.close()
         raise InputError(
             f"{name} opens no window. Give the function a `render_mode` parameter, or pass one on with "
             "--set env.kwargs.render_mode=human."
         )
-    if isinstance(made, gymnasium.Env):
+    if isinstance(made, gymnasium.Env) and not is_parallel_env(made):
         return GymnasiumEnv(make, env, launch, made)
     if is_parallel_env(made) or hasattr(made, "possible_agents"):
         return PettingZooEnv(make, env, launch, made)
     if is_unityagents_style(made):
         return UnityAgentsEnv(made, env, unity, launch)
-    raise InputError(
-        f"{name} returned a {type(made).__name__}. It must return a Gymnasium environment, a PettingZoo "
-        "parallel environment, or an object in the style of unityagents."
+    found = "nothing" if made is None else f"a {type(made).__name__}"
+    raise InputError(f"{name} returned {found}. {_remedy(made)}")
+
+
+def _remedy(made: Any) -> str:
+    """For an object that is no environment that Volley takes."""
+    if hasattr(made, "num_envs"):
+        return (
+            "That is a vector of environments, and Volley makes the copies itself. Return a single one, and "
+            f"add --set env.scenes={made.num_envs} for that many in each worker."
+        )
+    if callable(made):
+        return "Call that, and return the environment that it makes."
+    if hasattr(made, "reset") and hasattr(made, "step"):
+        return (
+            "Derive its class from gymnasium.Env, or from PettingZoo's ParallelEnv. The package shimmy "
+            "converts the environments of the old Gym and of dm_env."
+        )
+    return (
+        "It must return a Gymnasium environment, a PettingZoo parallel environment, or an object in the "
+        "style of unityagents."
     )
 
 

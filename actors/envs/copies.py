@@ -9,22 +9,26 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from actors.envs.info_metrics import InfoMetrics
 from actors.envs.interface import Environment, Launch
+from actors.envs.results import failure, first_results
 from actors.envs.settings import EnvSettings
-from protos.errors import EnvError, InputError, VolleyError, describe_error
+from actors.envs.wrappers import statistics_warning
+from protos.errors import InputError, VolleyError, user_traceback
 from protos.spec import EnvSpec
 
 
 class Copies(Environment):
     def __init__(self, make: Callable[[], Any], env: EnvSettings, launch: Launch, first: Any = None) -> None:
-        self._settings = env
-        self._steps = [0] * env.scenes
+        self._settings, self.limits_episodes = env, env.max_episode_steps is not None
+        self._steps, self._metrics = [0] * env.scenes, InfoMetrics(env.metrics)
         # Not seed + scene, which would repeat the scenes of a worker with a neighbouring seed.
         seeds = np.random.SeedSequence(launch.seed).generate_state(env.scenes) >> 1
         self._unused_seeds: dict[int, int] = dict(enumerate(seeds.tolist()))
         self._copies = [make() if first is None else first]
         try:
             self.spec = self._describe(self._copies[0])
+            self.warning = statistics_warning(self._copies[0], self.spec.name)
             self._copies.extend(make() for _ in range(env.scenes - 1))
             if len(set(map(id, self._copies))) < env.scenes:
                 raise InputError(
@@ -57,8 +61,7 @@ class Copies(Environment):
     def _reset_scene(self, scene: int) -> tuple[Any, Any]:
         """The first observation and info."""
         self._steps[scene] = 0
-        observation, info = self._copies[scene].reset(seed=self._unused_seeds.pop(scene, None))
-        return observation, info
+        return first_results(self._copies[scene].reset(seed=self._unused_seeds.pop(scene, None)))
 
     def _count_step(self, scene: int) -> bool:
         """Whether this step reaches the cap on episode length."""
@@ -75,7 +78,7 @@ class Copies(Environment):
     def _failure(self, call: str, error: Exception) -> VolleyError:
         if isinstance(error, gymnasium.error.DependencyNotInstalled):
             return missing_dependency(self.spec.name, error)
-        return EnvError(f"{self.spec.name} failed in {call}(): {describe_error(error)}")
+        return failure(self.spec.name, call, error)
 
 
 def step_seconds(environment: Any) -> float | None:
@@ -91,4 +94,6 @@ def missing_dependency(name: str, error: Exception) -> InputError:
     for package, extra in extras.items():
         if package in str(error).lower():
             return InputError(f'{name} needs {package}, which is missing. Run: pip install "{extra}"')
-    return InputError(f"{name} needs a package that is missing: {error}. Install it beside Volley.")
+    return InputError(
+        f"{name} needs a package that is missing: {error}. Install it beside Volley.{user_traceback(error)}"
+    )

@@ -7,11 +7,14 @@ import numpy as np
 
 from actors.envs.copies import Copies, missing_dependency, step_seconds
 from actors.envs.interface import End, Ends, Launch, Step
+from actors.envs.results import as_reward
 from actors.envs.settings import EnvSettings
 from actors.envs.spaces import ActionFormat, ObservationFormat
 from actors.envs.tasks import TASKS
+from actors.envs.wrappers import action_space_of
+from protos import user_code
 from protos.arrays import Bools, Floats
-from protos.errors import InputError, suggestion
+from protos.errors import InputError, suggestion, user_traceback
 from protos.spec import ActionSpec, EnvSpec
 
 
@@ -47,8 +50,9 @@ class GymnasiumEnv(Copies):
                 "Return a gymnasium.Env, and set env.scenes for more copies."
             )
         name = first.spec.id if first.spec else type(first.unwrapped).__name__
-        self._actions = actions = ActionFormat(getattr(first, "action_space", None), name)
+        self._actions = actions = ActionFormat(action_space_of(first), name)
         self._observations = ObservationFormat(getattr(first, "observation_space", None), actions.space, name)
+        self.limits_episodes |= bool(first.spec and first.spec.max_episode_steps)
         self._agents = np.arange(self._settings.scenes, dtype=np.int64)
         spec = EnvSpec(
             name=name,
@@ -65,6 +69,7 @@ class GymnasiumEnv(Copies):
 
     def reset(self) -> Step:
         rows = _Rows(self._observations, len(self._agents), self._sizes)
+        self._metrics.forget()
         self._restart(self._agents.tolist(), rows)
         rewards = np.zeros(len(self._agents), np.float32)
         return Step(self._agents, rows.observations, rewards, None, rows.frames, rows.masks)
@@ -74,14 +79,17 @@ class GymnasiumEnv(Copies):
         rows = _Rows(self._observations, len(self._agents), self._sizes)
         rewards = np.empty(len(self._agents), np.float32)
         kinds: dict[int, End] = {}
+        metrics: list[dict[str, float]] = []
         try:
             for scene, copy in enumerate(self._copies):
                 observation, reward, terminated, truncated, info = copy.step(converted[scene])
                 rows.write(scene, observation, info)
-                # Some environments give their reward as an array of one, which needs the slower slice.
-                rewards[scene if isinstance(reward, float) else slice(scene, scene + 1)] = reward
+                rewards[scene] = as_reward(reward)
                 if self._count_step(scene) or terminated or truncated:
                     kinds[scene] = End.TERMINATED if terminated else End.TRUNCATED
+                    metrics.append(self._metrics.finish(scene, info))
+                elif self._metrics.watched:
+                    self._metrics.see(scene, info)
         except Exception as error:
             raise self._failure("step", error) from error
         ends = None
@@ -94,6 +102,7 @@ class GymnasiumEnv(Copies):
                 np.array(list(kinds.values()), np.int64),
                 None if rows.frames is None else rows.frames[ended],
                 None if rows.masks is None else rows.masks[ended],
+                metrics=metrics,
             )
             rewards[ended] = 0
             self._restart(list(kinds), rows)
@@ -106,7 +115,10 @@ class GymnasiumEnv(Copies):
 
 
 def open_gymnasium_id(id: str, env: EnvSettings, launch: Launch) -> GymnasiumEnv:
-    """Only the first scene is drawn."""
+    """Only the first scene is drawn. `module:id` and `file.py:id` import what registers the id first."""
+    where, _, id = id.rpartition(":")
+    if where:
+        user_code.import_once(where)
     mode = "rgb_array" if launch.record else "human" if launch.watch else None
     first = _make(id, env.kwargs | ({"render_mode": mode} if mode else {}))
     return GymnasiumEnv(lambda: _make(id, env.kwargs), env, launch, first)
@@ -124,9 +136,10 @@ def _make(id: str, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
             raise InputError(
                 f"There is no environment called {id!r}.{suggestion(id, [*gymnasium.registry, *TASKS])} "
                 f"Give a built-in task ({', '.join(TASKS)}), the path of a Unity build, a Gymnasium id, "
-                "or module:callable."
+                "or module:callable. If a file of yours registers the id, give both, as in envs.py:Maze-v0."
             ) from None
         remedy = " Check env.kwargs." if kwargs else ""
         raise InputError(
             f"Gymnasium could not make {id}: {type(error).__name__}: {str(error).rstrip('.')}.{remedy}"
+            f"{user_traceback(error)}"
         ) from error

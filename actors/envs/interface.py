@@ -8,7 +8,7 @@ Where an environment has several behaviours, each has its own spec, steps and nu
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
@@ -50,6 +50,10 @@ class Ends:
     only when the group's does. It is empty if no agent has any."""
     pairings: Sequence[int] = ()
     """In self-play, the number of the pairing that each row's episode was played in."""
+    metrics: Sequence[Mapping[str, float]] = ()
+    """For each row, the numbers that the environment gave about its episode. It may be empty."""
+    scenes_going_on: Collection[int] = ()
+    """Those whose episodes go on even if these were their last agents, because others have just joined."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +109,10 @@ class Environment(ABC):
 
     spec: EnvSpec
     """The first behaviour's, which `reset` and `step` are for."""
+    limits_episodes = False
+    """Whether a limit of steps is known to end every episode."""
+    warning: str | None = None
+    """What the user should be told before it is used."""
 
     @property
     def specs(self) -> Mapping[str, EnvSpec]:
@@ -190,6 +198,7 @@ class EnvironmentWrapper(MultiBehaviourEnvironment):
 
     def __init__(self, env: Environment) -> None:
         self._env, self.spec = env, env.spec
+        self.limits_episodes, self.warning = env.limits_episodes, env.warning
 
     @property
     def specs(self) -> Mapping[str, EnvSpec]:

@@ -39,14 +39,19 @@ class Row(NamedTuple):
     mask: Bools | None
 
 
+def possible_agents(env: Any) -> list[Any]:
+    """An environment for RLlib whose agents are fixed may list only `agents`."""
+    return list(getattr(env, "possible_agents", None) or getattr(env, "agents", None) or ())
+
+
 def describe_agents(env: Any, name: str) -> list[Agent]:
     """Agents are in one team if their names differ only in the last number. A lone pair is two teams."""
-    stems = [_stem(agent) for agent in env.possible_agents]
+    stems = [_stem(agent) for agent in possible_agents(env)]
     agents = []
-    for slot, agent in enumerate(env.possible_agents):
+    for slot, agent in enumerate(possible_agents(env)):
         owner = f"Agent {agent} of {name}"
-        actions = ActionFormat(env.action_space(agent), owner)
-        observations = ObservationFormat(env.observation_space(agent), actions.space, owner)
+        actions = ActionFormat(_space(env, "action_space", agent), owner)
+        observations = ObservationFormat(_space(env, "observation_space", agent), actions.space, owner)
         team = slot if len(stems) == 2 else list(dict.fromkeys(stems)).index(stems[slot])
         agents.append(Agent(agent, observations, actions, team))
     return agents
@@ -98,6 +103,11 @@ class AgentGroup:
     def row(self, scene: int, slot: int, reward: float, observations: Any, infos: Any) -> Row:
         agent = self.agents[slot]
         info = infos.get(agent.name) if isinstance(infos, Mapping) else None
+        if agent.name not in observations:
+            raise InputError(
+                f"It gave no observation for the agent {agent.name}, which has not finished. Give one for "
+                "each of `agents` at every step, with a mask or an ignored action where it is not its turn."
+            )
         try:
             values, frame, mask = agent.observations.read(observations[agent.name], info)
         except InputError as error:
@@ -129,12 +139,21 @@ class AgentGroup:
         return Step(
             agents,
             np.array([row.observation for row in rows]),
-            np.array([row.reward for row in rows], np.float32).ravel(),
+            np.array([row.reward for row in rows], np.float32),
             ends,
             None if rows[0].frame is None else np.array([row.frame for row in rows]),
             masks,
             affiliations,
         )
+
+
+def _space(env: Any, attribute: str, agent: Any) -> Any:
+    """PettingZoo has a method. RLlib has a dict by agent, under either of two names, or one space for all."""
+    given = getattr(env, attribute, None)
+    if callable(given):
+        return given(agent)
+    given = getattr(env, f"{attribute}s", None) or given
+    return given[agent] if isinstance(given, Mapping) and agent in given.keys() else given  # noqa: SIM118
 
 
 def _stem(agent: Any) -> str:

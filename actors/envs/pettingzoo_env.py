@@ -1,24 +1,37 @@
 """PettingZoo's parallel environments. Each copy is a scene of its `possible_agents`, in their order."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from actors.envs.copies import Copies, step_seconds
 from actors.envs.interface import End, Ends, MultiBehaviourEnvironment, Step
-from actors.envs.pettingzoo_agents import AgentGroup, Row, describe_agents, into_behaviours
+from actors.envs.pettingzoo_agents import AgentGroup, Row, describe_agents, into_behaviours, possible_agents
+from actors.envs.results import as_reward, failure, first_results
 from protos.arrays import Floats
 from protos.choices import zero_actions
-from protos.errors import InputError, describe_error
+from protos.errors import InputError
 from protos.spec import EnvSpec
+
+EVERY_AGENT = "__all__"
+"""RLlib's key for a value that holds for all agents."""
+COMMON_INFO = "__common__"
+
+log = logging.getLogger("volley.worker")
 
 
 def is_parallel_env(candidate: object) -> bool:
-    """Goes by class name and shape, because PettingZoo may not be installed."""
-    if any(base.__name__ == "ParallelEnv" for base in type(candidate).__mro__):
+    """Goes by class name and shape, because PettingZoo and RLlib may not be installed."""
+    if any(base.__name__ in ("ParallelEnv", "MultiAgentEnv") for base in type(candidate).__mro__):
         return True
+    if isinstance(candidate, gymnasium.Env) and isinstance(
+        getattr(candidate, "action_space", None), gymnasium.Space
+    ):
+        return False
     return hasattr(candidate, "possible_agents") and not hasattr(candidate, "agent_iter")
 
 
@@ -28,14 +41,26 @@ class _Rows:
 
     group: AgentGroup
     by_scene: list[list[Row]] = field(default_factory=list)
-    ended: list[tuple[Row, End]] = field(default_factory=list)
+    ended: list[tuple[Row, End, dict[str, float]]] = field(default_factory=list)
+    """Each agent's last row, how it ended, and its metrics."""
+    scenes_going_on: set[int] = field(default_factory=set)
 
     def take_step(self) -> Step:
-        ends, ended, self.ended = None, self.ended, []
-        if ended:
-            kinds = np.array([kind for _, kind in ended], np.int64)
-            last = self.group.stacked([row for row, _ in ended])
-            ends = Ends(last.agents, last.observations, last.rewards, kinds, last.frames, last.masks)
+        ends = None
+        if self.ended:
+            rows, kinds, metrics = zip(*self.ended, strict=True)
+            last = self.group.stacked(rows)
+            ends = Ends(
+                last.agents,
+                last.observations,
+                last.rewards,
+                np.array(kinds, np.int64),
+                last.frames,
+                last.masks,
+                metrics=metrics,
+                scenes_going_on=self.scenes_going_on,
+            )
+        self.ended, self.scenes_going_on = [], set()
         return self.group.stacked([row for rows in self.by_scene for row in rows], ends)
 
     def zero_actions(self) -> Floats:
@@ -60,7 +85,8 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
                 f"{name} is not a parallel environment. Where agents take turns (PettingZoo's AEC API), "
                 "use the module's parallel_env, or pettingzoo.utils.aec_to_parallel."
             )
-        if not getattr(first, "possible_agents", None):
+        self._known, self._warned_of_strangers = set(possible_agents(first)), False
+        if not self._known:
             raise InputError(
                 f"{name} lists no possible_agents. Volley needs them, and their spaces, at start."
             )
@@ -81,19 +107,21 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
 
     def _absence(self, first: Any, name: str) -> str | None:
         try:
-            first.reset(seed=self._unused_seeds[0])
+            observations, _ = first_results(first.reset(seed=self._unused_seeds[0]))
+            present = self._at_start(first, observations)
         except Exception as error:
-            raise InputError(f"{name} failed in its first reset(): {describe_error(error)}") from error
-        if len(first.agents) == len(first.possible_agents):
+            raise InputError(str(failure(name, "reset", error))) from error
+        if present == self._known:
             return None
         return (
-            f"only {len(first.agents)} of the {len(first.possible_agents)} possible agents of {name} are "
+            f"only {len(present)} of the {len(self._known)} possible agents of {name} are "
             "there when an episode starts. Use --agents shared."
         )
 
     def reset_all(self) -> dict[str, Step]:
         for rows in self._behaviours.values():
             rows.by_scene = [[] for _ in self._copies]
+        self._metrics.forget()
         with self._blaming("reset"):
             for scene in range(len(self._copies)):
                 self._restart(scene)
@@ -114,7 +142,17 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
     def _step_scene(self, scene: int, actions: dict[Any, Any]) -> None:
         copy = self._copies[scene]
         observations, rewards, terminated, truncated, infos = copy.step(actions)
-        present = {name for name in copy.agents if not (terminated.get(name) or truncated.get(name))}
+        rewards = self._by_agent(rewards, "rewards")
+        terminated = self._by_agent(terminated, "terminations")
+        truncated = self._by_agent(truncated, "truncations")
+        finished = {name for name in self._known if terminated.get(name) or truncated.get(name)}
+        if terminated.get(EVERY_AGENT):
+            terminated = {name: terminated.get(name) or not truncated.get(name) for name in self._known}
+            finished = self._known
+        elif truncated.get(EVERY_AGENT):
+            finished = self._known
+        # Some environments leave an agent that has finished in `agents`, and only stop reporting on it.
+        present = {name for name in self._listed(copy) - finished if name in actions or name in observations}
         if self._count_step(scene) or (self._settings.end_together and not present >= actions.keys()):
             present.clear()
         for rows in self._behaviours.values():
@@ -122,24 +160,69 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
             last = {row.agent % len(group.agents): row for row in rows.by_scene[scene]}
             rows.by_scene[scene] = going_on = []
             for slot, name in enumerate(agent.name for agent in group.agents):
-                reward = rewards.get(name, 0.0) if slot in last else 0.0
+                reward = as_reward(rewards.get(name, rewards.get(EVERY_AGENT, 0.0))) if slot in last else 0.0
                 if name in present:
                     going_on.append(group.row(scene, slot, reward, observations, infos))
+                    if self._metrics.watched:
+                        self._metrics.see((scene, name), self._info_of(name, infos))
                 elif slot in last:
                     seen = name in observations
                     kind = End.TERMINATED if terminated.get(name) else End.TRUNCATED if seen else End.CUT
                     final = group.row(scene, slot, reward, observations, infos) if seen else last[slot]
-                    rows.ended.append((final._replace(reward=reward), kind))
+                    metrics = self._metrics.finish((scene, name), self._info_of(name, infos))
+                    rows.ended.append((final._replace(reward=reward), kind, metrics))
+            if going_on:
+                rows.scenes_going_on.add(scene)
         if not any(rows.by_scene[scene] for rows in self._behaviours.values()):
             self._restart(scene)
 
     def _restart(self, scene: int) -> None:
-        (observations, infos), present = self._reset_scene(scene), self._copies[scene].agents
-        if not present:
-            raise ValueError("an episode started with no agents")
+        observations, infos = self._reset_scene(scene)
+        present = self._at_start(self._copies[scene], observations)
         for rows in self._behaviours.values():
             rows.by_scene[scene] = [
                 rows.group.row(scene, slot, 0.0, observations, infos)
                 for slot, agent in enumerate(rows.group.agents)
                 if agent.name in present
             ]
+
+    def _at_start(self, copy: Any, observations: Any) -> set[Any]:
+        """The agents that an episode begins with."""
+        observed = observations.keys() if isinstance(observations, Mapping) else ()
+        if not (present := self._listed(copy).intersection(observed)):
+            raise InputError(
+                "An episode started with no agents. List them in `agents`, and return a dict with an "
+                "observation for each."
+            )
+        return present
+
+    def _listed(self, copy: Any) -> set[Any]:
+        """Without `agents`, the observations alone say who is there."""
+        listed = set(getattr(copy, "agents", self._known))
+        if not listed <= self._known and not self._warned_of_strangers:
+            self._warned_of_strangers = True
+            log.warning(
+                "Some of `agents` are not in `possible_agents`, so they get no actions, and their rewards "
+                "are in no score. List every agent there."
+            )
+        return listed & self._known
+
+    def _by_agent(self, values: Any, what: str) -> Mapping[Any, Any]:
+        """A single value holds for every agent. Keys that match no agent must not pass for zeros."""
+        if not isinstance(values, Mapping):
+            if np.size(values) == 1:
+                return {EVERY_AGENT: values}
+        elif not values or EVERY_AGENT in values or not self._known.isdisjoint(values):
+            return values
+        raise InputError(
+            f"The {what} are {values!r:.100}. Return a dict whose keys are those of `possible_agents`."
+        )
+
+    def _info_of(self, agent: Any, infos: Any) -> dict[Any, Any]:
+        """The agent's own entries, over those that are no agent's."""
+        if not isinstance(infos, Mapping):
+            return {}
+        info = {key: value for key, value in infos.items() if key not in self._known}
+        for part in (info.pop(EVERY_AGENT, None), info.pop(COMMON_INFO, None), infos.get(agent)):
+            info |= part if isinstance(part, Mapping) else {}
+        return info

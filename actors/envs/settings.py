@@ -25,6 +25,9 @@ class EnvSettings(Settings):
     """Copies of a built-in, Gymnasium or PettingZoo environment that each worker steps at once."""
     max_episode_steps: PositiveInt | None = None
     """Truncate an episode after this many steps."""
+    metrics: tuple[str, ...] | None = None
+    """Keys of Gymnasium's or PettingZoo's `info` to record, each with its last value in an episode.
+    `costs.fuel` names an entry of a nested dict. Unset, every number at an episode's end is recorded."""
     end_together: bool | None = None
     """End a scene's episode when any agent finishes. In Unity that makes a player's agents one scene.
     Unset, it is on for Udacity's Reacher and Tennis, and off elsewhere."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from actors.envs import callables
+from actors.envs import callables, registrations
 from actors.envs.curricula import Curriculum, Lessons, values_in
 from actors.envs.curriculum_env import CurriculumEnv
 from actors.envs.interface import Environment, Launch
@@ -80,7 +80,7 @@ class EnvSource:
         In a `hurry`, copies of one of Gymnasium's own environments share each call of the policy. A user's
         may not allow copies.
         """
-        most = 10 if hurry and self.kind == "gymnasium" and ":" not in self.name else 1
+        most = 10 if hurry and self.kind == "gymnasium" and registrations.is_gymnasiums(self.name) else 1
         scenes = min(episodes, 100 if self.kind == "task" else max(most, self.env.scenes))
         return replace(self, env=self.env.model_copy(update={"scenes": scenes}))
 
@@ -88,6 +88,11 @@ class EnvSource:
 def identify(given: EnvArgument, env: EnvSettings, unity: UnitySettings) -> EnvSource:
     if callable(given):
         return EnvSource("callable", callables.name_of(given), env, unity, given)
+    if hasattr(given, "reset") and hasattr(given, "step"):
+        raise InputError(
+            f"The environment is an open {type(given).__name__}, but each worker needs a copy of its own. "
+            "Pass a function that makes one, such as `lambda: gymnasium.make(...)`, or its class."
+        )
     if not isinstance(given, str | os.PathLike) or not os.fspath(given).strip():
         raise InputError(
             f"The environment cannot be {given!r}. Give a built-in task ({', '.join(TASKS)}), a Unity "
@@ -98,8 +103,7 @@ def identify(given: EnvArgument, env: EnvSettings, unity: UnitySettings) -> EnvS
         return EnvSource("task", text, env, unity)
     if given == "editor":
         return EnvSource("editor", text, env, unity)
-    if isinstance(given, os.PathLike) or looks_like_build(text):
+    if isinstance(given, os.PathLike) or (looks_like_build(text) and ".py:" not in text):
         return EnvSource("build", str(find_build(text).executable), env, unity)
-    if user_code.names_callable(text):
-        return EnvSource("callable", user_code.anchored(text), env, unity)
-    return EnvSource("gymnasium", text, env, unity)
+    name = user_code.anchored(text) if ":" in text else text
+    return EnvSource("callable" if user_code.names_callable(text) else "gymnasium", name, env, unity)

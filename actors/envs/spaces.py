@@ -17,6 +17,10 @@ from protos.spec import SMALLEST_CAMERA_SIDE, Sensor
 MASK_KEY = "action_mask"
 MOST_INTEGER_CHOICES = 256
 """An element of an integer Box of actions becomes a branch if it has no more values than this."""
+SMALLEST_GRID_SIDE = 5
+"""A Box of floats with a shorter side is read as a vector."""
+LARGEST_TABLE = 1024
+"""So is one with no more values than this, if they can lie below -1."""
 
 # Some environments spell "no bound" as the largest float32.
 _UNBOUNDED = 1e30
@@ -74,7 +78,7 @@ class ObservationFormat:
     def read(self, observation: Any, info: Any) -> tuple[NDArray[Any], Bytes | None, Bools | None]:
         """[obs], [frame] and [choices]. The first may share memory with `observation`, and have any dtype."""
         if self._plain_size:
-            values, frame, mask = np.asarray(observation).reshape(self._plain_size), None, None
+            values, frame, mask = self._read_plain(observation), None, None
         else:
             if self._custom_space is not None:
                 observation = _flatten_custom_parts(self._custom_space, observation)
@@ -86,6 +90,17 @@ class ObservationFormat:
                 raise InputError(f"info[{MASK_KEY!r}] must be one mask, not a batch of {list(told.shape)}.")
             mask = told.ravel() if mask is None else mask & told.ravel()
         return values, frame, mask
+
+    def _read_plain(self, observation: Any) -> NDArray[Any]:
+        try:
+            return np.asarray(observation).reshape(self._plain_size)
+        except ValueError:
+            is_array = hasattr(observation, "shape")
+            found = f"has the shape {list(observation.shape)}" if is_array else f"is {observation!r:.100}"
+            raise InputError(
+                f"The observation {found}, but observation_space has the shape {list(self.space.shape)}. "
+                "Change one of them, so that they agree."
+            ) from None
 
 
 def _describe_actions(space: Any, owner: str) -> Space:
@@ -100,6 +115,7 @@ def _describe_actions(space: Any, owner: str) -> Space:
     if isinstance(space, spaces.MultiBinary):
         count = spaces.flatdim(space)
         return Space("multi_binary", _shape(space), "int8", (2,) * count, (0,) * count)
+    _check_is_space(space, "action_space", owner)
     if not isinstance(space, spaces.Box):
         raise InputError(
             f"{owner} has the actions {space}. Wrap it so that it takes Gymnasium's Box, Discrete, "
@@ -109,7 +125,7 @@ def _describe_actions(space: Any, owner: str) -> Space:
     if not space.is_bounded() or not (np.abs([low, high]) < _UNBOUNDED).all():
         raise InputError(
             f"{owner} has unbounded actions, {space}, and Volley scales its actions to the bounds. "
-            "Give the environment's action space finite bounds."
+            "Give the environment's action space finite bounds, such as Box(-1, 1, shape)."
         )
     dtype = np.dtype(space.dtype)
     if dtype.kind == "f":
@@ -135,6 +151,7 @@ def _describe_observations(space: Any, actions: Space, owner: str) -> Space:
             if flat or len(part.shape) < (2 if part.dtype == np.uint8 else 3) or 0 in part.shape:
                 return Space("box", _shape(part), np.dtype(part.dtype).name)
             return _describe_spatial(part)
+        _check_is_space(part, "observation_space", owner)
         if isinstance(part, spaces.Text) or not _flattenable(part):
             raise InputError(
                 f"{owner} observes {part}, which is not a vector of fixed size. "
@@ -151,6 +168,15 @@ def _describe_observations(space: Any, actions: Space, owner: str) -> Space:
     _check_mask_space(space[MASK_KEY], actions, owner)
     mask = Space("mask", parts=(actions,))
     return _nest(space, [mask if key == MASK_KEY else describe(part) for key, part in space.items()])
+
+
+def _check_is_space(space: Any, attribute: str, owner: str) -> None:
+    if not isinstance(space, spaces.Space):
+        kind = f"a {type(space).__module__}.{type(space).__name__}"
+        raise InputError(
+            f"{owner} has {'nothing' if space is None else kind} as its {attribute}. "
+            "Set that in __init__, to a space from gymnasium.spaces."
+        )
 
 
 def _check_mask_space(space: spaces.Space[Any], actions: Space, owner: str) -> None:
@@ -174,6 +200,7 @@ def _describe_discrete(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> Sp
 
 
 def _describe_spatial(space: spaces.Box | spaces.MultiBinary) -> Space:
+    """An image, a grid, or else a table of measurements, such as [time, bodies, coordinates]."""
     shape, dtype = _shape(space), np.dtype(space.dtype)
     channels_last = _has_channels_last(shape)
     _, *sides = Sensor("", shape, channels_last=channels_last).planes
@@ -184,6 +211,10 @@ def _describe_spatial(space: spaces.Box | spaces.MultiBinary) -> Space:
         of_floats = dtype.kind == "f" and white in (1, 255) and channels in _FLOAT_CAMERA_CHANNELS
         if of_bytes or of_floats:
             return Space("image", shape, dtype.name, high=(white,), channels_last=channels_last)
+    if isinstance(space, spaces.Box) and dtype.kind == "f":
+        has_coordinates = space.low.min() < -1 and space.low.size <= LARGEST_TABLE
+        if has_coordinates or min(sides) < SMALLEST_GRID_SIDE:
+            return Space("box", shape, dtype.name)
     return Space("grid", shape, dtype.name, channels_last=channels_last)
 
 

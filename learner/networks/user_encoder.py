@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from protos import user_code
-from protos.errors import InputError, describe_error
+from protos.errors import InputError, explain_error
 from protos.spec import Sensor
 
 _TRIAL_BATCHES = (3, 1)
@@ -27,7 +27,7 @@ class UserEncoder:
             module = self._make(list(shapes))
         except Exception as error:
             raise InputError(
-                f"Calling {self._name} with the sensors' shapes, {shapes}, failed: {describe_error(error)}"
+                f"Calling {self._name} with the sensors' shapes, {shapes}, failed: {explain_error(error)}"
             ) from error
         if not isinstance(module, nn.Module):
             raise InputError(
@@ -81,7 +81,7 @@ class UserEncoder:
             except Exception as error:
                 raise InputError(
                     f"{self._name} failed on a tensor for each sensor, of shapes {given}: "
-                    f"{describe_error(error)}"
+                    f"{explain_error(error)}"
                 ) from error
             if not isinstance(output, Tensor):
                 found = f"a {type(output).__name__}"

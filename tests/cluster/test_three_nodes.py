@@ -1,6 +1,7 @@
 """A real Ray cluster of three nodes that share no files. The last test cuts one of them off."""
 
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -152,6 +153,19 @@ def test_roles_spread_and_the_files_of_an_environment_and_an_encoder_follow_them
     assert api.load_run(run.folder).config.learner.batch_size == GPU_DEFAULTS["batch_size"]
     assert api.load_policy(run.folder).graph_networks
     assert "torch cannot use one" in run.output or "learner is on a GPU" in run.output
+
+
+def test_an_id_of_the_script_reaches_other_nodes_and_its_traceback_comes_back(cluster):
+    head = cluster.head
+    shutil.copy(ENVIRONMENTS, head.disk / "registered.py")
+    (head.disk / "script.py").write_text(
+        "import gymnasium, volley\n"
+        "gymnasium.register('Own-v0', entry_point='registered:Echo', kwargs={'crash_at': 5})\n"
+        f"volley.train('Own-v0', address='{cluster.address}', run_dir='{head.home}/own', workers=1, "
+        "max_restarts=0, device='cpu')\n"
+    )
+    output = head.run(sys.executable, head.home / "script.py", status=1)
+    assert re.search(r'volley-environments-.*registered.py", line \d+, in step\n +raise RuntimeError', output)
 
 
 def test_a_build_that_only_the_head_has_reaches_workers_executable(cluster):

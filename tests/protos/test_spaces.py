@@ -227,6 +227,20 @@ def test_cameras_are_told_from_grids(shape, high, dtype, kind, planes, travels_a
     assert (sensor.shape, sensor.kind, sensor.planes, sensor.dtype) == (shape, kind, planes, travels_as)
 
 
+@pytest.mark.parametrize(
+    ("low", "shape", "kind"),
+    [
+        (0, (3, 2, 2), "vector"),
+        (-np.inf, (8, 5, 3), "vector"),
+        (-1, (8, 8, 1), "grid"),
+        (-9, (3, 32, 32), "grid"),
+    ],
+)
+def test_a_small_table_of_floats_is_a_vector(low, shape, kind):
+    (sensor,) = sensors_of(observations(spaces.Box(low, 9, shape)))
+    assert (sensor.kind, sensor.size) == (kind, np.prod(shape))
+
+
 def test_a_binary_board_is_a_grid_where_there_are_branches():
     (sensor,) = sensors_of(observations(spaces.MultiBinary((3, 3, 2)), DISCRETE))
     assert (sensor.kind, sensor.planes) == ("grid", (2, 3, 3))

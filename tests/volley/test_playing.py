@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,10 +11,12 @@ from PIL import Image
 
 import volley as api
 from protos import policy_format
+from tests.actors.envs.test_own_scenes import Shifts
 from tests.in_process import LocalRun
 from tests.players import real_player, stand_in
 from tests.support import ROOT, volley
 from tests.volley.convert.unity_models import saved, unity_model
+from tests.volley.store.sample_runs import write_run
 from volley.config.overrides import file_overrides, resolve
 from volley.config.presets import preset_for
 from volley.config.writing import to_markdown
@@ -114,3 +117,48 @@ def test_the_classic_ddpg_config_leaves_nothing_to_the_preset():
     } - spelt_out
     assert left == {"learner.atoms", "learner.init_critic_updates", "learner.init_actor_lr_scale"}
     assert not config.learner.switch("categorical")
+
+
+def untrained(folder, env, **changes):
+    """The file of a policy for that environment."""
+    with LocalRun(env, {"actor_hidden": 8, "critic_hidden": 8}) as run:
+        policy = replace(policy_format.decode(run.hub.policy), **changes)
+    (folder / "policy.safetensors").write_bytes(policy_format.encode(policy))
+    return folder / "policy.safetensors"
+
+
+def test_each_agent_and_metric_is_averaged_over_the_episodes_that_had_it(tmp_path):
+    class Rota(Shifts):
+        def reset(self, seed=None, options=None):
+            self.shifts = {"ann": range(1), "cy": range(4)} if "bob" in self.shifts else {"bob": range(2)}
+            return super().reset()
+
+    found = api.evaluate(untrained(tmp_path, Rota), Rota, episodes=4)
+    assert (found.agent_scores, found.metrics) == ([-1, -2, -4], {"hours": 2.25})
+
+
+def test_unitys_statistics_reach_an_evaluation(tmp_path):
+    player = stand_in(tmp_path, "1.x", "clock")
+    done = volley("eval", untrained(tmp_path, str(player)), player, "--episodes", 1, "--json")
+    assert list(json.loads(done.stdout)["metrics"]) == ["Stand-in/Messages"]
+
+
+def test_a_run_in_which_no_episode_ended_is_not_played_for_ever(tmp_path, monkeypatch):
+    monkeypatch.setattr("volley.evaluation.ENDLESS_STEPS", 50)
+    env = f"{ROOT}/tests/actors/envs/test_own_environments.py:Lasting"
+    untrained(write_run(tmp_path, scores=(), **{"env.name": env}).path, env)
+    with pytest.raises(api.InputError, match="--max-episode-steps"):
+        api.evaluate(tmp_path)
+    assert api.evaluate(tmp_path, episodes=1, max_episode_steps=60).lengths == [60]
+
+
+@pytest.mark.parametrize(("bound", "levels"), [(3.0, ["WARNING"]), (2.0, []), (1.0, ["INFO"])])
+def test_an_imported_policy_with_other_bounds_is_reported(tmp_path, caplog, bound, levels):
+    caplog.set_level("INFO", "volley")
+    file = untrained(
+        tmp_path, "Pendulum-v1", environment="", action_low=((-bound,),), action_high=((bound,),)
+    )
+    api.evaluate(file, "Pendulum-v1", episodes=1)
+    assert [
+        record.levelname for record in caplog.records if "scaled to the bounds" in record.message
+    ] == levels

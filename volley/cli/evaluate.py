@@ -44,7 +44,7 @@ def eval_(
     """Score a policy, without noise unless asked."""
     from volley.evaluation import evaluate
     from volley.messages import notices
-    from volley.reports.formatting import count
+    from volley.reports.formatting import count, metrics
 
     with notices():
         result = evaluate(
@@ -73,6 +73,8 @@ def eval_(
         print(f"against the opponent: {result.wins} won, {result.draws} drawn, {result.losses} lost")
     if len(result.agent_scores) > 1:
         print("by agent:", " ".join(f"{score:.4g}" for score in result.agent_scores))
+    if result.metrics:
+        print("metrics:", metrics(result.metrics, most=20))
 
 
 def inspect(

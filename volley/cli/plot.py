@@ -26,6 +26,9 @@ def plot(
     ] = False,
     title: Annotated[str | None, Option(metavar="TEXT", help="Text above the plot.")] = None,
     max_episodes: Annotated[int | None, Option(metavar="N", help="Leave out later episodes.")] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="Draw a number from `info`, or a statistic of Unity's.")
+    ] = None,
 ) -> None:
     """Draw the learning curves of one or more runs."""
     from volley.reports.plots import compare_runs
@@ -42,5 +45,6 @@ def plot(
         group_seeds=group_seeds,
         title=title,
         max_episodes=max_episodes,
+        metric=metric,
     )
     print(output)

@@ -77,9 +77,8 @@ def bundle_for_env(env: EnvSource, home_node: str) -> FileBundle | None:
     if env.kind == "build":
         build = find_build(env.name)
         return _bundle(build.root, build.files_to_copy(), env.name, home_node)
-    return (
-        bundle_for_callable(env.name, home_node) if env.kind == "callable" and env.factory is None else None
-    )
+    named = env.kind in ("callable", "gymnasium") and env.factory is None
+    return bundle_for_callable(env.name, home_node) if named else None
 
 
 def bundle_for_callable(name: str, home_node: str) -> FileBundle | None:

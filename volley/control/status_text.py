@@ -7,8 +7,10 @@ from volley.reports.formatting import (
     count,
     fault_counts,
     lessons,
+    metrics,
     number,
     rating,
+    time_left,
     window,
 )
 from volley.store.records import Status
@@ -32,6 +34,7 @@ def format_status(status: Status, *, killed: bool = False) -> str:
     if status.state == "running" and not killed:
         rows["transitions"] += f" ({status.transitions_per_second:,.0f}/s)"
         rows["updates"] += f" ({status.updates_per_second:,.0f}/s)"
+        rows["elapsed"] += f" ({left})" if (left := time_left(status)) else ""
         wanted = f" ({status.workers_wanted} wanted)" if status.workers != status.workers_wanted else ""
         rows |= {
             "replay": f"{status.replay_size:,} ({number(status.samples_per_insert)} samples per insert)",
@@ -48,6 +51,8 @@ def _score_rows(status: Status) -> dict[str, str]:
     return {
         "mean score": f"{number(status.mean_score)} ({window(status)})",
         "evaluation": "" if status.last_evaluation is None else number(status.last_evaluation),
+        "random play": "" if status.random_score is None else number(status.random_score),
+        "metrics": metrics(status.metrics),
         "Elo": "" if status.elo is None else f"{rating(status.elo)} (best {rating(status.best_elo)})",
         "target": _target_text(status),
     }

@@ -1,11 +1,13 @@
 """Formatting a run's numbers as text, so that every display shows them alike."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from volley.store.records import Counts, CurriculumStatus, EpisodeRecord, EvaluationRecord, Status, Summary
+
+SHOWN_METRICS = 4
 
 
 def number(value: float | None) -> str:
@@ -85,6 +87,33 @@ def checkpoint_age(status: Status) -> str:
     return f"overdue: {text}" if status.checkpoint_overdue else text
 
 
+def time_left(status: Status) -> str | None:
+    if status.seconds_left is None or status.state != "running":
+        return None
+    return f"{'at most ' * status.may_end_sooner}{clock(math.ceil(status.seconds_left))} left"
+
+
+def leading_metrics(names: Iterable[str], most: int = SHOWN_METRICS) -> list[str]:
+    """Those to show where there is no room for all: any about success, and then the first."""
+    return sorted(names, key=lambda name: "success" not in name.lower())[:most]
+
+
+def printable(text: str) -> str:
+    """A user's text, with any character that could move a terminal's cursor spelt out."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def metrics(values: Mapping[str, float], most: int = SHOWN_METRICS) -> str:
+    shown = [f"{printable(name)} {number(values[name])}" for name in leading_metrics(values, most)]
+    return ", ".join([*shown, f"and {len(values) - most} more"] if len(values) > most else shown)
+
+
+def _comparisons(status: Status) -> list[str]:
+    """What to hold the noisy mean score against."""
+    scores = {"evaluation {} without noise": status.last_evaluation, "random play {}": status.random_score}
+    return [text.format(number(score)) for text, score in scores.items() if score is not None]
+
+
 def rating(elo: float | None) -> str:
     return "-" if elo is None else f"{elo:,.0f}"
 
@@ -94,8 +123,7 @@ def brief(status: Status) -> str:
     parts = [f"mean {number(status.mean_score)} ({window(status)})"]
     if status.target is not None:
         parts.append(f"target {number(status.target)}")
-    if status.last_evaluation is not None:
-        parts.append(f"evaluation {number(status.last_evaluation)}")
+    parts += _comparisons(status)
     if status.elo is not None:
         parts.append(f"Elo {rating(status.elo)}")
     parts += [count(status.transitions, "transition"), count(status.updates, "update")]
@@ -104,13 +132,13 @@ def brief(status: Status) -> str:
 
 def status_lines(status: Status) -> list[str]:
     """One line, or one for each of several behaviours."""
-    return [f"{name} | {status_line(each)}" for name, each in status.behaviours.items()] or [
-        status_line(status)
-    ]
+    lines = [f"{name} | {status_line(each, time_left(status))}" for name, each in status.behaviours.items()]
+    return lines or [status_line(status, time_left(status))]
 
 
-def status_line(status: Status) -> str:
-    parts = [f"elapsed {clock(status.seconds)}", f"episodes {status.episodes:,}", *lessons(status)]
+def status_line(status: Status, left: str | None = None) -> str:
+    elapsed = f"elapsed {clock(status.seconds)}" + (f", {left}" if left else "")
+    parts = [elapsed, f"episodes {status.episodes:,}", *lessons(status)]
     if status.elo is not None:
         parts.append(f"Elo {rating(status.elo)}")
     if status.mean_score is not None:
@@ -119,10 +147,11 @@ def status_line(status: Status) -> str:
             f"mean {number(status.mean_score)} sd {number(status.std_score)} "
             f"best {number(status.best_score)} ({window(status)})",
         ]
+    parts += _comparisons(status)
     if agents := agent_range(status):
         parts.append(f"agents {agents}")
-    if status.last_evaluation is not None:
-        parts.append(f"evaluation {number(status.last_evaluation)}")
+    if status.metrics:
+        parts.append(metrics(status.metrics))
     parts += [
         f"transitions {status.transitions:,} ({status.transitions_per_second:,.0f}/s)",
         f"updates {status.updates:,} ({status.updates_per_second:,.0f}/s)",
@@ -159,7 +188,7 @@ def evaluation_line(evaluation: EvaluationRecord) -> str:
         f"evaluation of version {evaluation.policy_version}: mean {number(evaluation.mean_score)} "
         f"sd {number(evaluation.std_score)} over {count(len(evaluation.scores), 'episode')} without noise"
     )
-    return " | ".join([line, *_lesson_numbers(evaluation.lessons)])
+    return " | ".join(filter(None, [line, *_lesson_numbers(evaluation.lessons), metrics(evaluation.metrics)]))
 
 
 def closing_summary(summary: Summary, folder: Path) -> str:
@@ -185,6 +214,10 @@ def _result_lines(summary: Summary) -> list[str]:
         if summary.mean_score is not None:
             scored = count(min(summary.window, _scored_episodes(summary)), "episode")
             lines.append(f"Mean score of the last {scored}: {number(summary.mean_score)}")
+        elif summary.transitions and not summary.episodes:
+            lines.append("No episode ended, so there is no score. Train longer, or add --max-episode-steps.")
+    if summary.metrics:
+        lines.append(f"Metrics: {metrics(summary.metrics)}")
     lines += [f"Curriculum of {each}" for each in lessons(summary)]
     if any(each.lesson < each.lessons for each in summary.curricula.values()):
         lines.append("The last lesson was not reached, so these scores are an earlier lesson's.")
@@ -192,6 +225,8 @@ def _result_lines(summary: Summary) -> list[str]:
         lines.append(f"Last policy, without noise: {number(summary.final_evaluation)}")
     if summary.best_evaluation not in (None, summary.final_evaluation):
         lines.append(f"Best evaluation, without noise: {number(summary.best_evaluation)}")
+    if summary.random_score is not None:
+        lines.append(f"Random play, in warm-up: {number(summary.random_score)}")
     if summary.elo is not None:
         lines.append(f"Elo rating: {rating(summary.elo)}, and {rating(summary.best_elo)} for the best policy")
     return lines

@@ -2,13 +2,16 @@
 
 import site
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import ray
 
+from actors.envs import registrations
 from actors.envs.interface import Environment, Launch
+from protos import user_code
 from protos.errors import InputError
 from volley.priority import lower_priority
 from volley.roles.user_context import UserContext
@@ -27,35 +30,48 @@ class EnvFactory:
     """An `EnvSource` as Ray serialises it. A user's function can be found only once the path is set."""
     context: UserContext
     bundle: "FileBundle | None" = None
+    registered: tuple[bytes, ...] = ()
+    """Gymnasium's specs, as the user's program has registered them."""
+    entry_points: "tuple[FileBundle, ...]" = ()
+    """The user's folders that hold the modules of those specs."""
     launch: Launch = field(default=Launch(0))
     low_priority: bool = False
     """Lowers the priority of the thread that opens and steps the environment, and of its players."""
 
     @classmethod
     def of(cls, source: "EnvSource", cluster: "Cluster") -> Self:
-        from volley.cluster.file_sync import bundle_for_env
+        from volley.cluster.file_sync import bundle_for_callable, bundle_for_env
 
-        bundle = None if cluster.embedded else bundle_for_env(source, cluster.home_node)
-        return cls(serialise(source), UserContext.of(cluster), bundle)
+        specs = registrations.portable_specs() if source.kind in ("gymnasium", "callable") else []
+        factory = cls(serialise(source), UserContext.of(cluster), registered=_serialise_each(specs))
+        if cluster.embedded:
+            return factory
+        files = map(user_code.file_of, {registrations.module_of(spec) for spec in specs})
+        by_folder = {file.parent: file for file in files if file and _is_users(file)}
+        bundles = (bundle_for_callable(f"{file}:", cluster.home_node) for file in by_folder.values())
+        bundle = bundle_for_env(source, cluster.home_node)
+        return replace(factory, bundle=bundle, entry_points=tuple(filter(None, bundles)))
 
     def __call__(self) -> Environment:
         if self.low_priority:
             lower_priority()
-        at_home = self.context.enter()
+        if at_home := self.context.enter():
+            launch = self.launch
+        else:
+            launch = replace(self.launch, log_file=None)
+            sys.path += [str(Path(bundle.sync()).parent) for bundle in self.entry_points]
         source = ray.cloudpickle.loads(self.source)
-        if at_home:
-            return source.open(self.launch)
-        if self.bundle is not None:
+        if not at_home and self.bundle is not None:
             source = replace(source, name=self.bundle.sync())
-        return source.open(replace(self.launch, log_file=None))
+        _register(self.registered)
+        return source.open(launch)
 
 
 def serialise(source: "EnvSource") -> bytes:
     """A function from one of the user's own modules travels whole, because other nodes cannot import it."""
     module = sys.modules.get(getattr(source.factory, "__module__", ""))
     file = getattr(module, "__file__", None)
-    installed = (sys.prefix, sys.base_prefix, site.getuserbase())
-    own = file is not None and not any(Path(file).is_relative_to(place) for place in installed)
+    own = file is not None and _is_users(Path(file))
     if own:
         ray.cloudpickle.register_pickle_by_value(module)
     try:
@@ -68,3 +84,23 @@ def serialise(source: "EnvSource") -> bytes:
     finally:
         if own:
             ray.cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_users(file: Path) -> bool:
+    return not any(file.is_relative_to(place) for place in (sys.prefix, sys.base_prefix, site.getuserbase()))
+
+
+def _serialise_each(specs: list[object]) -> tuple[bytes, ...]:
+    """A spec that cannot travel is left out, since the run may well not need it."""
+    serialised = []
+    for spec in specs:
+        with suppress(Exception):
+            serialised.append(ray.cloudpickle.dumps(spec))
+    return tuple(serialised)
+
+
+def _register(specs: tuple[bytes, ...]) -> None:
+    for data in specs:
+        with suppress(Exception):
+            spec = ray.cloudpickle.loads(data)
+            registrations.registry()[spec.id] = spec

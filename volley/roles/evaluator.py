@@ -31,6 +31,8 @@ class RemoteEvaluator:
         """A process that starts while this is set gives way to the other roles."""
         self.lessons: Lessons = {}
         """Those that the next evaluation plays in."""
+        self.endless = False
+        """Whether an episode that it is playing seems endless."""
         self._factory, self._poller = factory, poller
         self._handle: EvaluatorHandle | None = None
 
@@ -70,7 +72,7 @@ class RemoteEvaluator:
                 self.evaluate(awaited)
         if handle.report is None:
             return None
-        handle.state.players = handle.report.players
+        handle.state.players, self.endless = handle.report.players, handle.report.endless
         return handle.report.result
 
     def processes(self) -> list[Process]:

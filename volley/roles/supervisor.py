@@ -112,6 +112,7 @@ class Supervisor:
         self._failed_starts: Counter[str] = Counter()
         """Those in a row, for each worker."""
         self._warnings: deque[str] = deque(maxlen=100)
+        self._causes: deque[str] = deque(maxlen=100)
 
     @property
     def workers_cannot_start(self) -> bool:
@@ -176,7 +177,9 @@ class Supervisor:
             )
         # Training loses nothing with an evaluator, so the user is warned only if it cannot be had at all.
         level = logging.INFO if state.role == "evaluator" else logging.WARNING
-        log.log(level, "Replacing %s: %s", state, cause)
+        # A traceback or a player's log is shown once, however often the same failure comes back.
+        log.log(level, "Replacing %s: %s", state, cause.split("\n")[0] if cause in self._causes else cause)
+        self._causes.append(cause)
         self.restarts += 1
 
     def _note_beat(self, state: RoleState, vitals: Vitals) -> None:

@@ -53,7 +53,7 @@ class BehaviourRun:
         self.name, self.plan, self.store = plan.spec.name, plan, store
         self.owns_run_folder = store.metadata.behaviour is None
         judges = partial(Criterion.is_judged_by, behaviour=self.name, by_default=self.owns_run_folder)
-        self.stats = RunStats(config, store.start, judges=judges)
+        self.stats = RunStats(config, store.start, judges=judges, name=self.name)
         if not config.stop.past_target:
             # The learner resumes with another policy than the confirmed one, and must not end with that.
             self.stats.forget_confirmation()
@@ -180,7 +180,11 @@ class BehaviourRun:
     def judge_last_policy(self, give_up: Callable[[], bool], *, may_solve: bool) -> None:
         """As `EvaluationRecorder.evaluate_last_policy`."""
         self._evaluator.beside_training = False
-        self._recorder.evaluate_last_policy(give_up, may_solve=may_solve and self.stats.solved_at is None)
+        self._recorder.evaluate_last_policy(
+            # Where no episode has ever ended, it is not worth waiting for one.
+            lambda: give_up() or (self._evaluator.endless and not self.stats.episodes),
+            may_solve=may_solve and self.stats.solved_at is None,
+        )
 
     def conclude(self, outcome: Outcome) -> Status:
         """Adds what has happened since training stopped. `outcome` is the run's."""

@@ -32,7 +32,8 @@ from volley.run.matchmaker import Contestant, Matchmaker
 from volley.run.plan import plan_late_behaviour
 from volley.run.ray_platform import RayPlatform
 from volley.run.signals import Signals
-from volley.run.totals import run_limits, run_outcome, run_status, total
+from volley.run.time_left import TimeLeft
+from volley.run.totals import may_end_early, run_limits, run_outcome, run_status, total
 from volley.run.writer import RunWriter
 from volley.scoring import Outcome, share_of_limit
 from volley.store.behaviour_stores import BehaviourStores
@@ -63,6 +64,7 @@ class Coordinator:
         self._signals, self._cleanup = signals, cleanup
         self._inbox, self._stop_requested = Inbox(), False
         self._limits, run_id = run_limits(plan.stored_config, plan.owner), root.metadata.run_id
+        self._time_left = TimeLeft(self._limits)
         begun = stores.by_behaviour.values()
         self._poller = Poller(Supervisor(config.cluster, max(store.start.restarts for store in begun)))
         seeds = Seeds(config.run.seed or 0, sum(store.metadata.reserved_version for store in begun))
@@ -253,7 +255,8 @@ class Coordinator:
             restarts=self._poller.supervisor.restarts,
         )
         statuses = {name: each.update_status(shared) for name, each in self._behaviours.items()}
-        self._status = run_status(statuses, self._plan.owner)
+        early = may_end_early(self._limits, [each.stats for each in self._behaviours.values()])
+        self._status = self._time_left.add_to(run_status(statuses, self._plan.owner), has_other_rule=early)
         return self._status
 
     def _report(self) -> Status:

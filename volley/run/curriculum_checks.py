@@ -22,7 +22,7 @@ def check_curricula(env: EnvFacts, plans: Sequence[Plan], owner: str | None) -> 
                 _check_criterion(f"Lesson {number} of {setting}", lesson.until, plans, owner)
     for lessons in _lessons_to_open(env):
         try:
-            specs = probe(env.source.in_lessons(lessons))
+            specs = probe(env.source.in_lessons(lessons), warn=False)
         except InputError as error:
             [(setting, number)] = lessons.items()
             raise InputError(f"Lesson {number} of {setting} cannot be used. {error}") from None

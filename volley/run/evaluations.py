@@ -11,6 +11,7 @@ from typing import Protocol
 from actors.envs.curricula import Lessons, last_lessons
 from actors.ray_actors import EvaluationResult
 from protos.errors import VolleyError
+from protos.statistics import Statistic, merge_statistics, values_of
 from volley.config.schema import Config
 from volley.roles.clock import awake_seconds
 from volley.scoring import REDUCTIONS, judge_confirmation
@@ -52,6 +53,7 @@ class Evaluation:
     """Those that it played in."""
     in_last_lessons: bool = True
     """Otherwise its scores can neither solve the run nor make its policy the best."""
+    metrics: dict[str, float] = field(default_factory=dict)
 
     @property
     def record(self) -> EvaluationRecord:
@@ -65,6 +67,7 @@ class Evaluation:
             std_score=statistics.pstdev(self.scores),
             scores=self.scores,
             lessons=self.lessons,
+            metrics=self.metrics,
         )
 
 
@@ -74,7 +77,8 @@ class _Pending:
     counts: Counts
     is_confirmation: bool = False
     scores: tuple[float, ...] = ()
-    """Those of the rounds so far."""
+    metrics: dict[str, Statistic] = field(default_factory=dict)
+    """Both are those of the rounds so far."""
     cpu_seconds: float = 0.0
     """What this policy has cost so far, from its evaluation on."""
 
@@ -167,16 +171,22 @@ class Evaluations:
         pending.cpu_seconds += result.cpu_seconds
         self._due_at = self._clock() + self._pause_seconds(pending.counts.seconds, pending.cpu_seconds)
         pending.scores += tuple(self._reduce(episode.returns) for episode in result.episodes)
+        merge_statistics(pending.metrics, result.metrics)
         lessons = result.episodes[0].lessons
         is_last = lessons == self._last_lessons
         evaluation = Evaluation(
-            pending.policy, pending.counts, pending.scores, lessons=lessons, in_last_lessons=is_last
+            pending.policy,
+            pending.counts,
+            pending.scores,
+            lessons=lessons,
+            in_last_lessons=is_last,
+            metrics=values_of(pending.metrics),
         )
-        if self.target is None or not is_last:
+        if self.target is None or not is_last or any(episode.overrated for episode in result.episodes):
             return evaluation
         if not pending.is_confirmation:
             if statistics.mean(pending.scores) >= self.target:
-                self._begin(replace(pending, is_confirmation=True, scores=()))
+                self._begin(replace(pending, is_confirmation=True, scores=(), metrics={}))
             return evaluation
         verdict = judge_confirmation(pending.scores, self.target, self._settings.confirmation_episodes)
         if verdict == "undecided":

@@ -1,20 +1,27 @@
 """One behaviour's clock, its scores and whether it is solved."""
 
+import logging
 import statistics
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, fields, replace
 from operator import attrgetter
 
 from actors.envs.curricula import Criterion, Lessons
+from actors.episodes import Episode
+from protos.statistics import means_of, values_of
 from volley.config.schema import Config
 from volley.roles.clock import awake_seconds
 from volley.roles.counters import Counters, FinishedEpisode
+from volley.run.diagnosis import Diagnosis, RandomPlay
 from volley.run.lessons import LessonSchedule
 from volley.run.throughput import ThroughputMeter
 from volley.scoring import Outcome, ScoreWindow, apply_stop_rules, share_of_limit
 from volley.store.checkpoints import Progress
 from volley.store.history import HistoryMark
 from volley.store.records import Counts, EpisodeRecord, MetricsRecord, Status
+
+log = logging.getLogger("volley")
 
 
 class RunStats:
@@ -26,6 +33,7 @@ class RunStats:
         start: Progress,
         clock: Callable[[], float] = awake_seconds,
         judges: Callable[[Criterion], bool] = lambda _: True,
+        name: str = "the environment",
     ) -> None:
         """`judges` is as in `LessonSchedule`."""
         self.counters = Counters(
@@ -33,6 +41,7 @@ class RunStats:
             dropped=start.dropped_transitions,
             updates=start.counts.updates,
             chosen_hold=start.chosen_hold,
+            rewarded=any(map(any, start.window)),
         )
         self.episodes = start.counts.episodes
         self.solved_at = start.solved_at if _has_same_target(start, config) else None
@@ -40,6 +49,14 @@ class RunStats:
         """The mean score of the confirmation that solved the run, if one did."""
         self.rules, self._clock = config.stop, clock
         self._window = ScoreWindow(config.score, start.window)
+        self._metrics: deque[Mapping[str, float]] = deque(maxlen=config.score.window)
+        """Those of the window's episodes. A resume does not restore them."""
+        self._random_play, self._diagnosis = RandomPlay(start.random_score), Diagnosis(name, self.counters)
+        if config.self_play.enabled:
+            # Its opponents improve, so no later score can be held against warm-up's.
+            self._random_play.forget()
+        self._solvable_from = 0
+        """The first episode whose window holds none that is overrated."""
         self.lessons = LessonSchedule(config, start, judges)
         self._last_mean = self._window.mean
         """The window's mean, or the one that it had before a new lesson emptied it."""
@@ -87,7 +104,7 @@ class RunStats:
 
     def follow_lessons(self, lessons: Lessons) -> None:
         if self.lessons.follow(lessons, self.counts()):
-            self._window.clear()
+            self._forget_scores()
 
     def solve_by_evaluation(self, counts: Counts, mean_score: float) -> None:
         """Takes a confirmation that has passed. `counts` are the run's when its policy was taken."""
@@ -110,8 +127,7 @@ class RunStats:
             self._last_finish = min(seconds, max(self._last_finish, seconds - (now - each.finished_at)))
             episode = each.episode
             if episode.lessons == self.lessons.current:
-                self.lessons.add(score := self._window.add(episode.returns))
-                self._last_mean = self._window.mean
+                score = self._add_to_window(episode, each.worker)
             else:
                 score = self._window.reduce(episode.returns)
             records.append(
@@ -128,21 +144,46 @@ class RunStats:
                     seconds=self._last_finish,
                     mean_score=score if self._last_mean is None else self._last_mean,
                     lessons=episode.lessons,
+                    metrics=episode.metrics,
                 )
             )
             if not self.lessons.in_last_lessons:
                 self._end_lessons(self._last_finish)
-            elif self.solved_at is None and self._window.reaches(rules.target):
+            elif self.solved_at is None and self._reaches_target():
                 self.solved_at = replace(self.counts(), seconds=self._last_finish)
         self._end_lessons(seconds)
         return records
+
+    def _add_to_window(self, episode: Episode, worker: int) -> float:
+        """Returns the episode's score."""
+        self.lessons.add(score := self._window.add(episode.returns))
+        self._last_mean = self._window.mean
+        self._metrics.append(episode.metrics)
+        self._random_play.add(worker, episode, score)
+        self._diagnosis.add(episode, score, self._random_play.score)
+        if episode.overrated:
+            if self.rules.target is not None and not self._solvable_from:
+                log.warning(
+                    "An episode's score is too uncertain to solve the run, because a reward was minus "
+                    "infinity or most were NaN. Give finite rewards."
+                )
+            self._solvable_from = self.episodes + (self._window.scores.maxlen or 0)
+        return score
+
+    def _reaches_target(self) -> bool:
+        return self.episodes >= self._solvable_from and self._window.reaches(self.rules.target)
 
     def _end_lessons(self, seconds: float) -> None:
         """A run that has reached its limit stays in the lessons that it has trained in."""
         counts = replace(self.counts(), seconds=seconds)
         progress = self.share_of_limit(counts)
         if progress != 1 and self.lessons.advance(counts, progress):
-            self._window.clear()
+            self._forget_scores()
+
+    def _forget_scores(self) -> None:
+        self._window.clear()
+        self._metrics.clear()
+        self._random_play.forget()
 
     def progress(self, history: HistoryMark, restarts: int) -> Progress:
         """What a checkpoint needs to restore these statistics."""
@@ -160,6 +201,7 @@ class RunStats:
             chosen_hold=self.counters.chosen_hold,
             curricula=self.lessons.status(),
             lesson_scores=self.lessons.scores,
+            random_score=self._random_play.score,
         )
 
     def update(self, status: Status) -> Status:
@@ -187,6 +229,8 @@ class RunStats:
             best_score=max(scores, default=None),
             lowest_agent_mean=min(agents, default=None),
             highest_agent_mean=max(agents, default=None),
+            random_score=self._random_play.score,
+            metrics=values_of(means_of(self._metrics)) or dict(counters.latest_statistics),
         )
 
     def take_metrics(self, status: Status) -> MetricsRecord:

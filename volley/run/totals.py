@@ -48,6 +48,11 @@ def run_outcome(limits: StopSettings, behaviours: Sequence[RunStats]) -> Outcome
     return Outcome("solved" if solved else "finished", "each behaviour reached its target or its limit")
 
 
+def may_end_early(limits: StopSettings, behaviours: Sequence[RunStats]) -> bool:
+    """Whether anything but the run's limits of seconds and transitions may end it."""
+    return limits.max_episodes is not None or any(_has_own_rule(each, limits) for each in behaviours)
+
+
 def run_status(behaviours: Mapping[str, Status], owner: str | None) -> Status:
     """The counts and rates are sums. The scores are those of the run folder's `owner`, if it has one."""
     each = list(behaviours.values())

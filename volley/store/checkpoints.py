@@ -63,6 +63,7 @@ class Progress:
     lesson_scores: tuple[float, ...] = ()
     """The newest scores in the current lessons, as many as their criteria need."""
     self_play: PoolProgress | None = None
+    random_score: float | None = None
 
 
 @dataclass(frozen=True)

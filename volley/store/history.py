@@ -33,7 +33,8 @@ PART_BYTES = 32 << 20
 LESSONS = pa.field("lessons", pa.map_(pa.string(), pa.int64()))
 """A part has this column only if one of its rows was played in a curriculum."""
 ELO = pa.field("elo", pa.float64())
-_OPTIONAL_COLUMNS = {LESSONS.name: LESSONS, ELO.name: ELO}
+METRICS = pa.field("metrics", pa.map_(pa.string(), pa.float64()))
+_OPTIONAL_COLUMNS = {column.name: column for column in (LESSONS, ELO, METRICS)}
 
 _COLUMN_TYPES = {
     int: pa.int64(),

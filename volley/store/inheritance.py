@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from actors.envs.source import EnvArgument, identify
+from protos.user_code import names_callable
 from volley.config.overrides import Overrides, file_overrides, resolve, value_overrides
 from volley.config.schema import Config
 from volley.store.folder import RunFolder
@@ -29,7 +30,12 @@ def settings_of(policy: Path) -> Config | None:
 
 def is_same_env(run: Config, env: EnvArgument) -> bool:
     """Files may have moved since the run, so only their own names count."""
-    return Path(identify(env, run.env, run.unity).name).name == Path(run.env.name).name
+    return _own_name(identify(env, run.env, run.unity).name) == _own_name(run.env.name)
+
+
+def _own_name(env: str) -> str:
+    """A Gymnasium id is the same, whichever file registers it."""
+    return Path(env if names_callable(env) else env.rpartition(":")[2]).name
 
 
 def environment_overrides(run: Config, env: EnvArgument, origin: object) -> Overrides:

@@ -30,6 +30,8 @@ class EpisodeRecord:
     """Of the score window, this episode included. The window may not be full yet."""
     lessons: Mapping[str, int] = field(default_factory=dict)
     """The lesson of each curriculum that it began in. Only a run with a curriculum has this column."""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """The numbers from its `info`. Only a run whose environment gives any has this column."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class EvaluationRecord:
     std_score: float
     scores: tuple[float, ...]
     lessons: Mapping[str, int] = field(default_factory=dict)
-    """As in `EpisodeRecord`."""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """Both are as in `EpisodeRecord`. The metrics are means, and include Unity's statistics."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class MetricsRecord:
     """Versions by which the policy that made the newest transitions is behind the learner's."""
     workers: int
     statistics: dict[str, float]
-    """What the environment reported, such as Unity's statistics side channel."""
+    """What the environment reported since the previous row: the numbers in `info`, or Unity's statistics."""
     elo: float | None = None
     """Only a run with self-play has this column."""
 
@@ -132,6 +135,10 @@ class Summary(Counts):
     """In self-play, the rating of the newest policy."""
     best_elo: float | None = field(default=None, kw_only=True)
     """That of `best.safetensors`."""
+    random_score: float | None = field(default=None, kw_only=True)
+    """The mean score of the episodes that warm-up played wholly at random."""
+    metrics: Mapping[str, float] = field(default_factory=dict, kw_only=True)
+    """The score window's means of the numbers in `info`, or the latest of Unity's statistics."""
     behaviours: Mapping[str, "Summary"] = field(default_factory=dict, kw_only=True)
     """Each one's own figures, where the run has several. The run's counts are then their sums."""
 
@@ -176,17 +183,21 @@ class Status(Summary):
     checkpoint_age_seconds: float | None = None
     """The time spent training since the newest checkpoint, or None if there is none yet."""
     checkpoint_overdue: bool = False
+    seconds_left: float | None = field(default=None, kw_only=True)
+    """Until the run's limit of seconds or transitions, where that can be told."""
+    may_end_sooner: bool = field(default=False, kw_only=True)
+    """Whether a target or another limit may end it before that."""
     processes: tuple[Process, ...] = field(default=())
     behaviours: Mapping[str, "Status"] = field(default_factory=dict, kw_only=True)
 
 
-_OPTIONAL_KEYS = ("curricula", "elo", "best_elo", "behaviours")
+_OPTIONAL_KEYS = ("curricula", "elo", "best_elo", "metrics", "behaviours")
 
 
 def json_values(summary: Summary, kind: type[Summary] | None = None) -> dict[str, Any]:
     """The keys and values of a summary or a status, or only those that a `kind` of record has.
 
-    A run has the keys of curricula, self-play and several behaviours only if it has those.
+    A run has the keys of curricula, self-play, metrics and several behaviours only if it has those.
     """
     values = asdict(summary) | {
         "behaviours": {n: json_values(s, kind) for n, s in summary.behaviours.items()}

@@ -67,7 +67,9 @@ def find_resume_point(
                 f"The run in {folder.path} has trained, but its checkpoints are not in {looked_in}. Put them "
                 f"back, or train on from its policy in a new run, with --init {folder.path}."
             )
-        return replace(_from_policy(folder), rescored_by=rescored_by)
+        point = _from_policy(folder)
+        progress = _without_scores(point.progress) if rescored_by else point.progress
+        return replace(point, progress=progress, rescored_by=rescored_by)
     if checkpoint.number < metadata.last_checkpoint:
         log.warning("The run's newest checkpoint, number %d, cannot be used.", metadata.last_checkpoint)
     progress = checkpoint.manifest.progress
@@ -85,6 +87,7 @@ def _without_scores(progress: Progress) -> Progress:
         solved_at=None,
         curricula={setting: replace(each, episodes=0) for setting, each in progress.curricula.items()},
         lesson_scores=(),
+        random_score=None,
     )
 
 
@@ -112,4 +115,5 @@ def _from_policy(folder: RunFolder) -> ResumePoint:
     )
     pool = None if run.summary.elo is None else PoolProgress(run.summary.elo)
     progress = Progress(counts=counts, history=rows, curricula=run.summary.curricula, self_play=pool)
-    return ResumePoint(_without_scores(progress), policy=folder.policy)
+    progress = replace(_without_scores(progress), random_score=run.summary.random_score)
+    return ResumePoint(progress, policy=folder.policy)

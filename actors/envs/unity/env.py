@@ -42,7 +42,7 @@ class UnityAdapter(MultiBehaviourEnvironment):
         launch: Launch,
     ) -> None:
         self._connection, self._env, self._unity = connection, env, unity
-        self._fast = not launch.watch
+        self._fast, self.limits_episodes = not launch.watch, env.max_episode_steps is not None
         communicator = connection.communicator
         self._readers = {
             each.behaviour.name: BehaviourReader(each, communicator, env, unity) for each in discoveries

@@ -18,6 +18,7 @@ from actors.envs.unity.protocol.messages import Actions, AgentRows, Behaviour, P
 from actors.envs.unity.protocol.sensor_formats import brain_formats
 from actors.envs.unity.settings import UnitySettings
 from protos.arrays import Floats
+from protos.errors import explain_error
 
 
 def is_unityagents_style(obj: object) -> bool:
@@ -181,6 +182,4 @@ def _as_protocol_error(method: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise ProtocolError(
-            f"failed in {method}() with {type(error).__name__}: {str(error).rstrip('.')}"
-        ) from error
+        raise ProtocolError(f"failed in {method}() with {explain_error(error).rstrip('.')}") from error

@@ -260,7 +260,7 @@ def test_a_breakdown_names_the_environment():
     with adapt(copy) as env:
         env.reset()
         copy.count = np.zeros(3)
-        with pytest.raises(EnvError, match=r"Counter failed in step\(\).*size 3"):
+        with pytest.raises(EnvError, match=r"Counter failed in step\(\).*shape \[3\]"):
             env.step(np.zeros((1, 2), np.float32))
     env.close()
     assert copy.closed == 1

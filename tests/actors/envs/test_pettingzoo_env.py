@@ -179,7 +179,7 @@ def test_continuous_discrete_and_hybrid_agents_share_a_scene():
 
 def sighted(vector, side=20):
     space = spaces.Dict(
-        board=spaces.Box(0, 9, (1, 1, 2)),
+        board=spaces.Box(0, 9, (1, 1, 2), np.int8),
         eye=spaces.Box(0, 255, (side, side), np.uint8),
         state=spaces.Box(0, 9, (len(vector),)),
     )

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -5,10 +7,11 @@ import typer
 from typer.testing import CliRunner
 
 from protos.errors import InputError
-from tests.volley.store.sample_runs import write_run
+from tests.volley.store.sample_runs import episode, episodes, metrics, write_run
 from volley.cli.plot import plot as plot_command
 from volley.reports.plots.compare_runs import plot
 from volley.reports.plots.smoothing import Curve, agent_curves
+from volley.store.history import History
 from volley.store.records import Summary
 from volley.store.run import load_run
 
@@ -61,6 +64,22 @@ def test_only_runs_that_differ_in_seed_share_a_band(tmp_path):
 def test_folders_of_one_name_are_told_apart_and_a_target_is_drawn_once(tmp_path):
     runs = [write_run(tmp_path / name / "run", summary=Summary(target=30)).path for name in "ab"]
     assert labels(plot(runs)) == ["a/run", "b/run", "target 30"]
+
+
+def test_a_metric_is_drawn_in_place_of_the_score(tmp_path):
+    folder = write_run(tmp_path, summary=Summary(target=30))
+    history = History(folder)
+    for number, value in (2, 7.0), (3, 9.0):
+        history.add_metrics(replace(metrics(number), statistics={"$won": value}))
+    history.add_episodes(episodes(1, 4))
+    history.flush()
+    figure = plot(tmp_path, tmp_path / "plot.png", metric="$won", smoothing="none")
+    assert (curves(figure), figure.axes[0].get_ylabel()) == ([[7, 7, 9, 9]], "$won")
+    history.add_episodes([replace(episode(5), metrics={"$won": 1.0})])
+    history.flush()
+    assert curves(plot(tmp_path, metric="$won", smoothing="none")) == [[1]]
+    with pytest.raises(InputError, match=r"no metric 'won'. It has \$won"):
+        plot(tmp_path, metric="won")
 
 
 def test_users_text_is_not_mathematics(run, tmp_path):

@@ -156,3 +156,21 @@ def test_a_checkpoints_age_is_displayed_only_when_it_is_overdue(capsys, display,
     display().on_end(status)
     assert ("overdue: 250.0 s" in capsys.readouterr().err) == overdue
     assert "250.0 s" in format_status(status)
+
+
+@pytest.mark.parametrize("display", [lambda: StatusLines(1), LiveDisplay])
+def test_what_a_score_is_held_against_is_shown_only_where_it_is_known(capsys, display):
+    def shown(status):
+        display().on_end(status)
+        return [text.lower() for text in (capsys.readouterr().err, format_status(status))]
+
+    known = {"last_evaluation": 7.25, "random_score": -3.5, "seconds_left": 80, "may_end_sooner": True}
+    odd = {f"[red]{n}\x1b[2J": n for n in range(9)}
+    status = replace(STATUS, **known, metrics=odd | {"is_success": 0.75})
+    for text in shown(status):
+        assert re.search(r"evaluation +7.25.*random play +-3.50", text, re.DOTALL)
+        assert "at most 0:01:20 left" in text
+        assert r"is_success 0.750, [red]0\x1b[2j 0.00" in text
+    for text in shown(STATUS):
+        assert "random play" not in text and "left" not in text
+    assert "Random play, in warm-up: -3.50" in closing_summary(status, Path("mine"))

@@ -1,12 +1,13 @@
 import base64
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from PIL import Image
 
 from tests.support import wait_for
-from tests.volley.store.sample_runs import episodes, write_run
+from tests.volley.store.sample_runs import episodes, evaluation, metrics, write_run
 from volley.config.report_settings import ReportSettings
 from volley.reports.plots import run_overview
 from volley.reports.plots.downsampling import DownsampledHistory
@@ -41,7 +42,22 @@ def test_the_overview_shows_the_history(tmp_path):
     ).axes
     drawn = [list(line.get_ydata()) for line in scores.lines]
     assert drawn[:5] == [[1, 2, 3, 4], [1, 2, 3, 4], [1.5], [3.5, 3.5], [5, 5]]
-    assert [panel.lines[0].get_ydata()[0] for panel in panels] == [0.25, 0.25, 40, 8]
+    assert [panel.lines[0].get_ydata()[0] for panel in panels] == [0.25, 0.25, 40, 8, 3]
+    assert panels[-1].get_title("left") == "hits"
+
+
+def test_the_overview_shows_random_play_and_a_few_of_many_odd_metrics(tmp_path):
+    folder, names = RunFolder(tmp_path), {f"$x^{n}\n" * 9: n for n in range(20)} | {"is_success": 1}
+    written = history.History(folder)
+    written.add_metrics(replace(metrics(1), statistics=names))
+    written.add_evaluation(replace(evaluation(1), metrics={"is_success": 0.5}))
+    written.flush()
+    tables = ProgressImage(folder, ReportSettings())._read_history(tmp_path)
+    figure = run_overview.draw_overview("run", Summary(random_score=-4), *tables)
+    assert figure.png()
+    scores, *panels = figure.axes
+    assert (list(scores.lines[-1].get_ydata()), len(panels)) == ([-4, -4], 4 + 8)
+    assert [line.get_ydata()[0] for line in panels[4].lines] == [1, 1, 0.5]
 
 
 @pytest.mark.filterwarnings("error")

@@ -141,6 +141,13 @@ def test_each_role_has_its_own_budget_of_restarts(supervisor):
         supervisor.count_loss(worker(1), "it broke")
 
 
+def test_a_traceback_is_shown_at_the_first_failure_and_not_again(supervisor, caplog):
+    for index, cause in enumerate(["it broke\n  in step", "it broke\n  in step", "it broke\n  in reset"]):
+        supervisor.count_loss(worker(index), cause)
+    causes = [record.getMessage().partition(": ")[2] for record in caplog.records]
+    assert causes == ["it broke\n  in step", "it broke", "it broke\n  in reset"]
+
+
 def test_old_losses_are_forgotten_only_after_time_spent_working(supervisor):
     for _ in range(3):
         supervisor.count_loss(work(supervisor, worker(0), RESTART_WINDOW_SECONDS + 1), "it died")

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
@@ -145,6 +146,14 @@ def test_the_policy_that_reaches_the_target_confirms_it_although_the_learner_mov
     assert (done.confirmed, done.policy, done.counts.episodes) == (True, FIRST, 7)
     assert done.scores == (20, 21, 22, 23), "the episodes that drew attention to it do not count"
     assert evaluator.asked == [b"first"] * 3
+
+
+def test_an_overrated_episode_confirms_nothing(evaluator):
+    evaluations = evaluations_for(evaluator, init="policy", target=10, confirmation_episodes=2)
+    overrated = EvaluationResult(FIRST.version, (played(20), replace(played(20), overrated=True)))
+    evaluator.results = [scored(FIRST, 20, 20), overrated]
+    evaluations.poll(FIRST, COLLECTING)
+    assert not evaluations.poll(FIRST, COLLECTING).confirmed
 
 
 def test_a_lucky_policy_is_given_up_early_and_the_newest_is_tried_next(evaluator):

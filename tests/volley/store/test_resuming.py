@@ -96,6 +96,15 @@ def test_a_run_that_died_before_its_first_checkpoint_keeps_its_policy_and_histor
     assert load_run(tmp_path).episodes["episode"].to_pylist() == [1, 2]
 
 
+@pytest.mark.parametrize(("change", "expected"), [({}, -3), ({"score": {"reduction": "min"}}, None)])
+def test_random_plays_score_is_kept_for_as_long_as_it_means_the_same(tmp_path, change, expected):
+    with started(tmp_path) as store:
+        learn(store)
+        store.save_summary(Status(state="stopped", updates=2, random_score=-3))
+    with resumed(tmp_path, **change) as store:
+        assert store.start.random_score == expected
+
+
 def test_a_policy_that_is_ahead_of_the_checkpoint_is_kept(tmp_path):
     with started(tmp_path) as store:
         learn(store, b"state")

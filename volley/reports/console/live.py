@@ -71,8 +71,9 @@ class LiveDisplay(Reporter):
 
 
 def render(status: Status, sparkline: str = "") -> RenderableType:
-    run = [formatting.clock(status.seconds), formatting.count(status.episodes, "episode")]
-    run += [formatting.count(status.workers, "worker"), *formatting.fault_counts(status)]
+    run = [formatting.clock(status.seconds), *filter(None, [formatting.time_left(status)])]
+    run += [formatting.count(status.episodes, "episode"), formatting.count(status.workers, "worker")]
+    run += formatting.fault_counts(status)
     ratio = (
         "" if status.samples_per_insert is None else f"   {status.samples_per_insert:.1f} samples per insert"
     )
@@ -108,7 +109,9 @@ def _score_rows(status: Status, sparkline: str) -> dict[str, Text | str]:
     scores = [f"last {number(status.last_score)}", f"best {number(status.best_score)}"]
     if agents := formatting.agent_range(status):
         scores.append(f"agents {agents}")
-    evaluation = f"last {number(status.last_evaluation)}   best {number(status.best_evaluation)}"
+    evaluation = f"{number(status.last_evaluation)} without noise   best {number(status.best_evaluation)}"
+    if status.last_evaluation is None and status.best_evaluation is None:
+        evaluation = "none yet"
     if status.target_evaluation is not None:
         evaluation += f"   target {number(status.target_evaluation)}"
     elo = f"{formatting.rating(status.elo)}   best {formatting.rating(status.best_elo)}"
@@ -116,10 +119,12 @@ def _score_rows(status: Status, sparkline: str) -> dict[str, Text | str]:
         "Mean score": Text.assemble(
             mean, f"   sd {number(status.std_score)}   {formatting.window(status)} episodes{target}"
         ),
+        **({"Evaluation": evaluation} if status.elo is None else {"Elo": elo}),
+        "Random play": "" if status.random_score is None else number(status.random_score),
         "": Text(sparkline, style="cyan"),
         "Solved at": f"{formatting.clock(solved.seconds)}   episode {solved.episodes:,}" if solved else "",
         "Scores": "   ".join(scores),
-        **({"Evaluation": evaluation} if status.elo is None else {"Elo": elo}),
+        "Metrics": Text(formatting.metrics(status.metrics)),
     }
 
 

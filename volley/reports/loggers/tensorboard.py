@@ -44,7 +44,8 @@ class TensorBoard(Reporter):
             "evaluation/mean_score": evaluation.mean_score,
             "evaluation/std_score": evaluation.std_score,
         }
-        self._add(evaluation.transitions, scalars)
+        metrics = {f"evaluation_environment/{name}": value for name, value in evaluation.metrics.items()}
+        self._add(evaluation.transitions, scalars | metrics)
 
     def on_metrics(self, metrics: MetricsRecord) -> None:
         scalars = {
@@ -68,6 +69,7 @@ class TensorBoard(Reporter):
                 "episode/mean_score": self._newest.mean_score,
                 "episode/lowest_agent_mean": status.lowest_agent_mean,
                 "episode/highest_agent_mean": status.highest_agent_mean,
+                "episode/random_score": status.random_score,
                 "episode/length": self._length_sum / self._episodes,
                 "episode/noise_scale": self._newest.noise_scale,
                 "episode/count": self._newest.episode,

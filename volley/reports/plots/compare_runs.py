@@ -16,6 +16,7 @@ from protos.errors import InputError, suggestion
 from volley.files import output_file, user_path
 from volley.reports.plots import style
 from volley.reports.plots.lesson_marks import lesson_starts, mark_lessons
+from volley.reports.plots.metric_curves import scored_by
 from volley.reports.plots.smoothing import Curve, agent_curves, band
 from volley.reports.plots.style import COLOURS, DARK_GREY, PLAIN_TEXT, NotebookFigure, column
 from volley.store.behaviour_folders import whole_run
@@ -50,6 +51,7 @@ def plot(
     group_seeds: bool = False,
     title: str | None = None,
     max_episodes: int | None = None,
+    metric: str | None = None,
 ) -> Figure:
     """Draws the training scores of runs, writes the image to `output` if given, and returns it.
 
@@ -65,6 +67,7 @@ def plot(
         group_seeds: Draw runs that differ only in seed as their mean, in a band from lowest to highest.
         title: Text above the plot.
         max_episodes: Leave out each run's later episodes.
+        metric: Draw this number of the environment's, such as `is_success`, in place of the score.
     """
     x, smoothing = _choice("x", x, _X_COLUMNS), _choice("smoothing", smoothing, _SMOOTHINGS)
     for name, value in (("window", window), ("max_episodes", max_episodes)):
@@ -73,7 +76,9 @@ def plot(
     file = None if output is None else user_path(output)
     if file and file.suffix.lower() not in _SUFFIXES:
         raise InputError(f"Cannot tell what to write from the name {file}. End it in {', '.join(_SUFFIXES)}.")
-    loaded = _load(runs)
+    if metric is not None and agents:
+        raise InputError("A metric is recorded for a whole scene. Leave out --agents.")
+    loaded = [run if metric is None else scored_by(run, metric) for run in _load(runs)]
     groups = seed_groups(loaded) if group_seeds else [[run] for run in loaded]
 
     x_label, x_unit = x, 1.0
@@ -83,9 +88,8 @@ def plot(
     figure = NotebookFigure(figsize=(9, 5.2), dpi=130, facecolor="white", layout="constrained")
     axes = figure.add_subplot()
     style.style_axes(axes, x_label)
-    axes.set_ylabel(
-        _y_label(smoothing, {window or run.summary.window for run in loaded}), color=DARK_GREY, size=9
-    )
+    y_label = _y_label(metric or "score", smoothing, {window or run.summary.window for run in loaded})
+    axes.set_ylabel(y_label, color=DARK_GREY, size=9, **PLAIN_TEXT)
     axes.set_title(title or "", loc="left", fontsize=13, fontweight="bold", **PLAIN_TEXT)
 
     plotter = _CurvePlotter(axes, _X_COLUMNS[x], x_unit, smoothing, window, raw, agents, max_episodes)
@@ -194,11 +198,11 @@ def _choice(name: str, value: str, known: Iterable[str]) -> str:
     return value.lower()
 
 
-def _y_label(smoothing: str, windows: set[int]) -> str:
+def _y_label(name: str, smoothing: str, windows: set[int]) -> str:
     if smoothing == "none":
-        return "score"
+        return name
     over = " or ".join(f"{window:,}" for window in sorted(windows))
-    return f"score, {'exponential ' * (smoothing == 'exponential')}mean of {over} episodes"
+    return f"{name}, {'exponential ' * (smoothing == 'exponential')}mean of {over} episodes"
 
 
 def _labels(groups: Sequence[Sequence[Run]], given: str | Sequence[str] | None) -> list[str]:

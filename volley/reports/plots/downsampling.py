@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from volley.store.history import ELO, join_tables, parts, read_part, schema_of
+from volley.store.history import ELO, METRICS, join_tables, parts, read_part, schema_of
 
 
 class DownsampledHistory:
@@ -15,7 +15,7 @@ class DownsampledHistory:
         self._directory = directory
         self._limit = limit
         self._kept = self._last = schema_of(record).empty_table()
-        self._columns = {*self._kept.column_names, ELO.name}
+        self._columns = {*self._kept.column_names, ELO.name, METRICS.name}
         self._stride = 1
         self._seen = 0
         self._part = 0

@@ -1,0 +1,55 @@
+"""What the wrappers around a user's environment mean for training."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+_NUMBERS = (int, float, np.number, np.ndarray)
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The environment as it was given, and then each one within it."""
+    seen: set[int] = set()
+    while hasattr(env, "step") and hasattr(env, "__dict__") and id(env) not in seen:
+        seen.add(id(env))
+        yield env
+        env = vars(env).get("env")
+
+
+def action_space_of(env: gymnasium.Env[Any, Any]) -> Any:
+    """ClipAction declares unbounded actions, so the bounds that it clips to are used."""
+    space = getattr(env, "action_space", None)
+    for layer in layers(env):
+        if isinstance(layer, gymnasium.wrappers.ClipAction) and layer.action_space is space:
+            space = layer.env.action_space
+    return space
+
+
+def statistics_warning(env: Any, name: str) -> str | None:
+    """For wrappers that normalise by running statistics, as those of PPO scripts do."""
+    keepers = [type(layer).__name__ for layer in layers(env) if _keeps_statistics(layer)]
+    if not keepers:
+        return None
+    return (
+        f"Warning: {name} keeps running statistics in {' and '.join(keepers)}. They are not saved in the "
+        "policy, and each copy has its own. So the policy may fail without them, and the scores of scaled "
+        "rewards are not the task's. Remove such wrappers: Volley normalises observations and rewards itself."
+    )
+
+
+def _keeps_statistics(layer: Any) -> bool:
+    parts = [value for name, value in vars(layer).items() if name != "env"]
+    return any(map(_is_running_statistic, [layer, *parts]))
+
+
+def _is_running_statistic(value: Any) -> bool:
+    """Goes by shape, because each library and script has a class of its own for this."""
+    try:
+        fields = {name.lstrip("_").lower(): each for name, each in vars(value).items()}
+    except (TypeError, AttributeError):
+        return False
+    has_mean = any(name.endswith("mean") and isinstance(fields[name], _NUMBERS) for name in fields)
+    has_spread = any(name.endswith(("var", "std", "m2")) for name in fields)
+    return has_mean and has_spread and not fields.keys().isdisjoint(("count", "n"))
