@@ -11,7 +11,7 @@ from actors.controller import Controller
 from actors.envs.curricula import Lessons
 from actors.envs.interface import End, Ends, Step
 from protos.arrays import Floats, Ints
-from protos.statistics import Statistic, means_of, merge_statistics, values_of
+from protos.statistics import means_of, values_of
 
 LONG_EPISODE_STEPS = 2500
 LONG_EPISODE_FACTOR = 10
@@ -58,7 +58,7 @@ class EpisodeScorer:
         self._playing = np.zeros(0, bool)
         self._lost_rewards: dict[int, float] = defaultdict(float)
         """How many of each agent's were not finite."""
-        self._metrics: dict[int, dict[str, Statistic]] = defaultdict(dict)
+        self._metrics: dict[int, list[Mapping[str, float]]] = defaultdict(list)
         """Those of each scene's agents that have finished."""
         self._starts: dict[int, tuple[int, float]] = {}
         self._lessons: dict[int, Lessons] = {}
@@ -108,7 +108,7 @@ class EpisodeScorer:
                 last_rewards[row] = rewards[-1]
         for agent, metrics in zip(ends.agents.tolist(), ends.metrics, strict=False):
             if metrics:
-                merge_statistics(self._metrics[agent // self._size], means_of([metrics]))
+                self._metrics[agent // self._size].append(metrics)
         self._playing[ends.agents] = False
         now, finished, controller = time.monotonic(), [], self._controller
         last_rows = {scene: row for row, scene in enumerate((ends.agents // self._size).tolist())}
@@ -117,7 +117,7 @@ class EpisodeScorer:
             if scene not in self._starts or self._playing[agents].any() or scene in ends.scenes_going_on:
                 continue
             (order, began), lengths = self._starts.pop(scene), self._lengths[agents]
-            (places,) = lengths.nonzero()
+            (places,), own_metrics = lengths.nonzero(), self._metrics.pop(scene, [{}])
             finished.append(
                 Episode(
                     returns=tuple(self._returns[agents][places].tolist()),
@@ -133,7 +133,7 @@ class EpisodeScorer:
                     result=int(np.sign(last_rewards[row])) if ends.kinds[row] == End.TERMINATED else 0,
                     pairing=ends.pairings[row] if ends.pairings else None,
                     agents=tuple(places.tolist()),
-                    metrics=values_of(self._metrics.pop(scene, {})),
+                    metrics=values_of(means_of(own_metrics)) if len(own_metrics) > 1 else own_metrics[0],
                     overrated=self._is_overrated(agents) if self._lost_rewards else False,
                 )
             )
@@ -144,7 +144,8 @@ class EpisodeScorer:
 
     def _finite(self, rewards: Floats, agents: Ints) -> Floats:
         """The rewards, with 0 for any that is not finite."""
-        if (finite := np.isfinite(rewards)).all():
+        finite = np.isfinite(rewards)
+        if np.count_nonzero(finite) == len(rewards):
             return rewards
         for agent, reward in zip(agents[~finite].tolist(), rewards[~finite].tolist(), strict=True):
             self._lost_rewards[agent] += np.inf if reward == -np.inf else 1

@@ -1,6 +1,7 @@
 """Figures that an environment reports about itself, in a form that can be combined without loss."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -34,10 +35,11 @@ def merge_statistics(totals: dict[str, Statistic], newer: Mapping[str, Statistic
 
 def means_of(metrics: Iterable[Mapping[str, float]]) -> dict[str, Statistic]:
     """Each name's mean, over the agents or episodes that have a value for it."""
-    totals: dict[str, Statistic] = {}
+    values = defaultdict(list)
     for each in metrics:
-        merge_statistics(totals, {name: Statistic(value) for name, value in each.items()})
-    return totals
+        for name, value in each.items():
+            values[name].append(value)
+    return {name: Statistic(sum(found), len(found)) for name, found in values.items()}
 
 
 def values_of(statistics: Mapping[str, Statistic]) -> dict[str, float]:

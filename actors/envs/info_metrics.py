@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from numbers import Real
 from typing import Any
 
 from protos.errors import suggestion
@@ -96,6 +95,6 @@ def _as_number(value: Any) -> float:
     """NaN for what is not a number."""
     try:
         number = value.item() if hasattr(value, "item") else value
-        return float(number) if isinstance(number, Real) else math.nan
+        return float(number) if isinstance(number, float | int) else math.nan
     except (TypeError, ValueError, OverflowError, RuntimeError):
         return math.nan

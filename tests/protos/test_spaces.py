@@ -248,7 +248,7 @@ def test_a_binary_board_is_a_grid_where_there_are_branches():
 
 MIXED = spaces.Dict(
     arm=spaces.Tuple([spaces.Box(0, 1, (20, 20, 1)), spaces.Discrete(2, start=5)]),
-    board=spaces.Box(0, 9, (1, 2, 2)),
+    board=spaces.Box(0, 9, (1, 2, 2), np.int8),
     obs_0=spaces.Box(0, 9, (1, 2), np.uint8),
     speed=CONTINUOUS,
 )

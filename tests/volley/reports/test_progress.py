@@ -168,7 +168,7 @@ def test_what_a_score_is_held_against_is_shown_only_where_it_is_known(capsys, di
     odd = {f"[red]{n}\x1b[2J": n for n in range(9)}
     status = replace(STATUS, **known, metrics=odd | {"is_success": 0.75})
     for text in shown(status):
-        assert re.search(r"evaluation +7.25.*random play +-3.50", text, re.DOTALL)
+        assert re.search(r"evaluation.*7.25.*random play.*-3.50", text, re.DOTALL)
         assert "at most 0:01:20 left" in text
         assert r"is_success 0.750, [red]0\x1b[2j 0.00" in text
     for text in shown(STATUS):

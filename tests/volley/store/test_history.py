@@ -47,7 +47,7 @@ def add(history, first, last):
 
 def test_columns_are_the_records_fields_even_before_the_first_row(folder):
     history = History(folder)
-    row = {name: value for name, value in asdict(episode(1)).items() if name != "lessons"}
+    row = {name: value for name, value in asdict(episode(1)).items() if name not in ("lessons", "metrics")}
     assert pq.read_table(folder.episodes).column_names == list(row)
     history.add_episodes([episode(1)])
     history.add_evaluation(evaluation(1))
