@@ -1,6 +1,5 @@
 """PettingZoo's parallel environments. Each copy is a scene of its `possible_agents`, in their order."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,26 +10,20 @@ import numpy as np
 from actors.envs.copies import Copies, step_seconds
 from actors.envs.interface import End, Ends, MultiBehaviourEnvironment, Step
 from actors.envs.pettingzoo_agents import AgentGroup, Row, describe_agents, into_behaviours, possible_agents
-from actors.envs.results import as_reward, failure, first_results
+from actors.envs.pettingzoo_results import ResultReader
+from actors.envs.results import failure, first_results
 from protos.arrays import Floats
 from protos.choices import zero_actions
 from protos.errors import InputError
 from protos.spec import EnvSpec
-
-EVERY_AGENT = "__all__"
-"""RLlib's key for a value that holds for all agents."""
-COMMON_INFO = "__common__"
-
-log = logging.getLogger("volley.worker")
 
 
 def is_parallel_env(candidate: object) -> bool:
     """Goes by class name and shape, because PettingZoo and RLlib may not be installed."""
     if any(base.__name__ in ("ParallelEnv", "MultiAgentEnv") for base in type(candidate).__mro__):
         return True
-    if isinstance(candidate, gymnasium.Env) and isinstance(
-        getattr(candidate, "action_space", None), gymnasium.Space
-    ):
+    has_one_space = isinstance(getattr(candidate, "action_space", None), gymnasium.Space)
+    if isinstance(candidate, gymnasium.Env) and has_one_space:
         return False
     return hasattr(candidate, "possible_agents") and not hasattr(candidate, "agent_iter")
 
@@ -85,8 +78,8 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
                 f"{name} is not a parallel environment. Where agents take turns (PettingZoo's AEC API), "
                 "use the module's parallel_env, or pettingzoo.utils.aec_to_parallel."
             )
-        self._known, self._warned_of_strangers = set(possible_agents(first)), False
-        if not self._known:
+        self._reader = ResultReader(possible_agents(first))
+        if not self._reader.possible:
             raise InputError(
                 f"{name} lists no possible_agents. Volley needs them, and their spaces, at start."
             )
@@ -108,13 +101,13 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
     def _absence(self, first: Any, name: str) -> str | None:
         try:
             observations, _ = first_results(first.reset(seed=self._unused_seeds[0]))
-            present = self._at_start(first, observations)
+            present = self._reader.first_agents(first, observations)
         except Exception as error:
             raise InputError(str(failure(name, "reset", error))) from error
-        if present == self._known:
+        if present == self._reader.possible:
             return None
         return (
-            f"only {len(present)} of the {len(self._known)} possible agents of {name} are "
+            f"only {len(present)} of the {len(self._reader.possible)} possible agents of {name} are "
             "there when an episode starts. Use --agents shared."
         )
 
@@ -140,19 +133,8 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
         return {name: rows.take_step() for name, rows in self._behaviours.items()}
 
     def _step_scene(self, scene: int, actions: dict[Any, Any]) -> None:
-        copy = self._copies[scene]
-        observations, rewards, terminated, truncated, infos = copy.step(actions)
-        rewards = self._by_agent(rewards, "rewards")
-        terminated = self._by_agent(terminated, "terminations")
-        truncated = self._by_agent(truncated, "truncations")
-        finished = {name for name in self._known if terminated.get(name) or truncated.get(name)}
-        if terminated.get(EVERY_AGENT):
-            terminated = {name: terminated.get(name) or not truncated.get(name) for name in self._known}
-            finished = self._known
-        elif truncated.get(EVERY_AGENT):
-            finished = self._known
-        # Some environments leave an agent that has finished in `agents`, and only stop reporting on it.
-        present = {name for name in self._listed(copy) - finished if name in actions or name in observations}
+        results = self._reader.step(self._copies[scene], actions)
+        observations, infos, present = results.observations, results.infos, results.present
         if self._count_step(scene) or (self._settings.end_together and not present >= actions.keys()):
             present.clear()
         for rows in self._behaviours.values():
@@ -160,16 +142,18 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
             last = {row.agent % len(group.agents): row for row in rows.by_scene[scene]}
             rows.by_scene[scene] = going_on = []
             for slot, name in enumerate(agent.name for agent in group.agents):
-                reward = as_reward(rewards.get(name, rewards.get(EVERY_AGENT, 0.0))) if slot in last else 0.0
+                reward = results.reward_of(name) if slot in last else 0.0
                 if name in present:
                     going_on.append(group.row(scene, slot, reward, observations, infos))
                     if self._metrics.watched:
-                        self._metrics.see((scene, name), self._info_of(name, infos))
+                        self._metrics.see((scene, name), self._reader.info_of(name, infos))
                 elif slot in last:
                     seen = name in observations
-                    kind = End.TERMINATED if terminated.get(name) else End.TRUNCATED if seen else End.CUT
+                    kind = (
+                        End.TERMINATED if name in results.terminated else End.TRUNCATED if seen else End.CUT
+                    )
                     final = group.row(scene, slot, reward, observations, infos) if seen else last[slot]
-                    metrics = self._metrics.finish((scene, name), self._info_of(name, infos))
+                    metrics = self._metrics.finish((scene, name), self._reader.info_of(name, infos))
                     rows.ended.append((final._replace(reward=reward), kind, metrics))
             if going_on:
                 rows.scenes_going_on.add(scene)
@@ -178,51 +162,10 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
 
     def _restart(self, scene: int) -> None:
         observations, infos = self._reset_scene(scene)
-        present = self._at_start(self._copies[scene], observations)
+        present = self._reader.first_agents(self._copies[scene], observations)
         for rows in self._behaviours.values():
             rows.by_scene[scene] = [
                 rows.group.row(scene, slot, 0.0, observations, infos)
                 for slot, agent in enumerate(rows.group.agents)
                 if agent.name in present
             ]
-
-    def _at_start(self, copy: Any, observations: Any) -> set[Any]:
-        """The agents that an episode begins with."""
-        observed = observations.keys() if isinstance(observations, Mapping) else ()
-        if not (present := self._listed(copy).intersection(observed)):
-            raise InputError(
-                "An episode started with no agents. List them in `agents`, and return a dict with an "
-                "observation for each."
-            )
-        return present
-
-    def _listed(self, copy: Any) -> set[Any]:
-        """Without `agents`, the observations alone say who is there."""
-        listed = set(getattr(copy, "agents", self._known))
-        if not listed <= self._known and not self._warned_of_strangers:
-            self._warned_of_strangers = True
-            log.warning(
-                "Some of `agents` are not in `possible_agents`, so they get no actions, and their rewards "
-                "are in no score. List every agent there."
-            )
-        return listed & self._known
-
-    def _by_agent(self, values: Any, what: str) -> Mapping[Any, Any]:
-        """A single value holds for every agent. Keys that match no agent must not pass for zeros."""
-        if not isinstance(values, Mapping):
-            if np.size(values) == 1:
-                return {EVERY_AGENT: values}
-        elif not values or EVERY_AGENT in values or not self._known.isdisjoint(values):
-            return values
-        raise InputError(
-            f"The {what} are {values!r:.100}. Return a dict whose keys are those of `possible_agents`."
-        )
-
-    def _info_of(self, agent: Any, infos: Any) -> dict[Any, Any]:
-        """The agent's own entries, over those that are no agent's."""
-        if not isinstance(infos, Mapping):
-            return {}
-        info = {key: value for key, value in infos.items() if key not in self._known}
-        for part in (info.pop(EVERY_AGENT, None), info.pop(COMMON_INFO, None), infos.get(agent)):
-            info |= part if isinstance(part, Mapping) else {}
-        return info

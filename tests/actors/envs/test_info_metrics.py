@@ -21,8 +21,15 @@ def test_every_finite_number_at_the_end_is_taken_and_nothing_else():
     info |= {"text": np.str_("1"), "complex": 1j, "empty": np.ones(0), "class": np.ndarray}
     (episode,) = play(informing([{"early": 1}] * 4 + [info]))
     assert episode.metrics == {
-        "is_success": 1, "hits": 3, "one": 1, "7": 0.5, "a?/$b": 0, "costs.fuel": 2,
-        "loop.x": 1, "loop.again.x": 1, "loop.again.again.x": 1,
+        "is_success": 1,
+        "hits": 3,
+        "one": 1,
+        "7": 0.5,
+        "a?/$b": 0,
+        "costs.fuel": 2,
+        "loop.x": 1,
+        "loop.again.x": 1,
+        "loop.again.again.x": 1,
     }
 
 

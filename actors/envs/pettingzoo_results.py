@@ -1,0 +1,96 @@
+"""Reads the dicts that an environment of several agents returns, in PettingZoo's form or in RLlib's."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from actors.envs.results import as_reward
+from protos.errors import InputError
+
+EVERY_AGENT = "__all__"
+COMMON_INFO = "__common__"
+"""RLlib's keys for what holds for all agents."""
+
+log = logging.getLogger("volley.worker")
+
+
+@dataclass(frozen=True, slots=True)
+class SceneResults:
+    """What one step has given. Agents go by their names."""
+
+    observations: Mapping[Any, Any]
+    rewards: Mapping[Any, Any]
+    infos: Any
+    present: set[Any]
+    """The agents that act next."""
+    terminated: set[Any]
+
+    def reward_of(self, agent: Any) -> float:
+        return as_reward(self.rewards.get(agent, self.rewards.get(EVERY_AGENT, 0.0)))
+
+
+class ResultReader:
+    """Works out who is there and who has finished, among the `possible_agents`."""
+
+    def __init__(self, possible_agents: Iterable[Any]) -> None:
+        self.possible = set(possible_agents)
+        self._warned = False
+
+    def first_agents(self, env: Any, observations: Any) -> set[Any]:
+        """Those that an episode begins with."""
+        observed = observations.keys() if isinstance(observations, Mapping) else ()
+        if not (present := self._listed(env).intersection(observed)):
+            raise InputError(
+                "An episode started with no agents. List them in `agents`, and return a dict with an "
+                "observation for each."
+            )
+        return present
+
+    def step(self, env: Any, actions: Mapping[Any, Any]) -> SceneResults:
+        observations, rewards, terminations, truncations, infos = env.step(actions)
+        terminations = self._by_agent(terminations, "terminations")
+        truncations = self._by_agent(truncations, "truncations")
+        terminated, truncated = self._flagged(terminations), self._flagged(truncations)
+        if terminations.get(EVERY_AGENT):
+            terminated |= self.possible - truncated
+        finished = self.possible if truncations.get(EVERY_AGENT) else terminated | truncated
+        # Some environments leave an agent that has finished in `agents`, and only stop reporting on it.
+        present = {name for name in self._listed(env) - finished if name in actions or name in observations}
+        return SceneResults(observations, self._by_agent(rewards, "rewards"), infos, present, terminated)
+
+    def info_of(self, agent: Any, infos: Any) -> dict[Any, Any]:
+        """The agent's own entries, over those that are no agent's."""
+        if not isinstance(infos, Mapping):
+            return {}
+        info = {key: value for key, value in infos.items() if key not in self.possible}
+        for part in (info.pop(EVERY_AGENT, None), info.pop(COMMON_INFO, None), infos.get(agent)):
+            info |= part if isinstance(part, Mapping) else {}
+        return info
+
+    def _flagged(self, flags: Mapping[Any, Any]) -> set[Any]:
+        return {name for name in self.possible if flags.get(name)}
+
+    def _listed(self, env: Any) -> set[Any]:
+        """Without `agents`, the observations alone say who is there."""
+        listed = set(getattr(env, "agents", self.possible))
+        if not listed <= self.possible and not self._warned:
+            self._warned = True
+            log.warning(
+                "Some of `agents` are not in `possible_agents`, so they get no actions, and their rewards "
+                "are in no score. List every agent there."
+            )
+        return listed & self.possible
+
+    def _by_agent(self, values: Any, what: str) -> Mapping[Any, Any]:
+        """A single value holds for every agent. Keys that match no agent must not pass for zeros."""
+        if not isinstance(values, Mapping):
+            if np.size(values) == 1:
+                return {EVERY_AGENT: values}
+        elif not values or EVERY_AGENT in values or not self.possible.isdisjoint(values):
+            return values
+        raise InputError(
+            f"The {what} are {values!r:.100}. Return a dict whose keys are those of `possible_agents`."
+        )
