@@ -119,9 +119,9 @@ def _score_rows(status: Status, sparkline: str) -> dict[str, Text | str]:
         "Mean score": Text.assemble(
             mean, f"   sd {number(status.std_score)}   {formatting.window(status)} episodes{target}"
         ),
+        "": Text(sparkline, style="cyan"),
         **({"Evaluation": evaluation} if status.elo is None else {"Elo": elo}),
         "Random play": "" if status.random_score is None else number(status.random_score),
-        "": Text(sparkline, style="cyan"),
         "Solved at": f"{formatting.clock(solved.seconds)}   episode {solved.episodes:,}" if solved else "",
         "Scores": "   ".join(scores),
         "Metrics": Text(formatting.metrics(status.metrics)),

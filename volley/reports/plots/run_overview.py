@@ -140,9 +140,9 @@ def _draw_scores(
     axes.set_xlim(0, max(axes.get_xlim()[1], 1))
     if lines := mark_lessons(axes, lesson_starts(summary.curricula, "episodes"), DARK_GREY):
         entries.append((lines[0], "new lesson"))
-    style.legend(
-        axes, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=7, columnspacing=1.2, borderaxespad=0.2
-    )
+    # More than six entries need a second row.
+    spacing = {"ncols": 6 if len(entries) <= 6 else 5, "columnspacing": 1.2, "labelspacing": 0.1}
+    style.legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0.1, **spacing)
 
 
 def _style_panel(axes: Axes, title: str, seconds: style.Values) -> float:
