@@ -149,7 +149,8 @@ def test_each_agent_and_metric_is_averaged_over_the_episodes_that_had_it(tmp_pat
 
 def test_unitys_statistics_reach_an_evaluation(tmp_path):
     player = stand_in(tmp_path, "1.x", "clock")
-    done = volley("eval", untrained(tmp_path, str(player)), player, "--episodes", 1, "--json")
+    flags = ("--episodes", 1, "--max-episode-steps", 120, "--json")
+    done = volley("eval", untrained(tmp_path, str(player)), player, *flags, timeout=60)
     assert list(json.loads(done.stdout)["metrics"]) == ["Stand-in/Messages"]
 
 

@@ -112,7 +112,8 @@ def test_discrete_agents_that_are_alike_keep_their_spaces():
 
 
 def test_the_speakers_spare_choices_are_forbidden():
-    with PettingZooEnv(simple_speaker_listener_v4.parallel_env, EnvSettings(scenes=2), Launch(0)) as env:
+    settings = EnvSettings(scenes=2, split_agents=False)
+    with PettingZooEnv(simple_speaker_listener_v4.parallel_env, settings, Launch(0)) as env:
         assert (env.spec.actions.branches, env.spec.actions.agent_branches) == ((5,), ((3,), (5,)))
         assert (env.spec.observation_space, env.spec.action_space) == (None, None)
         steps = [env.reset()] + [env.step(np.float32([[2], [4], [0], [4]])) for _ in range(25)]
@@ -145,7 +146,7 @@ class Table(ParallelEnv):
 
 
 def adapt(table, **settings):
-    return PettingZooEnv(lambda: table, EnvSettings(**settings), Launch(0))
+    return PettingZooEnv(lambda: table, EnvSettings(split_agents=False, **settings), Launch(0))
 
 
 def test_each_agent_has_its_own_mask_from_its_observation_or_its_info():
@@ -212,7 +213,7 @@ def test_a_malformed_mask_names_its_agent():
 )
 def test_refusals(make, message):
     with pytest.raises(InputError, match=message):
-        PettingZooEnv(make, EnvSettings(), Launch(0))
+        PettingZooEnv(make, EnvSettings(split_agents=False), Launch(0))
 
 
 def test_the_two_apis_are_told_apart():

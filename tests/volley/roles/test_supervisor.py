@@ -181,7 +181,8 @@ def test_the_evaluator_gives_way_to_a_worker_that_cannot_start_beside_it(supervi
     state, stopped = RoleState("evaluator"), []
     handle = SimpleNamespace(actor=Mock(), state=state, lost=False, report=None)
     poller = SimpleNamespace(supervisor=supervisor, poll=lambda polls: None, stop=stopped.append)
-    evaluator = RemoteEvaluator(SimpleNamespace(evaluator=lambda lessons, low_priority: handle), poller)
+    factory = SimpleNamespace(behaviour="Maze", evaluator=lambda lessons, low_priority: handle)
+    evaluator = RemoteEvaluator(factory, poller, dict)
     evaluator.evaluate(b"policy")
     for _ in range(2):
         assert evaluator.poll(b"policy") is None

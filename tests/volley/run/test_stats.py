@@ -1,5 +1,4 @@
-from actors.worker import WorkerReport
-from tests.volley.run.samples import Clock, config, played
+from tests.volley.run.samples import Clock, config, played, worker_report
 from volley.roles.counters import FinishedEpisode
 from volley.run.stats import RunStats
 from volley.store.checkpoints import Progress
@@ -94,5 +93,5 @@ def test_a_confirmation_solves_the_run_for_as_long_as_its_target_stays():
 def test_the_first_choice_of_a_hold_outlasts_later_ones_and_a_resume():
     stats = stats_for()
     for index, hold in enumerate((None, 16, 1)):
-        stats.counters.add_worker_report(index, WorkerReport(0, 0, 0, 0, (), {}, (), 0, hold), 0)
+        stats.counters.add_worker_report(index, worker_report(chosen_hold=hold), 0)
     assert stats_for(stats.progress(HistoryMark(), 0)).counters.chosen_hold == 16

@@ -56,7 +56,8 @@ def test_columns_are_the_records_fields_even_before_the_first_row(folder):
     assert pq.read_table(folder.episodes).to_pylist() == [row | {"returns": [0, 2]}]
     assert pq.read_table(folder.evaluations)["scores"].to_pylist() == [[1, 2]]
     table = pq.read_table(folder.metrics)
-    assert table.to_pylist(maps_as_pydicts="strict") == [asdict(metrics(1, loss=None))]
+    sample = {name: value for name, value in asdict(metrics(1, loss=None)).items() if name != "elo"}
+    assert table.to_pylist(maps_as_pydicts="strict") == [sample]
     assert table.schema.metadata[b"format_version"] == b"1"
 
 
