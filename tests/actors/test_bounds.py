@@ -9,7 +9,7 @@ import sys
 import psutil
 import ray
 
-from actors import worker
+from actors import collector
 from protos import policy_format
 from protos.statistics import MOST_STATISTICS, Statistic, merge_statistics
 from replay_server.clients import ReplayWriter
@@ -44,7 +44,7 @@ def test_a_shard_or_a_hub_that_does_not_answer_gets_only_a_few_calls():
             self._calls.append("insert")
             await self._freed.wait()
 
-        async def publish(self, version, policy):
+        async def publish(self, behaviour, version, policy):
             self._calls.append("publish")
             await self._freed.wait()
 
@@ -64,7 +64,7 @@ def test_a_shard_or_a_hub_that_does_not_answer_gets_only_a_few_calls():
 
 
 def test_a_worker_pauses_while_nobody_takes_its_episodes(monkeypatch):
-    monkeypatch.setattr(worker, "MOST_UNREPORTED_EPISODES", 15)
+    monkeypatch.setattr(collector, "MOST_UNREPORTED_EPISODES", 15)
     run = LocalRun(ECHO, SMALL | {"warmup": 5000})
     for reports in (1, 2):
         for _ in range(10):

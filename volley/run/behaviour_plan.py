@@ -46,13 +46,14 @@ class BehaviourDraft:
     """
 
     def __init__(self, env: EnvFacts, spec: EnvSpec, resumed: ReopenedRun | None, *, alone: bool) -> None:
-        given = resumed.overrides if resumed else _with_initial_policy(env.overrides, spec.name, alone)
+        by_user = resumed.overrides if resumed else env.overrides
+        given = by_user if resumed else _with_initial_policy(by_user, spec.name, alone)
         self._env, self.spec = env, spec
         self._layers = env.layers_for(spec, (*given, value_overrides({"env.name": env.source.name}, "ENV")))
         self._asked = asked = resolve(self._layers)
         self.recordings = _recordings(asked, spec.name, resumed, alone)
         check_action_settings(asked, spec)
-        self.networks = networks = _find_networks(asked, spec, given, resumed)
+        self.networks = networks = _find_networks(asked, spec, by_user, resumed)
         for name, cause in ignored_settings(asked).items():
             log.warning("%s has no effect with %s.", name, cause)
         preflight.check_agents(networks.agents, spec)
@@ -149,7 +150,7 @@ def _recordings(asked: Config, name: str, resumed: ReopenedRun | None, alone: bo
 
 
 def _find_networks(
-    asked: Config, spec: EnvSpec, given: Sequence[Overrides], resumed: ReopenedRun | None
+    asked: Config, spec: EnvSpec, by_user: Sequence[Overrides], resumed: ReopenedRun | None
 ) -> _Networks:
     """The learner starts from the run's checkpoint, its own policy, --init or nothing, in that order."""
     agents, init, own_policy = asked.learner.agents, asked.run.init, None
@@ -171,7 +172,7 @@ def _find_networks(
     policy = load_policy(path).fitted_to(spec)
     preflight.check_trainable(policy, path)
     if not policy.shared and agents == "shared":
-        if any("learner.agents" in each.keys() for each in given):  # noqa: SIM118
+        if any("learner.agents" in each.keys() for each in by_user):  # noqa: SIM118
             raise InputError(
                 f"{path} has a network for each agent, so they cannot share one. "
                 "Use --agents independent or --agents maddpg."
@@ -185,7 +186,7 @@ def _find_networks(
 
 
 def _encoder(name: str | None) -> str | None:
-    """A file's name is made absolute, as `_absolute` explains."""
+    """A file's name is made absolute, as `absolute` explains."""
     if name is not None and not user_code.names_callable(name):
         raise InputError(
             f"learner.encoder cannot be {name!r}. Name a class or a function in a file or a module, as in "

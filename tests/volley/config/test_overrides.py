@@ -176,6 +176,7 @@ def two_ranges(monkeypatch):
     class Config(Settings):
         left: Range = Range()
         right: Range = Range()
+        behaviours: dict
 
     for module in (names, overrides):
         monkeypatch.setattr(module, "Config", Config)

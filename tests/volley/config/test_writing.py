@@ -36,7 +36,7 @@ def test_every_setting_is_written_and_help_only_on_request(path):
     path.write_text(to_yaml(config, help=False), encoding="utf-8")
     written = yaml.safe_load(path.read_bytes())
     assert written.pop("format_version") == 1
-    assert written == config.model_dump(mode="json")
+    assert written == config.model_dump(mode="json", exclude={"behaviours"})
     assert "#" not in to_yaml(config, help=False)
     assert "  # Write TensorBoard events.\n  tensorboard: true\n" in to_yaml(config, help=True)
 

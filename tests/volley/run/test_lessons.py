@@ -122,7 +122,8 @@ def test_only_an_evaluation_in_the_last_lesson_is_the_best_or_confirmed(tmp_path
         target_evaluation=1,
         confirmation_episodes=2,
     )
-    evaluator, stats, roles = ScriptedEvaluator(), RunStats(settings, Progress()), Mock(lessons={PAY: 2})
+    evaluator, stats, roles = ScriptedEvaluator(), RunStats(settings, Progress()), Mock()
+    stats.follow_lessons({PAY: 2})
     evaluations = Evaluations(settings, evaluator, evaluator.clock)
     evaluations.poll(None, Counts())
     stats.counters.transitions = COLLECTING.transitions
