@@ -62,7 +62,8 @@ def select_actors(networks: list[PthNetwork], keys: Sequence[str], one_action: b
         copies += skipped
         kept = [network for network in candidates if network not in skipped]
         for network in kept:
-            _refuse_shared_trunk(network, networks)
+            if network.key not in keys:
+                _refuse_shared_trunk(network, networks)
         actors += _in_agent_order(kept, notes)
     if not actors:
         first = groups[0][0]

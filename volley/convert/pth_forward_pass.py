@@ -117,7 +117,11 @@ def _check_extras(source: PthNetwork) -> None:
     widths = {linear.inputs for linear in source.linears}
     for name, array in source.loose_arrays.items():
         owner, _, last = name.rpartition(".")
-        if not is_under(name, source.chosen_key) or roles_in_key(owner) == {"critic"}:
+        if (
+            name in source.vectors
+            or not is_under(name, source.chosen_key)
+            or roles_in_key(owner) == {"critic"}
+        ):
             continue
         joins_layers = array.ndim == 2 and set(array.shape) <= widths and is_under(name, source.key)
         if array.size > 1 and (joins_layers or _OTHER_LAYER_TENSOR.fullmatch(last)):

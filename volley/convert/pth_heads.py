@@ -5,6 +5,7 @@ layers and act differently, so only what is stored around them gives them away.
 """
 
 from dataclasses import replace
+from itertools import product
 from typing import Literal
 
 from protos.errors import InputError
@@ -80,7 +81,8 @@ def _sign_of_other_algorithm(actor: PthNetwork, selection: Selection) -> str | N
     if critics and all(critic.is_chain and critic.inputs in widths for critic in critics):
         return f"its critic, {critics[0].key}, takes no actions, as with PPO or with discrete actions"
     for name in (actor.key, *(layer.name for layer in actor.linears)):
-        if has_word(name, _DISCRETE_WORDS):
+        # In a key, "adv" is an adversary.
+        if has_word(name, _DISCRETE_WORDS - {"adv"} if name == actor.key else _DISCRETE_WORDS):
             return f"{name} is named like a layer for discrete actions"
     if critics:
         return None
@@ -104,14 +106,12 @@ def _sign_of_doubled_output(actor: PthNetwork, selection: Selection) -> str | No
 
 
 def _has_critic_for(actor: PthNetwork, actions: int, selection: Selection) -> bool:
-    """Whether a critic takes the actor network's observations and that many actions."""
-    for critic in selection.critics:
+    """Whether a critic takes the observations and that many actions, of one agent or of all."""
+    for critic, agents in product(selection.critics, {1, len(selection.actors)}):
         first, *later = critic.linears
-        joins_later = bool(later) and (first.inputs, later[0].inputs) == (
-            actor.inputs,
-            first.outputs + actions,
-        )
-        if joins_later or first.inputs == actor.inputs + actions:
+        observed, taken = agents * actor.inputs, agents * actions
+        joins_later = bool(later) and (first.inputs, later[0].inputs) == (observed, first.outputs + taken)
+        if joins_later or first.inputs == observed + taken:
             return True
     return False
 

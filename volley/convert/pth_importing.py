@@ -16,8 +16,9 @@ from volley.convert.pth_reading import PthFile, read_pth
 from volley.convert.pth_scaling import NormaliserUse, find_bounds, find_normaliser
 
 _MOST_NAMES_LISTED = 8
+_ML_AGENTS_TENSOR = re.compile(r"^Policy\.network_body\.|network_body\.(_body_endoder|linear_encoder)\.")
 _ACTIVATION_SETTING = re.compile(r"activation|nonlinearity|act_fn", re.IGNORECASE)
-_OUTPUT_SETTING = re.compile(r"out|final|last", re.IGNORECASE)
+_OUTPUT_SETTING = re.compile(r"out|final|last|action|head", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class ImportOptions:
 def import_pth(file: Path, options: ImportOptions) -> tuple[list[ImportedActor], list[str]]:
     """Returns the file's actor networks, and notes on the networks that were skipped."""
     content = read_pth(file)
-    if any("network_body." in name for name in content.tensors):
+    if any(_ML_AGENTS_TENSOR.search(name) for name in content.tensors):
         raise InputError(
             f"{file} is a checkpoint of ML-Agents, which does not say how its layers are joined. Give the "
             ".onnx file that mlagents-learn wrote beside it."

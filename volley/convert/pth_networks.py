@@ -53,6 +53,8 @@ class PthNetwork:
     modules: list[PthModule]
     extras: dict[str, Doubles] = field(default_factory=dict)
     """The arrays in or beside it that are no network's layers, by their full names."""
+    vectors: frozenset[str] = frozenset()
+    """Those extras that are lists or NumPy arrays, which no module's state dictionary holds."""
     chosen_key: str = ""
     """The --key that chose it, if any. The user has then said that it has no layers outside that key."""
 
@@ -180,7 +182,8 @@ def _with_extras(networks: list[PthNetwork], content: PthFile) -> list[PthNetwor
         for network, own, depth in zip(networks, extras, nearness, strict=True):
             if depth == nearest and not has_word(network.local_name(name), OPTIMISER_WORDS):
                 own[name] = array
-    return [replace(network, extras=own) for network, own in zip(networks, extras, strict=True)]
+    vectors = frozenset(content.vectors)
+    return [replace(each, extras=own, vectors=vectors) for each, own in zip(networks, extras, strict=True)]
 
 
 def _shared_depth(name: str, key: str) -> int:

@@ -27,6 +27,7 @@ _ACTION_WORDS = frozenset({"action", "actions", "act"})
 _UNRELATED_WORDS = _ACTION_WORDS | frozenset(
     {"critic", "value", "reward", "rewards", "rew", "ret", "return", "returns", "adv", "advantage"}
     | {"score", "scores", "loss", "losses", "noise", "ou", "exploration", "expl"}
+    | {"lr", "lrs", "steps", "lengths", "q"}
 )
 _LIMIT = re.compile(r"max_act(ion)?|act(ion)?_(limit|bound|scale|max|high)")
 _BOUND_PAIRS = (("action_low", "action_high"), ("action_min", "action_max"), ("min_action", "max_action"))
@@ -56,6 +57,8 @@ def deviation_parameters(actor: PthNetwork) -> dict[str, Doubles]:
         if has_word(local := actor.local_name(name), DEVIATION_WORDS)
         and not has_word(local, unrelated)
         and name not in statistics
+        # Outside any module, this is the usual name for the size of DDPG's noise.
+        and not (name in actor.vectors and name.rpartition(".")[2] == "sigma")
         and array.shape[-1:] in ((1,), (actor.outputs,))
     }
 
