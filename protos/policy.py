@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from protos.arrays import Bools, Bytes, Floats
 from protos.choices import choose, closed_branches, own_choices
 from protos.errors import InputError
+from protos.files import user_path
 from protos.graph_network import GraphNetwork
 from protos.mlp_network import MlpNetwork
 from protos.sensor_values import SensorValues, join_sensors
@@ -52,7 +55,7 @@ class Policy:
     action_space: Space | None = None
     """Either is None where the values are a plain array."""
     imported: bool = False
-    """Whether it wraps an ONNX model. Such a policy acts, but has no layers to train or to export."""
+    """Whether it wraps an ONNX model. Such a policy acts, but has no layers to train."""
     joins_vectors: bool = False
     """Whether the imported model takes all vector sensors as one input, before the others."""
 
@@ -94,6 +97,11 @@ class Policy:
         return self.continuous_size + len(self.branches)
 
     @property
+    def distinct_agents(self) -> int:
+        """A scene's agents, if they have networks, bounds or choices of their own, and otherwise 1."""
+        return max(len(self.networks), len(self.action_low), len(self.agent_branches))
+
+    @property
     def mlp_networks(self) -> tuple[MlpNetwork, ...]:
         """The networks of a format 1 policy. Empty for one of format 2."""
         return tuple(network for network in self.networks if isinstance(network, MlpNetwork))
@@ -111,8 +119,7 @@ class Policy:
         their own, the last of those dimensions is the agents'.
         """
         x, frames, observed_masks = self._read(observations)
-        networks = 1 if self.shared else len(self.networks)
-        if (agents := max(networks, len(self.action_low), len(self.agent_branches))) > 1 or not self.shared:
+        if (agents := self.distinct_agents) > 1 or not self.shared:
             self._check_agents(x, agents)
         allowed = self._allowed(observed_masks if masks is None else masks, x.shape[:-1])
         outputs, size = self._outputs(x, frames, None, allowed), self.continuous_size
@@ -128,6 +135,15 @@ class Policy:
         if self.action_space is not None:
             return write_action(self.action_space, np.concatenate([values, choices], -1))
         return (values, choices.astype(np.int64)) if size else choices.astype(np.int64)
+
+    def save(self, path: str | PathLike[str]) -> list[Path]:
+        """Writes a policy file, or an ONNX model if the name ends in .onnx. Returns the files it wrote.
+
+        Agents that act differently get a model each, as X-0.onnx, X-1.onnx and so on.
+        """
+        from protos import policy_files
+
+        return policy_files.save(self, user_path(path))
 
     def unit_actions(
         self, observations: Floats, frames: Bytes | None = None, noise: Floats | None = None

@@ -15,6 +15,7 @@ refuse_shadowing()
 if TYPE_CHECKING:
     from protos.errors import InputError, RunError, VolleyError
     from protos.policy import Policy
+    from volley.convert.exporting import export
     from volley.evaluation import evaluate
     from volley.reports.plots.compare_runs import plot
     from volley.store.policies import load_policy
@@ -32,6 +33,7 @@ __all__ = [
     "VolleyError",
     "WeightsClient",
     "evaluate",
+    "export",
     "load_policy",
     "load_run",
     "plot",
@@ -48,6 +50,7 @@ _HOMES = {
     "VolleyError": "protos.errors",
     "WeightsClient": "volley.weights.client",
     "evaluate": "volley.evaluation",
+    "export": "volley.convert.exporting",
     "load_policy": "volley.store.policies",
     "load_run": "volley.store.run",
     "plot": "volley.reports.plots.compare_runs",

@@ -1,28 +1,22 @@
 """Writing files so that a reader, or a crash, never sees half of one."""
 
 import os
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from protos.errors import InputError
+from protos.files import output_file, replacing, user_path
+
+__all__ = ["Signature", "output_file", "replacing", "signature", "user_path", "write_atomically"]
+
+Signature = tuple[int, int, int]
 
 
-def user_path(given: str | os.PathLike[str]) -> Path:
-    """Expands `~`. Unlike `Path.expanduser`, it takes `~name` as it stands if there is no such user."""
-    return Path(os.path.expanduser(given))  # noqa: PTH111
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a hidden path beside `path`, with its suffix, that replaces it if the block succeeds."""
-    draft = path.with_name(f".draft-{secrets.token_hex(4)}{path.suffix}")
+def signature(path: Path) -> Signature | None:
+    """It changes when the file is replaced or written, or a folder gains or loses one. None if missing."""
     try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_mtime_ns, found.st_size
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = False, private: bool = False) -> None:
@@ -36,16 +30,3 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False, private:
         if durable:
             file.flush()
             os.fsync(file.fileno())
-
-
-@contextmanager
-def output_file(path: Path) -> Iterator[Path]:
-    """`replacing` for a file that the user named: makes its folder, and explains a failure."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give the name of the file to write.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
-            yield draft
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from None

@@ -122,6 +122,14 @@ def before_scaling(model: ModelProto, output: str, size: int) -> tuple[str, Acti
     return output, ActionSpec.unit(size)
 
 
+def before_shifting(model: ModelProto, output: str) -> tuple[str, tuple[int, ...]]:
+    """For an export of Volley's: the tensor of the choices counted from 0, and any starts that it adds."""
+    node = _source(model, output)
+    shift = _source(model, node.input[0]) if node is not None and node.op_type == "Identity" else None
+    starts = _constant(model, shift.input[1]) if shift is not None and shift.op_type == "Add" else None
+    return (output, ()) if shift is None or starts is None else (shift.input[0], tuple(starts.tolist()))
+
+
 def operator_of(model: ModelProto, tensor: str) -> str | None:
     """The operator that computes a tensor, not counting those that only reshape it."""
     while (node := _source(model, tensor)) is not None and node.op_type in _RESHAPING:

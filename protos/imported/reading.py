@@ -16,6 +16,7 @@ from protos.imported.outputs import Values
 from protos.imported.wrapping import Wrapper, fed_inputs, part_for
 from protos.policy import Policy
 from protos.policy_format import MAX_BYTES
+from protos.spaces import Space
 from protos.spec import ActionSpec, Sensor
 
 MODEL_VERSIONS = (2, 3)
@@ -35,7 +36,7 @@ class ImportedModel:
 def read_model(data: bytes, source: str) -> ImportedModel:
     """`source` names the file in errors. No other file is read, whatever the model refers to."""
     try:
-        return _Reader(_parse(data)).read()
+        return _Reader(parse_model(data)).read()
     except ValueError as error:
         raise InputError(f"{source} cannot be used as a policy: {error}.") from None
     except (LookupError, TypeError) as error:
@@ -43,7 +44,8 @@ def read_model(data: bytes, source: str) -> ImportedModel:
         raise InputError(f"{source} is a damaged ONNX model ({error}). Copy or export it again.") from None
 
 
-def _parse(data: bytes) -> ModelProto:
+def parse_model(data: bytes) -> ModelProto:
+    """Raises ValueError unless the data is a whole ONNX model."""
     try:
         model = ModelProto.FromString(data)
     except DecodeError:
@@ -67,6 +69,13 @@ def _parse(data: bytes) -> ModelProto:
     return model
 
 
+def _shifted_space(actions: ActionSpec, starts: tuple[int, ...]) -> Space:
+    """It gives actions in the same form as no space does, but for the number of each first choice."""
+    choices = Space("multi_discrete", (len(starts),), "int64", actions.branches, starts)
+    size = actions.continuous_size
+    return Space("tuple", parts=(Space("box", (size,)), choices)) if size else choices
+
+
 class _Reader:
     """Works out one model's sensors and actions. Like Unity's loader, it runs the model on zeros for that."""
 
@@ -85,7 +94,10 @@ class _Reader:
             raise ValueError(f"it has ML-Agents' model version {version[0]:g}, and Volley knows 2 and 3")
         named, sensors = outputs.action_outputs(self._values), model_sensors(self._shapes)
         continuous, bounds = self._continuous(named.continuous)
-        scores, branches = self._discrete(named.discrete)
+        discrete, starts = named.discrete, tuple[int, ...]()
+        if discrete and self._is_ours:
+            discrete, starts = outputs.before_shifting(self._model, discrete)
+        scores, branches = self._discrete(discrete)
         actions = ActionSpec(bounds.low, bounds.high, branches)
         outputs.refuse_randomness(self._model, [*continuous, *scores])
         # A policy from a PyTorch file knows no sensors, so its export has one input for all of them.
@@ -96,6 +108,7 @@ class _Reader:
             actions.low,
             actions.high,
             branches=branches,
+            action_space=_shifted_space(actions, starts) if starts else None,
             imported=True,
             joins_vectors=joins,
         )

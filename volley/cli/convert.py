@@ -50,7 +50,7 @@ def import_(
     ] = None,
 ) -> None:
     """Turn saved actors or ONNX models into a policy. Several drive one agent each, in order."""
-    from volley.store.policies import is_model, save_policy
+    from volley.store.policies import is_model
 
     files = [user_path(file) for file in files]
     if output is None:
@@ -75,7 +75,7 @@ def import_(
         from volley.convert.onnx_importing import import_models
 
         policy, report = import_models(files)
-    save_policy(policy, output)
+    policy.save(output)
     print(*report, f"Wrote {output}", sep="\n")
 
 
@@ -93,23 +93,7 @@ def export(
     ] = False,
 ) -> None:
     """Write a policy for Unity or PyTorch. One with a network for each agent gives a file for each."""
-    from volley.convert.exporting import export_policy
-    from volley.store.policies import load_policy
+    from volley.convert.exporting import export_policy, load_for_export
 
-    policy, output = user_path(policy), user_path(output)
-    loaded = load_policy(policy, snapshot, behaviour=behaviour)
-    if critics and loaded.graph_networks and policy.is_dir():
-        raise InputError(
-            f"The critics of {policy} have encoders or discrete actions, so they cannot be exported. "
-            "Leave out --critics."
-        )
-    if not critics:
-        report = export_policy(loaded, output)
-    elif policy.is_dir():
-        from volley.store.behaviour_folders import behaviour_folder
-        from volley.store.checkpoints import load_critics
-
-        report = export_policy(loaded, output, load_critics(behaviour_folder(policy, behaviour)))
-    else:
-        raise InputError(f"{policy} is a single policy, which has no critics. Give the run folder.")
-    print(*report, sep="\n")
+    loaded, stored_critics = load_for_export(policy, snapshot, behaviour, critics)
+    print(*export_policy(loaded, user_path(output), stored_critics), sep="\n")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
 from learner.stored_critics import Critic
@@ -9,10 +10,11 @@ from protos.errors import InputError
 from protos.graph_network import GraphNetwork
 from protos.mlp_network import MlpNetwork
 from protos.policy import Policy
-from protos.spec import ActionSpec, describe_actions
-from volley.files import output_file
-
-PTH_SUFFIXES = (".pth", ".pt")
+from protos.policy_files import PTH_SUFFIXES, names_model, paths_for, write_files
+from protos.spec import describe_actions
+from volley.files import user_path
+from volley.store.behaviour_folders import behaviour_folder
+from volley.store.policies import load_policy
 
 
 @dataclass(frozen=True)
@@ -22,31 +24,49 @@ class _File:
     notes: list[str]
 
 
+def export(
+    policy: Policy | str | PathLike[str],
+    output: str | PathLike[str],
+    *,
+    snapshot: int | str | None = None,
+    behaviour: str | None = None,
+    critics: bool = False,
+) -> list[Path]:
+    """Writes a policy, a policy file or a run as X.onnx or X.pth, and returns the files that it wrote.
+
+    The options are those of `volley export`.
+    """
+    loaded, stored_critics = load_for_export(policy, snapshot, behaviour, critics)
+    return [file.path for file in _write(loaded, user_path(output), stored_critics)]
+
+
+def load_for_export(
+    policy: Policy | str | PathLike[str], snapshot: int | str | None, behaviour: str | None, critics: bool
+) -> tuple[Policy, Sequence[Critic]]:
+    if isinstance(policy, Policy):
+        if snapshot is not None or critics or behaviour not in (None, policy.environment):
+            raise InputError("A Policy has no snapshots, critics or other behaviours. Give the run folder.")
+        return policy, ()
+    path = user_path(policy)
+    loaded = load_policy(path, snapshot, behaviour=behaviour)
+    if not critics:
+        return loaded, ()
+    if not path.is_dir():
+        raise InputError(f"{path} is a single policy, which has no critics. Give the run folder.")
+    if loaded.graph_networks:
+        raise InputError(
+            f"The critics of {path} have encoders or discrete actions, so they cannot be exported. "
+            "Leave out --critics."
+        )
+    from volley.store.checkpoints import load_critics
+
+    return loaded, load_critics(behaviour_folder(path, behaviour))
+
+
 def export_policy(policy: Policy, path: Path, critics: Sequence[Critic] = ()) -> list[str]:
     """Writes the format that the suffix names, and returns lines that say what each file holds."""
-    if policy.imported:
-        raise InputError(
-            "This policy wraps an imported ONNX model, so it cannot be exported. Use the model's own file, "
-            "which Unity loads as it is."
-        )
-    suffix = path.suffix.lower()
-    if suffix in PTH_SUFFIXES:
-        if policy.graph_networks:
-            raise InputError(
-                f"This policy has an encoder or discrete actions, which the plain layers of {path} cannot "
-                "hold. End the name in .onnx."
-            )
-        files = [*_pth_files(policy, path), *_critic_files(critics, path)]
-    elif suffix != ".onnx":
-        raise InputError(f"Cannot tell the format of {path}. End it in .onnx for Unity, or .pth for PyTorch.")
-    elif critics:
-        raise InputError(f"Critics are written only for PyTorch, but {path} is ONNX. End its name in .pth.")
-    else:
-        files = list(_onnx_files(policy, path))
     report = []
-    for file in files:
-        with output_file(file.path) as draft:
-            draft.write_bytes(file.data)
+    for file in _write(policy, path, critics):
         report += [f"Wrote {file.path}", *(f"  {note}" for note in file.notes)]
     if critics:
         report.append(
@@ -56,33 +76,51 @@ def export_policy(policy: Policy, path: Path, critics: Sequence[Critic] = ()) ->
     return report
 
 
-def _onnx_files(policy: Policy, path: Path) -> Iterator[_File]:
-    from volley.convert.onnx_writing import OPSET, unity_model
+def _write(policy: Policy, path: Path, critics: Sequence[Critic]) -> list[_File]:
+    if policy.imported:
+        raise InputError(
+            "This policy wraps an imported ONNX model, so it cannot be exported. Use the model's own file, "
+            "which Unity loads as it is."
+        )
+    if path.suffix.lower() in PTH_SUFFIXES:
+        if policy.graph_networks:
+            raise InputError(
+                f"This policy has an encoder or discrete actions, which the plain layers of {path} cannot "
+                "hold. End the name in .onnx."
+            )
+        files = [*_pth_files(policy, path), *_critic_files(critics, path)]
+    elif not names_model(path):
+        raise InputError(f"Cannot tell the format of {path}. End it in .onnx for Unity, or .pth for PyTorch.")
+    elif critics:
+        raise InputError(f"Critics are written only for PyTorch, but {path} is ONNX. End its name in .pth.")
+    else:
+        files = list(_onnx_files(policy, path))
+    for file in files:
+        write_files([file.data], file.path)
+    return files
 
-    # The bounds are in the graph, so agents that share a network but not their bounds need a file each.
-    count = max(len(policy.networks), len(policy.action_low))
-    for agent in range(count):
-        network = policy.networks[0 if policy.shared else agent]
+
+def _onnx_files(policy: Policy, path: Path) -> Iterator[_File]:
+    from protos.onnx_writing import OPSET, onnx_models
+
+    models = onnx_models(policy)
+    for agent, (model, file) in enumerate(zip(models, paths_for(path, len(models)), strict=True)):
         low, high = _bounds(policy, agent)
-        sensors = policy.sensors * len(network.observes or (agent,))
-        actions = ActionSpec((low,), (high,), policy.branches)
-        model = unity_model(network, sensors, actions)
         inputs = (
             f"{each.name} {[size.dim_value for size in each.type.tensor_type.shape.dim[1:]]}"
             for each in model.graph.input
         )
-        notes = [f"{', '.join(inputs)} -> {describe_actions(actions)}"]
+        notes = [f"{', '.join(inputs)} -> {describe_actions(policy.actions)}"]
         if low and not _is_unit(low, high):
             notes.append(f"Its actions are scaled to lie between {list(low)} and {list(high)}.")
         if policy.branches:
             notes.append("In Unity, tick Deterministic Inference for the best choices, and not samples.")
         if policy.agent_branches:
-            own = ", ".join(str(list(branches)) for branches in policy.agent_branches)
-            notes.append(f"The agents have only {own} of these choices. Forbid the rest in action_masks.")
+            notes.append(f"It takes only this agent's own {list(policy.agent_branches[agent])} choices.")
         if (opset := model.opset_import[0].version) > OPSET:
             notes.append(f"Its encoder needs opset {opset}, so it needs ML-Agents 3.0 or newer in Unity.")
-        data = model.SerializeToString()
-        yield _File(_tagged(path, agent if count > 1 else None), data, notes + _scene_note(network))
+        notes += _scene_note(policy.networks[0 if policy.shared else agent])
+        yield _File(file, model.SerializeToString(), notes)
 
 
 def _pth_files(policy: Policy, path: Path) -> Iterator[_File]:

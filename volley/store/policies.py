@@ -1,4 +1,4 @@
-"""Finding, reading and saving policy files."""
+"""Finding, reading and keeping policy files."""
 
 import logging
 from contextlib import suppress
@@ -8,7 +8,7 @@ from pathlib import Path
 from protos import policy_format
 from protos.errors import InputError, unknown_behaviour
 from protos.policy import Policy
-from volley.files import output_file, user_path, write_atomically
+from volley.files import user_path, write_atomically
 from volley.store.behaviour_folders import behaviour_folder
 from volley.store.folder import RunFolder
 
@@ -30,17 +30,6 @@ def load_policy(
     if behaviour is not None and policy.environment not in ("", behaviour):
         raise unknown_behaviour(str(path), behaviour, [policy.environment])
     return policy
-
-
-def save_policy(policy: Policy, path: Path) -> None:
-    """Writes the policy file, after checking that it is within the size limit and can be read back."""
-    data = policy_format.encode(policy)
-    if len(data) > policy_format.MAX_BYTES:
-        limit = policy_format.MAX_BYTES >> 20
-        raise InputError(f"The policy would take {len(data) >> 20} MiB, over {limit}. Import fewer actors.")
-    policy_format.decode(data, "The imported network")
-    with output_file(path) as draft:
-        draft.write_bytes(data)
 
 
 def stored_policy(file: Path) -> Policy | None:

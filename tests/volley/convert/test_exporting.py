@@ -18,7 +18,7 @@ from volley.cli.convert import export, import_
 from volley.convert.exporting import export_policy
 from volley.convert.importing import import_policy
 from volley.store.folder import RunFolder
-from volley.store.policies import load_policy, save_policy
+from volley.store.policies import load_policy
 
 
 def normal(*shape, seed=0):
@@ -131,8 +131,8 @@ def command(*arguments):
 
 def test_the_commands_carry_a_runs_best_policy_out_and_back(tmp_path):
     run, best, x = RunFolder(tmp_path / "run"), policy(network(seed=3)), normal(4, 8)
-    save_policy(policy(), run.policy)
-    save_policy(best, run.best)
+    policy().save(run.policy)
+    best.save(run.best)
     assert "fc1 (16) -> relu" in command(
         "export", tmp_path / "run", "-o", tmp_path / "a.pth", "--snapshot", "best"
     )
@@ -151,7 +151,7 @@ def test_the_commands_carry_a_runs_best_policy_out_and_back(tmp_path):
 )
 def test_the_commands_write_nothing_after_bad_input(tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
-    save_policy(policy(), tmp_path / "p")
+    policy().save(tmp_path / "p")
     with pytest.raises(InputError, match=message):
         command(*arguments)
     assert [file.name for file in tmp_path.iterdir()] == ["p"]

@@ -1,4 +1,4 @@
-"""An actor network as the ONNX model that Unity ML-Agents loads."""
+"""A policy as the ONNX models that Unity ML-Agents loads, and that the hub serves."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
-from protos.choices import branch_slices
+from protos.choices import branch_slices, own_choices
 from protos.graph_builder import GraphBuilder
 from protos.graph_network import ACTIONS, LOGITS, MASKS, GraphNetwork, input_name, sensor_inputs
 from protos.mlp_network import LAYER_NORM_EPSILON, Layer, MlpNetwork
-from protos.spec import ActionSpec, Sensor, Shapes
+from protos.policy import Policy
+from protos.spec import Sensor, Shapes
 
 OPSET, IR_VERSION, UNITY_MODEL_VERSION = 9, 4, 3
 FORBIDDEN_PENALTY = 1e9
@@ -22,8 +23,14 @@ class _Output(NamedTuple):
     type: int = TensorProto.FLOAT
 
 
-def unity_model(network: MlpNetwork | GraphNetwork, sensors: Shapes, actions: ActionSpec) -> ModelProto:
-    """A model with an input for each sensor. `actions` has one row of bounds."""
+def onnx_models(policy: Policy) -> list[ModelProto]:
+    """One that all agents share, or one for each agent if their networks, bounds or choices differ."""
+    return [_model(policy, agent) for agent in range(policy.distinct_agents)]
+
+
+def _model(policy: Policy, agent: int) -> ModelProto:
+    network = policy.networks[0 if policy.shared else agent]
+    sensors = policy.sensors * len(network.observes or (agent,))
     model = network.model() if isinstance(network, GraphNetwork) else _mlp_model(network, sensors)
     graph = GraphBuilder(model)
     if isinstance(network, GraphNetwork):
@@ -32,17 +39,22 @@ def unity_model(network: MlpNetwork | GraphNetwork, sensors: Shapes, actions: Ac
         "version_number": _Output(graph.constant(UNITY_MODEL_VERSION), [1]),
         "memory_size": _Output(graph.constant(0), [1]),
     }
-    if actions.continuous_size:
-        outputs |= _continuous_outputs(graph, actions.low[0], actions.high[0])
-    if actions.branches:
-        masks = helper.make_tensor_value_info(MASKS, TensorProto.FLOAT, ["batch", actions.mask_size])
-        model.graph.input.append(masks)
-        outputs |= _discrete_outputs(graph, actions.branches)
+    if policy.continuous_size:
+        row = agent if len(policy.action_low) > 1 else 0
+        outputs |= _continuous_outputs(graph, policy.action_low[row], policy.action_high[row])
+    if policy.branches:
+        # An imported model may take the masks already.
+        if all(each.name != MASKS for each in model.graph.input):
+            shape: list[str | int] = ["batch", sum(policy.branches)]
+            model.graph.input.append(helper.make_tensor_value_info(MASKS, TensorProto.FLOAT, shape))
+        outputs |= _discrete_outputs(graph, policy, agent)
     del model.graph.output[:]
     for name, output in outputs.items():
         graph.add("Identity", output.source, output=name)
         model.graph.output.append(helper.make_tensor_value_info(name, output.type, output.shape))
     model.producer_name, model.producer_version = "volley", ""
+    origin = ("environment", "run_id", "version", "updates")
+    helper.set_model_props(model, {key: str(getattr(policy, key)) for key in origin})
     return model
 
 
@@ -59,22 +71,33 @@ def _continuous_outputs(
     }
 
 
-def _discrete_outputs(graph: GraphBuilder, branches: tuple[int, ...]) -> dict[str, _Output]:
+def _discrete_outputs(graph: GraphBuilder, policy: Policy, agent: int) -> dict[str, _Output]:
     """The penalty for a forbidden choice is finite, since Unity first runs a model with all forbidden."""
-    penalty = graph.add("Mul", graph.add("Sub", MASKS, graph.constant(1)), graph.constant(FORBIDDEN_PENALTY))
+    allowed, branches = MASKS, policy.branches
+    if policy.agent_branches:
+        allowed = graph.add("Mul", allowed, graph.constant(own_choices(policy.actions)[agent]))
+    penalty = graph.add(
+        "Mul", graph.add("Sub", allowed, graph.constant(1)), graph.constant(FORBIDDEN_PENALTY)
+    )
     masked, sampled, best = graph.add("Add", LOGITS, penalty), [], []
     for at in branch_slices(branches):
         logits = graph.add("Gather", masked, graph.constant(range(at.start, at.stop), np.int64), axis=1)
         log_probabilities = graph.add("LogSoftmax", logits, axis=1)
         sampled.append(graph.add("Multinomial", log_probabilities, dtype=TensorProto.INT64, sample_size=1))
         best.append(graph.add("ArgMax", logits, axis=1, keepdims=1))
-    shape = ["batch", len(branches)]
+    leaves = policy.action_space.leaves if policy.action_space else ()
+    starts = [start for _, leaf in leaves for start in leaf.starts]
+
+    def joined(choices: list[str]) -> _Output:
+        x = graph.add("Concat", *choices, axis=1)
+        if any(starts):
+            x = graph.add("Add", x, graph.constant(starts, np.int64))
+        return _Output(x, ["batch", len(branches)], TensorProto.INT64)
+
     return {
-        "discrete_actions": _Output(graph.add("Concat", *sampled, axis=1), shape, TensorProto.INT64),
+        "discrete_actions": joined(sampled),
         "discrete_action_output_shape": _Output(graph.constant([branches]), [1, len(branches)]),
-        "deterministic_discrete_actions": _Output(
-            graph.add("Concat", *best, axis=1), shape, TensorProto.INT64
-        ),
+        "deterministic_discrete_actions": joined(best),
     }
 
 
