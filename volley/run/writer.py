@@ -48,6 +48,8 @@ class RunWriter:
         self._tell(lambda reporter: reporter.on_evaluation(evaluation.record))
         if not (may_be_best and evaluation.in_last_lessons):
             return False
+        with self.tolerating_failure():
+            self._store.save_evaluated(evaluation.record, evaluation.policy.data)
         try:
             return self._store.save_if_best(evaluation.record, evaluation.policy.data)
         except OSError as error:

@@ -38,6 +38,7 @@ class RunFolder:
         self.evaluations = path / "evaluations"
         self.metrics = path / "metrics"
         self.snapshots = path / "snapshots"
+        self.evaluated = path / "evaluated"
         self.recordings = path / "recordings"
         self.behaviours = path / "behaviours"
         self.checkpoints = path / "checkpoints"
@@ -50,6 +51,16 @@ class RunFolder:
 
     def kept_policies(self) -> list[Path]:
         return sorted(path for path in self.path.glob("*.safetensors") if KEPT_POLICY.fullmatch(path.name))
+
+    def evaluated_policy(self, version: int) -> Path:
+        return self.evaluated / f"version-{version:07d}.safetensors"
+
+    def evaluated_policies(self) -> dict[Path, int]:
+        """Each file with its version."""
+        names = {
+            path: path.stem.removeprefix("version-") for path in self.evaluated.glob("version-*.safetensors")
+        }
+        return {path: int(name) for path, name in names.items() if name.isdecimal()}
 
     def snapshot(self, number: int) -> Path:
         return self.snapshots / f"policy-{number:06d}.safetensors"

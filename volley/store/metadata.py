@@ -83,6 +83,8 @@ class RunMetadata:
     """The settings that give scores their meaning, each as JSON."""
     scores_since: int = 0
     """The first attempt, counted from 1, that had those settings, or 0 if they never changed."""
+    scores: dict[int, float] = field(default_factory=dict)
+    """What each kept version scored in its own last evaluation, under those settings."""
     best_elo: float | None = None
     behaviours: dict[str, StoredBehaviour] = field(default_factory=dict)
     """Empty in a run that can have only one."""
@@ -108,7 +110,8 @@ class RunMetadata:
         return ids.index(attempt) if attempt in ids else None
 
     def to_json(self) -> bytes:
-        unused = [key for key in ("best_elo", "behaviours", "behaviour") if getattr(self, key) in (None, {})]
+        optional = ("scores", "best_elo", "behaviours", "behaviour")
+        unused = [key for key in optional if getattr(self, key) in (None, {})]
         return json.dumps(
             {k: value for k, value in asdict(self).items() if k not in unused}, indent=2
         ).encode()

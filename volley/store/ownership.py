@@ -22,6 +22,7 @@ _OWN_NAMES = {
     "evaluations": r"part-\d+\.parquet",
     "metrics": r"part-\d+\.parquet",
     "snapshots": r"policy-\d+\.safetensors",
+    "evaluated": r"version-\d+\.safetensors",
     "recordings": r"[0-9a-f]{16}\.demo",
     "checkpoints": r"\d{6,}",
     "logs": r"volley\.log(\.\d)?|(worker|evaluator|ray)-[\w-]+\.(log|out|err)",

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -17,6 +18,14 @@ from volley.config.schema import CheckpointSettings, Config
 from volley.config.writing import to_yaml
 from volley.files import user_path, write_atomically
 from volley.store import inheritance, lines, ownership
+from volley.store.catalogue import (
+    Catalogue,
+    kept_policies,
+    prune_evaluated,
+    read_catalogue,
+    read_kept,
+    stored_scores,
+)
 from volley.store.checkpoints import Checkpoint, Progress
 from volley.store.claim import FolderClaim
 from volley.store.folder import RunFolder
@@ -62,6 +71,8 @@ class RunStore:
         self._places: CheckpointPlaces = CheckpointPlaces(self._owned, settings)
         self._saved_version = self._last_snapshot = 0
         self._history: History | None = None
+        self._catalogue: Catalogue | None = None
+        """None when the kept policies have changed since it was read."""
 
     @classmethod
     @contextmanager
@@ -168,6 +179,16 @@ class RunStore:
     def newest_checkpoint(self) -> SavedCheckpoint | None:
         return self._places.newest
 
+    @property
+    def catalogue(self) -> Catalogue:
+        """The kept policies and their scores. It stays the same object until this store changes them."""
+        if self._catalogue is None:
+            self._catalogue = Catalogue()
+            # A folder that cannot be read just now must not end the training.
+            with suppress(OSError):
+                self._catalogue = read_catalogue(self.folder, self.metadata)
+        return self._catalogue
+
     def owned_folder(self) -> RunFolder:
         """The folder, which first changes its path if the old one is no longer this run's.
 
@@ -178,6 +199,7 @@ class RunStore:
     def begin(self, config: Config) -> None:
         """Records the training that now begins, and first keeps whatever it would replace."""
         point, earlier = self.resume_point, self.metadata
+        self._catalogue = None
         with storage_errors(self.folder.path):
             folder = self.owned_folder()
             if point.checkpoint is not None:
@@ -198,6 +220,7 @@ class RunStore:
                 last_checkpoint=number,
                 downloaded=False,
                 score_settings=score_settings(config),
+                scores={} if point.rescored_by else stored_scores(folder, earlier),
                 **(new_record if point.rescored_by else {}),
             )
             self._owned.write(folder.config.name, to_yaml(config, help=False).encode(), durable=True)
@@ -234,15 +257,32 @@ class RunStore:
 
     def keep_policy(self, beyond: str = "the last checkpoint") -> None:
         """Keeps the saved policy under a name of its own, because a less trained one is going to follow."""
-        folder = self.owned_folder()
+        folder, self._catalogue = self.owned_folder(), None
         if (kept := keep_policy(folder, folder.policy)) is not None:
             log.info("The policy had trained beyond %s, so it is kept as %s.", beyond, kept)
+
+    def save_evaluated(self, evaluation: EvaluationRecord, policy: bytes) -> None:
+        """Keeps the policy with its score, for clients that set a minimum or roll back."""
+        folder, self._catalogue, version = self.owned_folder(), None, evaluation.policy_version
+        folder.evaluated.mkdir(exist_ok=True)
+        write_atomically(folder.evaluated_policy(version), policy)
+        scores = self.metadata.scores | {version: evaluation.mean_score}
+        prune_evaluated(folder, scores)
+        kept = kept_policies(folder, self.metadata.run_id)
+        self._owned.record(
+            scores={v: score for v, score in scores.items() if v in kept and math.isfinite(score)}
+        )
+
+    def read_kept(self, version: int) -> bytes | None:
+        """None unless that version's file is still there and whole."""
+        return read_kept(self.folder, self.catalogue, self.metadata.run_id, version)
 
     def save_if_best(self, evaluation: EvaluationRecord, policy: bytes) -> bool:
         """Keeps the policy unless an earlier one scored higher. Returns whether it was kept."""
         best = self.metadata.best_evaluation
-        if best is not None and evaluation.mean_score < best:
+        if not math.isfinite(evaluation.mean_score) or (best is not None and evaluation.mean_score < best):
             return False
+        self._catalogue = None
         self._owned.write(self.folder.best.name, policy, durable=True)
         self._owned.record(best_evaluation=evaluation.mean_score, best_version=evaluation.policy_version)
         return True
@@ -251,6 +291,7 @@ class RunStore:
         """As `save_if_best`, for self-play."""
         if (best := self.metadata.best_elo) is not None and elo < best:
             return False
+        self._catalogue = None
         self._owned.write(self.folder.best.name, policy, durable=True)
         self._owned.record(best_elo=elo, best_version=version)
         return True
@@ -260,7 +301,7 @@ class RunStore:
 
     def save_snapshot(self, policy: bytes) -> int:
         """Keeps a copy of the policy under the next free number, and returns that."""
-        folder = self.owned_folder()
+        folder, self._catalogue = self.owned_folder(), None
         folder.snapshots.mkdir(exist_ok=True)
         write_atomically(folder.snapshot(self._last_snapshot + 1), policy)
         self._last_snapshot += 1
@@ -335,6 +376,7 @@ class RunStore:
             )
 
     def _follow_folder(self, old: Path, moved: bool) -> None:
+        self._catalogue = None
         self._places.follow_folder(old, moved)
         if self._history is not None:
             self._history.move_to(self.folder)

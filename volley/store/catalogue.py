@@ -1,0 +1,124 @@
+"""Which earlier policies a run folder keeps, and what their own evaluations scored."""
+
+import json
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from safetensors import SafetensorError, safe_open
+
+from protos import policy_format
+from protos.errors import InputError
+from volley.files import Signature, signature
+from volley.store.folder import RunFolder
+from volley.store.metadata import RunMetadata
+from volley.store.policies import read_file
+from volley.store.records import EvaluationRecord
+
+if TYPE_CHECKING:
+    from volley.config.schema import Config
+
+LATEST_EVALUATED = HIGHEST_EVALUATED = 10
+"""`evaluated/` holds the latest so many policies, and so many of the earlier ones that scored highest."""
+
+log = logging.getLogger("volley")
+
+
+@dataclass(frozen=True)
+class KeptPolicy:
+    """A policy file of a run folder."""
+
+    file: str
+    """Relative to the folder."""
+    updates: int
+    snapshot: int | None = None
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """All that a hub must know of a folder to offer its policies. Both mappings are by version."""
+
+    policies: Mapping[int, KeptPolicy] = field(default_factory=dict)
+    """The newest policy is left out, since a live run replaces it each second."""
+    scores: Mapping[int, float] = field(default_factory=dict)
+    why_unscored: str = ""
+    """Why the run gives its policies no scores, if that is so."""
+
+
+def read_catalogue(folder: RunFolder, metadata: RunMetadata) -> Catalogue:
+    return Catalogue(kept_policies(folder, metadata.run_id), stored_scores(folder, metadata))
+
+
+def kept_policies(folder: RunFolder, run_id: str) -> dict[int, KeptPolicy]:
+    """By version. It leaves out files that are not policies of that run."""
+    snapshots = {folder.snapshot(number): number for number in folder.snapshot_numbers()}
+    policies = {}
+    # Of several files with one version the last counts, so those that last longest come last.
+    for file in (folder.best, *folder.evaluated_policies(), *folder.kept_policies(), *snapshots):
+        if (origin := _origin(str(file), signature(file))) and origin.run_id == run_id:
+            name = file.relative_to(folder.path).as_posix()
+            policies[origin.version] = KeptPolicy(name, origin.updates, snapshots.get(file))
+    return policies
+
+
+def read_kept(folder: RunFolder, catalogue: Catalogue, run_id: str, version: int) -> bytes | None:
+    """None if that version's file has been deleted, replaced or damaged."""
+    if (kept := catalogue.policies.get(version)) is None:
+        return None
+    file = folder.path / kept.file
+    try:
+        policy = policy_format.decode(data := read_file(file), str(file))
+    except InputError as error:
+        log.warning("Version %d cannot be served. %s", version, error)
+        return None
+    return data if (policy.run_id, policy.version) == (run_id, version) else None
+
+
+def stored_scores(folder: RunFolder, metadata: RunMetadata) -> dict[int, float]:
+    """The score of each version's last evaluation."""
+    scores = {} if metadata.best_evaluation is None else {metadata.best_version: metadata.best_evaluation}
+    if not metadata.attempts:
+        # Volley 0.1 recorded neither attempts nor scores. It had no lessons, so all its evaluations count.
+        from volley.store.history import read_history  # The hub imports this module, and needs no Arrow.
+
+        rows = read_history(folder.evaluations, EvaluationRecord).to_pylist()
+        scores |= {row["policy_version"]: row["mean_score"] for row in rows}
+    return {version: score for version, score in (scores | metadata.scores).items() if math.isfinite(score)}
+
+
+def prune_evaluated(folder: RunFolder, scores: Mapping[int, float]) -> None:
+    earlier = sorted(folder.evaluated_policies().items(), key=lambda each: each[1])[:-LATEST_EVALUATED]
+    earlier.sort(key=lambda each: scores.get(each[1], -math.inf))
+    for file, _ in earlier[:-HIGHEST_EVALUATED]:
+        file.unlink(missing_ok=True)
+
+
+def why_unscored(config: "Config") -> str:
+    """Empty for a run that gives its policies scores."""
+    if config.self_play.enabled:
+        return (
+            "In self-play a score depends on the opponent, so it says nothing of a policy's strength. "
+            "Ask for the best policy, which goes by Elo rating."
+        )
+    return "" if config.evaluation.episodes else "The run evaluates none: see evaluation.episodes."
+
+
+@dataclass(frozen=True)
+class _Origin:
+    run_id: str
+    version: int
+    updates: int
+
+
+@lru_cache(maxsize=2**15)
+def _origin(file: str, _: Signature | None) -> _Origin | None:
+    """Reads only the header, and only once for each signature. None if the file is not a policy."""
+    try:
+        with safe_open(file, "numpy") as opened:
+            description = json.loads(opened.metadata()["description"])
+        return _Origin(str(description["run_id"]), int(description["version"]), int(description["updates"]))
+    except (OSError, SafetensorError, LookupError, TypeError, ValueError):
+        return None
