@@ -1,6 +1,6 @@
 """How current the hub keeps many watchers beside a stalled one, its memory, and how fast GetWeights is.
 
-    python benchmarks/watchers.py [--watchers 200] [--seconds 30] [--rate 5] [--policy-kib 32]
+    python benchmarks/watchers.py [--watchers 200] [--seconds 30] [--rate 5] [--policy-kib 32] [--onnx 0]
 
 The hub has its own process. Each watcher has its own connection. A watcher's lag, when a version arrives,
 is the time since the first version that it lacked was published, so skipping versions hides no delay.
@@ -9,7 +9,6 @@ is the time since the first version that it lacked was published, so skipping ve
 import argparse
 import asyncio
 import multiprocessing
-import os
 import time
 from itertools import pairwise
 from multiprocessing.connection import Connection
@@ -19,10 +18,14 @@ import grpc
 import numpy as np
 import psutil
 
+from protos import policy_format
 from protos.generated.weights_pb2 import Weights, WeightsRequest
+from protos.mlp_network import Layer, MlpNetwork
+from protos.policy import Policy
 from volley.rpc.access import Access
 from volley.rpc.tokens import bearer
-from volley.weights.hub import SERVICE, Hub
+from volley.weights.hub import Hub
+from volley.weights.service import SERVICE
 
 TOKEN = "benchmark"
 OPTIONS = [
@@ -33,12 +36,23 @@ OPTIONS = [
 CODEC = WeightsRequest.SerializeToString, Weights.FromString
 
 
+def random_policy(size: int) -> bytes:
+    """A policy of about that many bytes, from 32 observations through two hidden layers to 4 actions."""
+    width, random = round((size / 4 + 19**2) ** 0.5) - 19, np.random.default_rng(0)
+    layers = tuple(
+        Layer(random.standard_normal((outputs, inputs), np.float32), np.zeros(outputs, np.float32), "tanh")
+        for inputs, outputs in pairwise((32, width, width, 4))
+    )
+    network = MlpNetwork(layers, np.zeros(32, np.float32), np.ones(32, np.float32))
+    return policy_format.encode(Policy((network,), ((32,),), ((-1.0,) * 4,), ((1.0,) * 4,)))
+
+
 def hub_process(pipe: Connection, policy_bytes: int, rate: float, seconds: float) -> None:
     """Sends its endpoint; on a signal publishes, and sends when each version was; on another, stops."""
 
     async def run() -> None:
         hub = Hub("benchmark", Access(token=TOKEN))
-        policy = os.urandom(policy_bytes)
+        policy = random_policy(policy_bytes)
         hub.publish(0, policy)
         pipe.send(await hub.start("127.0.0.1:0"))
         await asyncio.to_thread(pipe.recv)
@@ -47,7 +61,7 @@ def hub_process(pipe: Connection, policy_bytes: int, rate: float, seconds: float
             await asyncio.sleep(published[0] + version / rate - time.time())
             published.append(time.time())
             # A new object each time, as from the learner, so that keeping old versions would show.
-            hub.publish(version, version.to_bytes(8) + policy[8:])
+            hub.publish(version, policy[:8] + policy[8:])
         pipe.send(published)
         await asyncio.to_thread(pipe.recv)
         await hub.stop()
@@ -72,10 +86,10 @@ def timing_process(pipe: Connection, endpoint: str) -> None:
             pipe.send(times)
 
 
-async def watch(endpoint: str, arrivals: list[tuple[int, float]]) -> None:
+async def watch(endpoint: str, arrivals: list[tuple[int, float]], onnx: bool) -> None:
     async with grpc.aio.insecure_channel(endpoint, OPTIONS) as channel:
         stream = channel.unary_stream(f"/{SERVICE}/WatchWeights", *CODEC)
-        async for weights in stream(WeightsRequest(), metadata=bearer(TOKEN)):
+        async for weights in stream(WeightsRequest(onnx=onnx), metadata=bearer(TOKEN)):
             arrivals.append((weights.version, time.time()))
 
 
@@ -93,7 +107,7 @@ def spread(seconds: list[float]) -> str:
     return f"median {median:.2f} ms, 99th percentile {high:.2f} ms, worst {worst:.2f} ms"
 
 
-async def measure(watchers: int, seconds: float, rate: float, policy_kib: int) -> None:
+async def measure(watchers: int, seconds: float, rate: float, policy_kib: int, onnx: int) -> None:
     hub, process = start(hub_process, policy_kib * 1024, rate, seconds)
     endpoint = hub.recv()
     timer, _ = start(timing_process, endpoint)
@@ -109,7 +123,7 @@ async def measure(watchers: int, seconds: float, rate: float, policy_kib: int) -
     )
     next(stalled)
     arrivals: list[list[tuple[int, float]]] = [[] for _ in range(watchers)]
-    tasks = [asyncio.create_task(watch(endpoint, each)) for each in arrivals]
+    tasks = [asyncio.create_task(watch(endpoint, each, n < onnx)) for n, each in enumerate(arrivals)]
     async with asyncio.timeout(60):
         while not all(arrivals):
             await asyncio.sleep(0.05)
@@ -129,12 +143,14 @@ async def measure(watchers: int, seconds: float, rate: float, policy_kib: int) -
     await asyncio.gather(*tasks, return_exceptions=True)
 
     versions = len(published) - 1
-    lags = [arrived - published[held + 1] for each in arrivals for (held, _), (_, arrived) in pairwise(each)]
+    lags = [[at - published[held + 1] for (held, _), (_, at) in pairwise(each)] for each in arrivals]
     print(
         f"{watchers} watchers and 1 stalled client; {versions} versions of {policy_kib} KiB in {seconds:g} s"
     )
-    print(f"lag: {spread(lags)}")
-    print(f"delivered: {len(lags) / (watchers * versions):.1%} of versions")
+    for label, group in (("lag", lags[onnx:]), ("lag with ONNX", lags[:onnx])):
+        if group:
+            print(f"{label}: {spread([lag for each in group for lag in each])}")
+    print(f"delivered: {sum(map(len, lags)) / (watchers * versions):.1%} of versions")
     print(f"ended on the last version: {sum(each[-1][0] == versions for each in arrivals)} of {watchers}")
     print(f"GetWeights alone: {spread(alone)}")
     print(f"GetWeights beside the watchers: {spread(beside)}")
@@ -151,6 +167,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--rate", type=float, default=5, help="versions per second")
     parser.add_argument("--policy-kib", type=int, default=32, help="two layers of 64 units take about 28")
+    parser.add_argument("--onnx", type=int, default=0, help="how many of the watchers ask for ONNX")
     asyncio.run(measure(**vars(parser.parse_args())))
 
 

@@ -51,8 +51,8 @@ def encode(policy: Policy) -> bytes:
     return pack(FORMAT, version, description | networks, tensors)
 
 
-def decode(data: bytes, source: str = "The data") -> Policy:
-    """Reads and checks a policy. `source` names it in errors."""
+def decode(data: bytes, source: str = "The data", *, check: bool = True) -> Policy:
+    """Reads a policy. `source` names it in errors. Checking one of version 2 runs its graph."""
     try:
         version, description, tensors = unpack(data, FORMAT, GRAPH_VERSION)
         shapes = tuple(tuple(map(int, shape)) for shape in description["sensors"])
@@ -77,7 +77,8 @@ def decode(data: bytes, source: str = "The data") -> Policy:
             imported=version == GRAPH_VERSION and bool(description.get("imported")),
             joins_vectors=bool(description.get("joins_vectors")),
         )
-        _check(policy)
+        if check:
+            _check(policy)
     except (SafetensorError, json.JSONDecodeError, RecursionError) as error:
         raise InputError(
             f"{source} is not a Volley policy, or is damaged ({error}). "

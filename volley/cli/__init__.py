@@ -28,6 +28,7 @@ for command in (
     control.scale,
     control.stop,
     weights.pull,
+    weights.versions,
     weights.serve,
     convert.import_,
     convert.export,

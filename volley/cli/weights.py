@@ -1,16 +1,22 @@
-"""`volley pull` and `volley serve`."""
+"""`volley pull`, `volley versions` and `volley serve`."""
 
+import json
 import signal
 import sys
-from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from protos.errors import InputError
-from volley.cli.options import Behaviour
+from volley.cli.options import AsJson, Behaviour
 
+if TYPE_CHECKING:
+    from volley.weights.client import WeightsClient
+    from volley.weights.replies import KeptVersion, Weights
+
+Server = Annotated[str, Argument(metavar="HOST:PORT", help="A run's endpoint, or `volley serve`.")]
 Tls = Annotated[bool, Option("--tls", help="Use TLS, and trust the public authorities.")]
 TlsCa = Annotated[
     Path | None, Option(metavar="FILE", help="Use TLS, and trust the PEM certificates in FILE.")
@@ -20,12 +26,23 @@ TokenFile = Annotated[Path | None, Option(metavar="FILE", help="Holds the token.
 
 
 def pull(
-    address: Annotated[str, Argument(metavar="HOST:PORT", help="A run's endpoint, or `volley serve`.")],
-    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The policy file to write.")],
+    address: Server,
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="FILE", help="The policy file to write. X.onnx gets ONNX.")
+    ],
     follow: Annotated[
         bool, Option("--follow", help="Keep FILE current until interrupted, and reconnect when needed.")
     ] = False,
     best: Annotated[bool, Option("--best", help="The best policy by evaluation, not the newest.")] = False,
+    version: Annotated[
+        int | None, Option(metavar="N", help="A kept version, as `volley versions` lists them.")
+    ] = None,
+    min_score: Annotated[
+        float | None, Option(metavar="S", help="Only a policy whose own evaluation scored at least S.")
+    ] = None,
+    any_run: Annotated[
+        bool, Option("--any-run", help="Let --follow write a policy of another shape, or an untrained one.")
+    ] = False,
     behaviour: Behaviour = None,
     timeout: Annotated[float, Option(metavar="SECONDS", help="The longest wait, without --follow.")] = 60.0,
     token_file: TokenFile = None,
@@ -34,24 +51,76 @@ def pull(
     tls_name: TlsName = None,
 ) -> None:
     """Fetch a policy from a run, or from `volley serve`."""
-    from volley.rpc.tokens import TOKEN_VARIABLE, find_token
-    from volley.weights.client import Weights, WeightsClient
+    from protos.policy_files import names_model
 
     if output.is_dir():
         raise InputError(f"{output} is a folder. Give the name of the file to write.")
+    if follow and version is not None:
+        raise InputError(
+            f"Version {version} never changes, so there is nothing to follow. Leave out --follow."
+        )
     # Exiting through an exception removes a half-written file, which SIGTERM's default action would not.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    token = find_token(TOKEN_VARIABLE, token_file)
-    with WeightsClient(
-        address, token=token, tls=tls, tls_ca=tls_ca, tls_name=tls_name, timeout_seconds=timeout
-    ) as client:
+    with _connect(address, timeout, token_file, tls, tls_ca, tls_name) as client:
         if follow:
-            versions: Iterable[Weights] = client.watch(best=best, behaviour=behaviour)
+            if min_score is not None:
+                print(f"Waiting for policies that score at least {min_score:g}.", file=sys.stderr)
+            client.follow(
+                output, best=best, behaviour=behaviour, min_score=min_score, any_run=any_run, callback=_report
+            )
         else:
-            versions = [client.get(best=best, behaviour=behaviour)]
-        for weights in versions:
-            weights.save(output)
-            print(f"Wrote version {weights.version} of run {weights.run_id} to {output}", flush=True)
+            weights = client.get(
+                best=best, behaviour=behaviour, version=version, min_score=min_score, onnx=names_model(output)
+            )
+            _report(weights, weights.save(output))
+
+
+def versions(
+    address: Server,
+    behaviour: Behaviour = None,
+    as_json: AsJson = False,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="The longest wait.")] = 60.0,
+    token_file: TokenFile = None,
+    tls: Tls = False,
+    tls_ca: TlsCa = None,
+    tls_name: TlsName = None,
+) -> None:
+    """List the versions that `volley pull --version` can fetch, with their scores."""
+    with _connect(address, timeout, token_file, tls, tls_ca, tls_name) as client:
+        kept = client.versions(behaviour=behaviour)
+    if as_json:
+        print(json.dumps([asdict(each) for each in kept], indent=2))
+    else:
+        print(f"{'version':>9} {'updates':>11} {'score':>11}", *map(_row, kept), sep="\n")
+
+
+def _connect(
+    address: str,
+    timeout: float,
+    token_file: Path | None,
+    tls: bool,
+    tls_ca: Path | None,
+    tls_name: str | None,
+) -> "WeightsClient":
+    from volley.rpc.tokens import TOKEN_VARIABLE, find_token
+    from volley.weights.client import WeightsClient
+
+    token = find_token(TOKEN_VARIABLE, token_file)
+    return WeightsClient(
+        address, token=token, tls=tls, tls_ca=tls_ca, tls_name=tls_name, timeout_seconds=timeout
+    )
+
+
+def _report(weights: "Weights", files: list[Path]) -> None:
+    names = ", ".join(map(str, files))
+    print(f"Wrote version {weights.version} of run {weights.run_id} to {names}", flush=True)
+
+
+def _row(kept: "KeptVersion") -> str:
+    score = "-" if kept.score is None else f"{kept.score:g}"
+    marks = {"newest": kept.newest, "best": kept.best, f"snapshot {kept.snapshot}": kept.snapshot is not None}
+    notes = ", ".join(mark for mark, applies in marks.items() if applies)
+    return f"{kept.version:>9} {kept.updates:>11,} {score:>11}  {notes}".rstrip()
 
 
 def serve(

@@ -24,6 +24,7 @@ from volley.roles.clock import awake_seconds
 from volley.roles.counters import Counters
 from volley.roles.factory import HubHandle, WorkerHandle
 from volley.roles.poller import Poll
+from volley.store.catalogue import Catalogue, why_unscored
 from volley.store.records import Process
 from volley.store.run_store import VERSIONS_PER_BLOCK, RunStore
 from volley.weights.ray_actor import HubReader, HubWriter, PublishedPolicy
@@ -59,6 +60,8 @@ class BehaviourRoles:
         self._plan, self._factory, self._hub, self._store = plan, factory, hub, store
         self._best: PublishedPolicy | None = None
         self._last: PublishedPolicy | None = None
+        self._catalogue: Catalogue | None = None
+        """The one that the hub has."""
         self._told: set[str] = set()
         self.shards = [factory.shard(index) for index in range(plan.config.replay.shards)]
 
@@ -86,6 +89,10 @@ class BehaviourRoles:
         """After a round of polling."""
         if self._hub.report is not None:
             self.policy = self._hub.report.newest.get(self.name, self.policy)
+            for version in self._hub.report.wanted.get(self.name, ()):
+                self._hub.actor.supply.remote(self.name, version, self._store.read_kept(version))
+        if self._store.catalogue is not self._catalogue:
+            self.publish_catalogue()
         if self.learner.report is not None:
             self._take_learner_report(self.learner.report)
         if (self.counters.chosen_hold or 1) > 1 and self._plan.config.exploration.longest_hold is None:
@@ -119,6 +126,12 @@ class BehaviourRoles:
     def publish_best(self, policy: PublishedPolicy) -> None:
         self._best = policy
         self._hub.actor.publish_best.remote(self.name, policy.version, policy.data)
+
+    def publish_catalogue(self, evaluated: PublishedPolicy | None = None) -> None:
+        """A policy that was just evaluated goes along, since nobody polls the hub while the run is ending."""
+        self._catalogue = self._store.catalogue
+        catalogue = replace(self._catalogue, why_unscored=why_unscored(self._plan.config))
+        self._hub.actor.publish_catalogue.remote(self.name, catalogue, evaluated)
 
     def publish_last(self, policy: PublishedPolicy) -> PublishedPolicy:
         """Publishes an earlier policy again, under a version above any that the learner can still use."""
@@ -162,6 +175,7 @@ class BehaviourRoles:
     def use_hub(self, hub: HubHandle) -> None:
         """The learner sends it the newest policy, since clients may have seen a later one than ours."""
         self._hub = hub
+        self.publish_catalogue()
         if self._best is not None:
             self.publish_best(self._best)
         if self._last is not None:

@@ -82,7 +82,9 @@ class EvaluationRecorder:
 
     def _record(self, evaluation: Evaluation) -> None:
         self._last = record = evaluation.record
-        if self._writer.add_evaluation(evaluation, may_be_best=self._chooses_best):
+        is_best = self._writer.add_evaluation(evaluation, may_be_best=self._chooses_best)
+        self._roles.publish_catalogue(evaluation.policy)
+        if is_best:
             self._roles.publish_best(evaluation.policy)
         if evaluation.confirmed:
             self._stats.solve_by_evaluation(evaluation.counts, record.mean_score)

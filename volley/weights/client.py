@@ -2,43 +2,25 @@
 
 import time
 import weakref
-from collections.abc import Generator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator
+from contextlib import closing
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self, overload
 
 import grpc
 
-from protos import policy_format
 from protos.errors import InputError, VolleyError
 from protos.generated import weights_pb2
-from protos.policy import Policy
-from protos.sensor_values import SensorValues
-from volley.files import output_file, user_path
+from protos.policy_files import names_model
+from volley.files import user_path
 from volley.rpc.addresses import Address
 from volley.rpc.tokens import TOKEN_VARIABLE, bearer, checked_token, find_token
 from volley.rpc.transport import open_channel, raise_if_tls_failed
-from volley.weights.hub import NO_POLICY_YET, SERVICE
+from volley.weights.followed_file import FollowedFile
+from volley.weights.replies import KeptVersion, Weights, read_versions, read_weights
+from volley.weights.service import NO_POLICY_YET, SERVICE, check_choice
 from volley.weights.subscription import RETRY_SECONDS, RETRYABLE_CODES, Subscription
-
-
-@dataclass(frozen=True)
-class Weights:
-    """One version of a run's policy."""
-
-    run_id: str
-    version: int
-    data: bytes = field(repr=False)
-    """The policy file's bytes."""
-    policy: Policy = field(repr=False, compare=False)
-
-    def act(self, observations: SensorValues, masks: Any = None) -> Any:
-        return self.policy.act(observations, masks)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Replaces the file atomically, so that a reader never sees part of a policy."""
-        with output_file(user_path(path)) as draft:
-            draft.write_bytes(self.data)
 
 
 class WeightsClient:
@@ -74,37 +56,51 @@ class WeightsClient:
         codec = weights_pb2.WeightsRequest.SerializeToString, weights_pb2.Weights.FromString
         self._get = self._channel.unary_unary(f"/{SERVICE}/GetWeights", *codec)
         self._watch = self._channel.unary_stream(f"/{SERVICE}/WatchWeights", *codec)
+        list_codec = weights_pb2.VersionsRequest.SerializeToString, weights_pb2.Versions.FromString
+        self._list = self._channel.unary_unary(f"/{SERVICE}/ListVersions", *list_codec)
 
     @overload
-    def get(self, *, best: bool = False, behaviour: str | None = None) -> Weights: ...
+    def get(
+        self,
+        *,
+        best: bool = False,
+        behaviour: str | None = None,
+        version: int | None = None,
+        min_score: float | None = None,
+        onnx: bool = False,
+    ) -> Weights: ...
     @overload
     def get(
-        self, newer_than: Weights | None, *, best: bool = False, behaviour: str | None = None
+        self,
+        newer_than: Weights | None,
+        *,
+        best: bool = False,
+        behaviour: str | None = None,
+        min_score: float | None = None,
+        onnx: bool = False,
     ) -> Weights | None: ...
     def get(
-        self, newer_than: Weights | None = None, *, best: bool = False, behaviour: str | None = None
+        self,
+        newer_than: Weights | None = None,
+        *,
+        best: bool = False,
+        behaviour: str | None = None,
+        version: int | None = None,
+        min_score: float | None = None,
+        onnx: bool = False,
     ) -> Weights | None:
-        """Returns the newest policy, or the best. If `newer_than` is still current, it returns None.
+        """Returns the newest policy, the best, or a kept version, or None if `newer_than` is current.
 
-        `behaviour` is needed where the run has several.
+        `behaviour` is needed where the run has several. With `min_score`, only a policy whose own evaluation
+        reached that counts. `onnx` asks for ONNX models in place of the policy file.
         """
-        request = _request(newer_than, best, behaviour)
-        last_heard = time.monotonic()
-        deadline = last_heard + self._timeout_seconds
-        while True:
-            try:
-                reply = self._get(request, metadata=bearer(self._token), timeout=deadline - time.monotonic())
-                return None if reply.unchanged else self._decode(reply)
-            except grpc.RpcError as error:
-                raise_if_tls_failed(error, self._address)
-                now = time.monotonic()
-                if error.details() == NO_POLICY_YET:
-                    last_heard = now
-                if error.code() not in RETRYABLE_CODES or now > last_heard + self._connect_seconds:
-                    raise self._translate_error(error) from None
-                if now + RETRY_SECONDS > deadline:
-                    raise self._translate_error(error) from None
-            time.sleep(RETRY_SECONDS)
+        request = _request(newer_than, best, behaviour, min_score, onnx, version)
+        reply = self._call(self._get, request)
+        return None if reply.unchanged else read_weights(reply, request, self._address)
+
+    def versions(self, *, behaviour: str | None = None) -> list[KeptVersion]:
+        """The versions that `get` can give, oldest first, with their scores."""
+        return read_versions(self._call(self._list, weights_pb2.VersionsRequest(behaviour=behaviour)))
 
     def watch(
         self,
@@ -113,15 +109,18 @@ class WeightsClient:
         best: bool = False,
         reconnect: bool = True,
         behaviour: str | None = None,
+        min_score: float | None = None,
+        onnx: bool = False,
     ) -> Generator[Weights, None, None]:
         """Yields the newest policy each time there is one, skipping versions that were replaced meanwhile.
 
         If the server goes away, it reconnects, and follows the next run at the same address until `close` is
         called. With `reconnect=False` it ends with the run, and raises if the connection fails.
         """
+        request = _request(newer_than, best, behaviour, min_score, onnx)
         subscription = Subscription(
             lambda request: self._watch(request, metadata=bearer(self._token)),
-            _request(newer_than, best, behaviour),
+            request,
             self._address,
             reconnect,
         )
@@ -130,13 +129,36 @@ class WeightsClient:
         close_at_exit = weakref.finalize(subscription, self.close)
         try:
             while message := subscription.take():
-                yield self._decode(message)
+                yield read_weights(message, request, self._address)
         except grpc.RpcError as error:
             raise self._translate_error(error) from None
         finally:
             close_at_exit.detach()
             subscription.cancel()
             self._subscriptions.discard(subscription)
+
+    def follow(
+        self,
+        path: str | PathLike[str],
+        *,
+        best: bool = False,
+        behaviour: str | None = None,
+        min_score: float | None = None,
+        any_run: bool = False,
+        callback: Callable[[Weights, list[Path]], object] | None = None,
+    ) -> None:
+        """Keeps a file current until `close` is called, or `callback` returns true. X.onnx gets ONNX.
+
+        Without `any_run`, a policy of another shape or an untrained one does not replace the file.
+        `callback` is given each version that was written, and its files.
+        """
+        file = user_path(path)
+        followed = FollowedFile(file, any_run=any_run)
+        versions = self.watch(best=best, behaviour=behaviour, min_score=min_score, onnx=names_model(file))
+        with closing(versions):
+            for weights in versions:
+                if (written := followed.update(weights)) and callback and callback(weights, written):
+                    return
 
     def close(self) -> None:
         """Closes the connection and ends every `watch`, including one that another thread is waiting in."""
@@ -151,10 +173,23 @@ class WeightsClient:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _decode(self, message: weights_pb2.Weights) -> Weights:
-        data = message.policy
-        policy = policy_format.decode(data, f"Version {message.version} from {self._address}")
-        return Weights(message.run_id, message.version, data, policy)
+    def _call(self, method: Any, request: object) -> Any:
+        """Tries again while the server is starting or out of reach."""
+        last_heard = time.monotonic()
+        deadline = last_heard + self._timeout_seconds
+        while True:
+            try:
+                return method(request, metadata=bearer(self._token), timeout=deadline - time.monotonic())
+            except grpc.RpcError as error:
+                raise_if_tls_failed(error, self._address)
+                now = time.monotonic()
+                if error.details() == NO_POLICY_YET:
+                    last_heard = now
+                if error.code() not in RETRYABLE_CODES or now > last_heard + self._connect_seconds:
+                    raise self._translate_error(error) from None
+                if now + RETRY_SECONDS > deadline:
+                    raise self._translate_error(error) from None
+            time.sleep(RETRY_SECONDS)
 
     def _translate_error(self, error: grpc.RpcError) -> VolleyError:
         address = self._address
@@ -166,13 +201,11 @@ class WeightsClient:
                 return InputError(f"{address}: {error.details()}")
             case grpc.StatusCode.UNIMPLEMENTED:
                 return InputError(
-                    f"{address} does not serve weights. Give the run's endpoint, not its control endpoint."
+                    f"{address} does not serve weights, or runs a Volley that is too old to list versions. "
+                    "Give the run's endpoint, not its control endpoint."
                 )
             case grpc.StatusCode.NOT_FOUND:
-                return VolleyError(
-                    f"{address} has no best policy, because none has been evaluated. "
-                    "Ask for the newest, or try again after the run's first evaluation."
-                )
+                return VolleyError(f"{address}: {error.details()}")
             case code if code == grpc.StatusCode.DEADLINE_EXCEEDED or error.details() == NO_POLICY_YET:
                 return VolleyError(
                     f"No policy came from {address} within {self._timeout_seconds:g} s. "
@@ -184,8 +217,21 @@ class WeightsClient:
         )
 
 
-def _request(known: Weights | None, best: bool, behaviour: str | None) -> weights_pb2.WeightsRequest:
-    request = weights_pb2.WeightsRequest(best=best, behaviour=behaviour)
-    if known is not None:
+def _request(
+    known: Weights | None,
+    best: bool,
+    behaviour: str | None,
+    min_score: float | None,
+    onnx: bool,
+    version: int | None = None,
+) -> weights_pb2.WeightsRequest:
+    if version is not None and not 0 <= version < 2**64:
+        raise InputError(f"{version} is not a version. `volley versions` lists those that are kept.")
+    request = weights_pb2.WeightsRequest(
+        best=best, behaviour=behaviour, min_score=min_score, onnx=onnx, version=version
+    )
+    check_choice(request)
+    # Each behaviour counts its own versions, and a numbered version is wanted even if it is older.
+    if known is not None and behaviour in (None, known.behaviour) and version is None:
         request.known_run_id, request.known_version = known.run_id, known.version
     return request

@@ -16,9 +16,11 @@ from protos.loop import Answer, Vitals
 
 if TYPE_CHECKING:
     from volley.rpc.access import Access
+    from volley.store.catalogue import Catalogue
 
 LONG_POLL_SECONDS = 5.0
 RETRY_SECONDS = 0.25
+SUPPLY_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class HubReport:
 
     endpoint: str | None
     newest: dict[str, PublishedPolicy]
+    wanted: dict[str, list[int]]
+    """The kept versions that clients are waiting for. Only the coordinator can read the run's folder."""
 
 
 class HubActor:
@@ -51,7 +55,8 @@ class HubActor:
     def __init__(self, run_id: str, access: "Access", behaviours: Sequence[str], default: str | None) -> None:
         from volley.weights.hub import Hub  # Workers import this module, and should not pay for gRPC.
 
-        self._hub = Hub(run_id, access, behaviours, default)
+        self._hub = Hub(run_id, access, behaviours, default, self._load)
+        self._wanted: dict[tuple[str, int], asyncio.Future[bytes | None]] = {}
         self._published = asyncio.Event()
         self._endpoint: str | None = None
         self._failure: InputError | None = None
@@ -68,7 +73,7 @@ class HubActor:
         self._failure = failure
 
     async def add_behaviour(self, behaviour: str) -> None:
-        self._hub.behaviours.append(behaviour)
+        self._hub.add_behaviour(behaviour)
 
     async def publish(self, behaviour: str, version: int, policy: bytes) -> None:
         self._hub.publish(version, policy, behaviour)
@@ -77,6 +82,18 @@ class HubActor:
 
     async def publish_best(self, behaviour: str, version: int, policy: bytes) -> None:
         self._hub.publish_best(version, policy, behaviour)
+
+    async def publish_catalogue(
+        self, behaviour: str, catalogue: "Catalogue", evaluated: PublishedPolicy | None
+    ) -> None:
+        if evaluated is not None:
+            self._hub.hold(evaluated.version, evaluated.data, behaviour)
+        self._hub.publish_catalogue(catalogue, behaviour)
+
+    async def supply(self, behaviour: str, version: int, policy: bytes | None) -> None:
+        """Answers a report's `wanted`."""
+        if (waiting := self._wanted.pop((behaviour, version), None)) is not None:
+            waiting.set_result(policy)
 
     async def newer_than(self, behaviour: str, version: int, wait_seconds: float) -> PublishedPolicy | None:
         with suppress(TimeoutError):
@@ -93,10 +110,15 @@ class HubActor:
             for behaviour, known in request.known_versions.items()
             if (policy := await self.newer_than(behaviour, known, 0))
         }
-        return Answer(vitals, HubReport(self._endpoint, newest))
+        wanted = {name: [v for of, v in self._wanted if of == name] for name, _ in self._wanted}
+        return Answer(vitals, HubReport(self._endpoint, newest, wanted))
 
     async def stop(self) -> None:
         await self._hub.stop()
+
+    async def _load(self, behaviour: str, version: int) -> bytes | None:
+        waiting = self._wanted.setdefault((behaviour, version), asyncio.Future())
+        return await asyncio.wait_for(asyncio.shield(waiting), SUPPLY_SECONDS)
 
 
 class HubReader:

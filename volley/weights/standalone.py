@@ -4,16 +4,20 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from protos import policy_format
 from protos.errors import InputError
-from volley.files import user_path
+from volley.config.overrides import Overrides, file_overrides, resolve
+from volley.files import Signature, signature, user_path
 from volley.rpc.access import Access
 from volley.rpc.addresses import Address
 from volley.store.behaviour_folders import behaviour_folders
+from volley.store.catalogue import Catalogue, kept_policies, read_catalogue, read_kept, why_unscored
 from volley.store.folder import RunFolder
+from volley.store.metadata import read_metadata
 from volley.store.policies import find_policy, read_policy_bytes
 from volley.weights.hub import Hub
 
@@ -32,62 +36,118 @@ class _LoadedPolicy:
     data: bytes
 
 
-class _WatchedPolicyFile:
+def _read_policy(file: Path) -> _LoadedPolicy:
+    data = read_policy_bytes(file)
+    policy = policy_format.decode(data, str(file))
+    # An imported policy has no run id, so its hash lets clients tell it from other policies.
+    run_id = policy.run_id or hashlib.sha256(data).hexdigest()[:16]
+    return _LoadedPolicy(run_id, policy.version, policy.environment, data)
+
+
+class _WatchedFile:
     """Reloads a policy file when it changes. If the new content is invalid, it keeps the previous policy."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._last_signature = self._signature()
-        self.loaded = None if self._last_signature is None else self._read()
+        self._path, self._signature = path, signature(path)
+        self.loaded = None if self._signature is None else _read_policy(path)
 
-    async def refresh(self) -> None:
-        # The file is read on another thread, because a network volume can stall.
-        signature = await asyncio.to_thread(self._signature)
-        if signature not in (None, self._last_signature):
-            self._last_signature = signature
+    def refresh(self) -> None:
+        if (found := signature(self._path)) not in (None, self._signature):
+            self._signature = found
             try:
-                self.loaded = await asyncio.to_thread(self._read)
+                self.loaded = _read_policy(self._path)
             except InputError as error:
                 _log.warning("%s Clients keep getting the policy before it.", error)
 
-    def _signature(self) -> tuple[int, int, int] | None:
-        try:
-            found = self._path.stat()
-        except OSError:
-            return None
-        return found.st_ino, found.st_mtime_ns, found.st_size
-
-    def _read(self) -> _LoadedPolicy:
-        data = read_policy_bytes(self._path)
-        policy = policy_format.decode(data, str(self._path))
-        # An imported policy has no run id, so its hash lets clients tell it from other policies.
-        return _LoadedPolicy(
-            policy.run_id or hashlib.sha256(data).hexdigest()[:16], policy.version, policy.environment, data
-        )
-
 
 class _WatchedBehaviour:
-    """The newest and the best policy in one folder. A lone policy file is both."""
+    """The newest, the best and the kept policies of one folder. A lone file is the newest and the best."""
+
+    def __init__(self, path: Path, *, is_folder: bool) -> None:
+        self.folder, self._is_folder = RunFolder(path), is_folder
+        self.newest = _WatchedFile(self.folder.policy if is_folder else path)
+        self._best = _WatchedFile(self.folder.best) if is_folder else self.newest
+        self.catalogue = Catalogue(
+            why_unscored="" if is_folder else "A file has no score. Serve its run folder."
+        )
+        self._catalogue_of = ""
+        """The run that the catalogue was read for."""
+        self._signatures: list[Signature | None] = []
+
+    def refresh(self) -> None:
+        self.newest.refresh()
+        self._best.refresh()
+        folder, newest = self.folder, self.newest.loaded
+        if not self._is_folder or newest is None:
+            return
+        signatures = list(map(signature, (folder.path, folder.identity, folder.snapshots, folder.evaluated)))
+        if (signatures, newest.run_id) != (self._signatures, self._catalogue_of):
+            self._signatures, self._catalogue_of = signatures, newest.run_id
+            self.catalogue = _read_catalogue(folder, newest.run_id)
+
+    def publish(self, hub: Hub, run_id: str, name: str) -> None:
+        for file, publish in ((self.newest, hub.publish), (self._best, hub.publish_best)):
+            if file.loaded and file.loaded.run_id == run_id:
+                publish(file.loaded.version, file.loaded.data, name)
+        if self.newest.loaded and self.newest.loaded.run_id == run_id:
+            hub.publish_catalogue(self.catalogue, name)
+
+
+def _read_catalogue(folder: RunFolder, run_id: str) -> Catalogue:
+    """Without that run's own run.json the kept policies are still served, but have no scores."""
+    with suppress(OSError, InputError):
+        if (metadata := read_metadata(folder)).run_id == run_id:
+            catalogue = read_catalogue(folder, metadata)
+            with suppress(InputError):
+                config = resolve([Overrides(behaviour=metadata.owner), file_overrides(folder.config)])
+                return replace(catalogue, why_unscored=why_unscored(config))
+            return catalogue
+    return Catalogue(kept_policies(folder, run_id))
+
+
+class _WatchedRun:
+    """The behaviours at a path, including those that appear while it is served."""
 
     def __init__(self, path: Path) -> None:
-        self._newest = _WatchedPolicyFile(find_policy(path))
-        self._best = _WatchedPolicyFile(RunFolder(path).best) if path.is_dir() else self._newest
-        if self._newest.loaded is None:
+        self._path, self._is_folder = path, path.is_dir()
+        self._watched: dict[Path, _WatchedBehaviour] = {}
+        self._folders: dict[str, Path] = {}
+        self._find_behaviours()
+        if not any(each.newest.loaded for each in self._watched.values()):
+            find_policy(path)
             raise InputError(f"{path} went away while it was being read. Try again.")
+        self.refresh()
 
-    @property
-    def newest(self) -> _LoadedPolicy:
-        assert self._newest.loaded is not None
-        return self._newest.loaded
+    def refresh(self) -> None:
+        # A run that is starting or being replaced may lack a file for a moment.
+        with suppress(OSError, InputError):
+            self._find_behaviours()
+        for each in self._watched.values():
+            each.refresh()
+        newest = [each.newest.loaded for each in self._watched.values() if each.newest.loaded]
+        if newest:
+            folders = self._folders or {newest[0].behaviour: self._path}
+            self.run_id = newest[0].run_id
+            self.behaviours = {name: self._watched[path] for name, path in folders.items()}
+            self.default = next((name for name, path in folders.items() if path == self._path), None)
 
-    async def refresh(self) -> None:
-        await self._newest.refresh()
-        await self._best.refresh()
+    def publish(self, hub: Hub) -> None:
+        for name, watched in self.behaviours.items():
+            hub.add_behaviour(name)
+            watched.publish(hub, self.run_id, name)
 
-    def publish(self, hub: Hub, run_id: str) -> None:
-        for file, publish in ((self._newest, hub.publish), (self._best, hub.publish_best)):
-            if file.loaded and file.loaded.run_id == run_id:
-                publish(file.loaded.version, file.loaded.data, self.newest.behaviour)
+    async def load(self, behaviour: str, version: int) -> bytes | None:
+        if (watched := self.behaviours.get(behaviour)) is None:
+            return None
+        return await asyncio.to_thread(read_kept, watched.folder, watched.catalogue, self.run_id, version)
+
+    def _find_behaviours(self) -> None:
+        folders = behaviour_folders(self._path)
+        self._watched = {
+            path: self._watched.get(path) or _WatchedBehaviour(path, is_folder=self._is_folder)
+            for path in folders.values() or [self._path]
+        }
+        self._folders = folders
 
 
 async def serve_files(
@@ -98,23 +158,21 @@ async def serve_files(
     stopping: Callable[[], bool],
 ) -> None:
     """Serves until `stopping()` returns true, and reloads the files whenever a run replaces them."""
-    path = user_path(path)
-    watched = {each: _WatchedBehaviour(each) for each in behaviour_folders(path).values() or [path]}
-    first, endpoint = next(iter(watched.values())), None
+    run, endpoint = _WatchedRun(user_path(path)), None
     while not stopping():
         # A hub serves one run, so the files of another run get a new hub on the same port.
-        run_id, default = first.newest.run_id, watched[path].newest.behaviour if path in watched else None
-        hub = Hub(run_id, access, [each.newest.behaviour for each in watched.values()], default)
+        served = run.run_id, run.default
+        hub = Hub(run.run_id, access, list(run.behaviours), run.default, run.load)
+        run.publish(hub)
         hub_endpoint = await hub.start(address)
         try:
             if endpoint is None:
                 on_listening(endpoint := hub_endpoint)
                 address = str(replace(Address.parse(address), port=Address.parse(endpoint).port))
-            while first.newest.run_id == run_id and not stopping():
-                for each in watched.values():
-                    each.publish(hub, run_id)
+            while (run.run_id, run.default) == served and not stopping():
+                run.publish(hub)
                 await asyncio.sleep(_POLL_SECONDS)
-                for each in watched.values():
-                    await each.refresh()
+                # The files are read on another thread, because a network volume can stall.
+                await asyncio.to_thread(run.refresh)
         finally:
             await hub.stop()

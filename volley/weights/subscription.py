@@ -46,7 +46,8 @@ class Subscription:
         self._message: Weights | None = None
         self._error: Exception | None = None
         self._ended = False
-        self._warned = False
+        self._was_accepted = False
+        self._warned_of: str | None = None
         self._thread = threading.Thread(target=self._run, name="volley-watch", daemon=True)
         self._thread.start()
 
@@ -94,7 +95,7 @@ class Subscription:
             stream = self._stream = self._open_stream(self._request)
         try:
             if stream.initial_metadata():
-                self._warned = False
+                self._was_accepted, self._warned_of = True, None
             for message in stream:
                 with self._changed:
                     self._message = message
@@ -102,10 +103,13 @@ class Subscription:
                 self._request.known_run_id, self._request.known_version = message.run_id, message.version
         except grpc.RpcError as error:
             raise_if_tls_failed(error, self._address)
-            if not self._reconnect or error.code() not in RETRYABLE_CODES:
+            # A later run at the address may lack the behaviour, or give no scores. The one after may do.
+            unfit = self._was_accepted and error.code() == grpc.StatusCode.INVALID_ARGUMENT
+            if not (self._reconnect and (unfit or error.code() in RETRYABLE_CODES)):
                 raise
-            if not (self._warned or self._ended):
-                _log.warning("Waiting for %s, which does not answer (%s).", self._address, error.details())
-                self._warned = True
+            problem = "has a run that does not fit" if unfit else "does not answer"
+            if not (self._ended or self._warned_of == problem):
+                _log.warning("Waiting for %s, which %s (%s).", self._address, problem, error.details())
+                self._warned_of = problem
         if not self._reconnect:
             self._end()

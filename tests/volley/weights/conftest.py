@@ -1,6 +1,7 @@
 import pytest
 
 from tests.volley.weights.serving import HubThread
+from volley import WeightsClient
 
 
 @pytest.fixture(autouse=True)
@@ -13,3 +14,9 @@ def no_tokens(monkeypatch):
 def hub():
     with HubThread() as hub:
         yield hub
+
+
+@pytest.fixture
+def client(hub):
+    with WeightsClient(hub.endpoint) as client:
+        yield client

@@ -2,10 +2,14 @@
 
 import asyncio
 import datetime
+import os
 import socket
 import subprocess
+import sys
 import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 from cryptography import x509
@@ -15,30 +19,34 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from protos import policy_format
 from protos.mlp_network import Layer, MlpNetwork
 from protos.policy import Policy
-from tests.support import VOLLEY, unit_bounds
+from tests.support import ROOT, VOLLEY, unit_bounds, wait_for
+from volley import WeightsClient
 from volley.rpc.access import Access
 from volley.weights.hub import Hub
+from volley.weights.standalone import serve_files
 
 
-def policy_bytes(version, run_id="run", width=4):
-    """A policy from 3 observations to 2 actions, of 24 bytes for each unit of `width`."""
+@cache  # Safetensors writes its metadata in another order each time.
+def policy_bytes(version, run_id="run", width=4, observations=3, **fields):
+    """A policy with 2 actions. With 3 observations, it has 24 bytes for each unit of `width`."""
     random = np.random.default_rng(version)
 
     def layer(outputs, inputs, activation):
         weight = random.standard_normal((outputs, inputs), np.float32)
         return Layer(weight, np.zeros(outputs, np.float32), activation)
 
-    layers = layer(width, 3, "relu"), layer(2, width, "tanh")
-    network = MlpNetwork(layers, np.zeros(3, np.float32), np.ones(3, np.float32))
-    return policy_format.encode(Policy((network,), ((3,),), *unit_bounds(2), run_id=run_id, version=version))
+    layers = layer(width, observations, "relu"), layer(2, width, "tanh")
+    network = MlpNetwork(layers, np.zeros(observations, np.float32), np.ones(observations, np.float32))
+    policy = Policy((network,), ((observations,),), *unit_bounds(2), run_id=run_id, version=version, **fields)
+    return policy_format.encode(policy)
 
 
 class HubThread:
     """A hub on its own event loop, which a test drives with blocking calls."""
 
-    def __init__(self, run_id="run", access=None, address="127.0.0.1:0"):
+    def __init__(self, run_id="run", access=None, address="127.0.0.1:0", **options):
         self.run_id = run_id
-        self._hub = Hub(run_id, access or Access())
+        self._hub = Hub(run_id, access or Access(), **options)
         self._address = address
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -57,16 +65,20 @@ class HubThread:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
 
-    def publish(self, version, best=False, data=None, then_stop=False):
+    def publish(self, version, best=False, data=None, then_stop=False, behaviour=""):
         data = data or policy_bytes(version, self.run_id)
 
         async def publish():
-            (self._hub.publish_best if best else self._hub.publish)(version, data)
+            (self._hub.publish_best if best else self._hub.publish)(version, data, behaviour)
             if then_stop:
                 await self._hub.stop()
 
         self._run(publish())
         return data
+
+    def publish_catalogue(self, catalogue):
+        self._loop.call_soon_threadsafe(self._hub.publish_catalogue, catalogue)
+        self._run(asyncio.sleep(0))
 
     def stop(self):
         self._run(self._hub.stop())
@@ -91,6 +103,41 @@ def background(*arguments):
             yield process
         finally:
             process.kill()
+
+
+def endpoint_of(server):
+    line = server.stdout.readline()
+    assert line.startswith("Serving"), server.stderr.read()
+    return line.split()[-1]
+
+
+@contextmanager
+def served(path):
+    """`volley serve` on a thread, and a client of it."""
+    endpoint, stop = Future(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        server = pool.submit(
+            asyncio.run, serve_files(path, "127.0.0.1:0", Access(), endpoint.set_result, stop.is_set)
+        )
+        try:
+            wait_for(lambda: endpoint.done() or (server.done() and server.result()))
+            with WeightsClient(endpoint.result()) as client:
+                yield client
+        finally:
+            stop.set()
+        server.result()
+
+
+def compile_protos(*arguments):
+    subprocess.run([sys.executable, "-m", "grpc_tools.protoc", "-I", ROOT / "protos", *arguments], check=True)
+
+
+def without_volley(folder):
+    """The environment for an example: it has the stubs of weights.proto, and cannot import Volley."""
+    compile_protos(f"--python_out={folder}", f"--grpc_python_out={folder}", "weights.proto")
+    for name in ("volley", "protos", "torch", "onnx"):
+        (folder / f"{name}.py").write_text(f"raise ImportError('the example must not need {name}')")
+    return os.environ | {"PYTHONPATH": str(folder)}
 
 
 def make_certificate(folder, name="localhost"):

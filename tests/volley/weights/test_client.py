@@ -15,12 +15,6 @@ from volley.rpc.access import Access
 from volley.weights import hub as hub_module
 
 
-@pytest.fixture
-def client(hub):
-    with WeightsClient(hub.endpoint) as client:
-        yield client
-
-
 def test_a_fetched_policy_acts_and_saves(hub, client, tmp_path):
     data = hub.publish(3)
     weights = client.get()
@@ -175,12 +169,15 @@ def test_loopback_ignores_proxies(hub, monkeypatch):
             assert client.get().version == 1
 
 
-def test_a_program_that_watches_loads_neither_torch_nor_ray_and_can_just_exit(hub):
+def test_a_program_that_watches_loads_neither_torch_nor_ray_and_can_just_exit(hub, tmp_path):
     hub.publish(1)
     program = (
         "import sys, volley\n"
         "stream = volley.WeightsClient(sys.argv[1]).watch()\n"
+        "volley.WeightsClient(sys.argv[1]).get(onnx=True).save(sys.argv[2])\n"
+        "import volley.weights.hub, protos.onnx_writing\n"
         "print(next(stream).act([0, 0, 0]).shape, {'torch', 'ray'} & set(sys.modules))"
     )
-    done = subprocess.run([sys.executable, "-c", program, hub.endpoint], capture_output=True, timeout=60)
+    command = [sys.executable, "-c", program, hub.endpoint, tmp_path / "policy.onnx"]
+    done = subprocess.run(command, capture_output=True, timeout=60)
     assert (done.returncode, done.stdout.strip(), done.stderr) == (0, b"(2,) set()", b"")

@@ -1,7 +1,6 @@
 """`volley pull` and `volley serve`, the example client and the benchmark, as real processes."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -11,15 +10,17 @@ import pytest
 
 from protos import policy_format
 from tests.support import ROOT, volley, wait_for
-from tests.volley.weights.serving import background, make_certificate, policy_bytes
+from tests.volley.weights.folders import write_behaviours
+from tests.volley.weights.serving import (
+    background,
+    compile_protos,
+    endpoint_of,
+    make_certificate,
+    policy_bytes,
+    without_volley,
+)
 from volley import WeightsClient
 from volley.files import write_atomically
-
-
-def endpoint_of(server):
-    line = server.stdout.readline()
-    assert line.startswith("Serving"), server.stderr.read()
-    return line.split()[-1]
 
 
 def test_pull_fetches_a_served_run_with_a_token_and_tls(tmp_path):
@@ -64,6 +65,28 @@ def test_follow_outlives_a_killed_server(tmp_path):
     assert output.read_bytes() == source.read_bytes()
 
 
+def test_the_commands_list_a_behaviours_versions_set_a_bar_and_roll_back(tmp_path):
+    write_behaviours(tmp_path / "run", "Kicker", "Keeper")
+    file, keeper = tmp_path / "keeper.onnx", ("--behaviour", "Keeper")
+    with background("serve", tmp_path / "run") as server:
+        endpoint = endpoint_of(server)
+        assert [line.split() for line in volley("versions", endpoint, *keeper).stdout.splitlines()] == [
+            ["version", "updates", "score"],
+            ["21", "21", "5", "best"],
+            ["22", "22", "-", "snapshot", "1"],
+            ["23", "23", "-", "newest"],
+        ]
+        assert json.loads(volley("versions", endpoint, *keeper, "--json").stdout)[0]["score"] == 5
+        with background("pull", endpoint, "-o", file, *keeper, "--min-score", 5, "--follow") as follower:
+            assert "version 21" in follower.stdout.readline()
+        assert volley("pull", endpoint, "-o", file, *keeper, "--version", 22).returncode == 0
+        refused = volley("pull", endpoint, "-o", file, *keeper, "--min-score", 6)
+        assert refused.returncode == 1 and "highest score is 5" in refused.stderr
+    exported = tmp_path / "exported.onnx"
+    assert volley("export", tmp_path / "run", "-o", exported, *keeper, "--snapshot", 1).returncode == 0
+    assert file.read_bytes() == exported.read_bytes()
+
+
 def test_serve_follows_its_file_past_damage_and_into_another_run(tmp_path):
     file = tmp_path / "policy"
     file.write_bytes(policy_bytes(1))
@@ -90,6 +113,7 @@ def test_serve_follows_its_file_past_damage_and_into_another_run(tmp_path):
         (["pull", "nowhere", "-o", "out"], "HOST:PORT"),
         (["pull", "HUB", "-o", "."], "is a folder"),
         (["pull", "HUB", "-o", "junk/out"], "Cannot write"),
+        (["pull", "HUB", "-o", "out", "--version", "1", "--follow"], "nothing to follow"),
     ],
 )
 def test_bad_input_gets_one_line(hub, tmp_path, arguments, message):
@@ -100,10 +124,6 @@ def test_bad_input_gets_one_line(hub, tmp_path, arguments, message):
     assert message in done.stderr and len(done.stderr.splitlines()) == 1
 
 
-def compile_protos(*arguments):
-    subprocess.run([sys.executable, "-m", "grpc_tools.protoc", "-I", ROOT / "protos", *arguments], check=True)
-
-
 def test_the_generated_code_matches_the_proto_files(tmp_path):
     compile_protos(f"--pyi_out={tmp_path}", "weights.proto", "run.proto")
     for name in ("weights_pb2.pyi", "run_pb2.pyi"):
@@ -111,9 +131,7 @@ def test_the_generated_code_matches_the_proto_files(tmp_path):
 
 
 def test_the_example_reproduces_the_test_vectors_without_volley(hub, tmp_path):
-    compile_protos(f"--python_out={tmp_path}", f"--grpc_python_out={tmp_path}", "weights.proto")
-    for name in ("volley", "protos"):
-        (tmp_path / f"{name}.py").write_text("raise ImportError('the example must not need Volley')")
+    environment = without_volley(tmp_path)
     vectors = json.loads((ROOT / "docs" / "policy-vectors.json").read_text())
     for version, vector in enumerate(vectors):
         hub.publish(version, data=bytes.fromhex(vector["policy_hex"]))
@@ -121,11 +139,12 @@ def test_the_example_reproduces_the_test_vectors_without_volley(hub, tmp_path):
         example = ROOT / "examples" / "act_from_grpc.py"
         printed = subprocess.check_output(
             [sys.executable, example, hub.endpoint, json.dumps(case["observations"])],
-            env=os.environ | {"PYTHONPATH": str(tmp_path)},
+            env=environment,
         )
         np.testing.assert_allclose(json.loads(printed)["actions"], case["actions"], atol=1e-5)
 
 
 def test_the_benchmark_runs():
     command = [sys.executable, ROOT / "benchmarks" / "watchers.py", "--watchers", "5", "--seconds", "1"]
+    command += ["--onnx", "2"]
     assert "ended on the last version: 5 of 5" in subprocess.check_output(command, text=True, timeout=120)

@@ -1,0 +1,98 @@
+"""What the client makes of the hub's replies, once it has checked that they are what it asked for."""
+
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from protos import policy_format
+from protos.errors import InputError, unknown_behaviour
+from protos.generated import weights_pb2
+from protos.policy import Policy
+from protos.policy_files import names_model, write_files
+from protos.sensor_values import SensorValues
+from volley.files import user_path
+from volley.rpc.addresses import Address
+
+
+@dataclass(frozen=True)
+class Weights:
+    """One version of a run's policy, as a policy file or as ONNX models."""
+
+    run_id: str
+    version: int
+    behaviour: str
+    score: float | None
+    """That of this version's own evaluation, if it had one before it was sent."""
+    data: bytes = field(repr=False)
+    """The policy file's bytes. Empty where ONNX was asked for."""
+    onnx_models: tuple[bytes, ...] = field(default=(), repr=False)
+    """One for all agents, or one for each. Empty unless ONNX was asked for."""
+    _policy: Policy | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def policy(self) -> Policy:
+        if self._policy is None:
+            raise InputError("These weights are ONNX. Run `onnx_models`, or ask again without `onnx`.")
+        return self._policy
+
+    def act(self, observations: SensorValues, masks: Any = None) -> Any:
+        return self.policy.act(observations, masks)
+
+    def save(self, path: str | PathLike[str]) -> list[Path]:
+        """As `Policy.save`. A reader never sees part of a file."""
+        file = user_path(path)
+        if names_model(file):
+            return write_files(self.onnx_models, file) if self.onnx_models else self.policy.save(file)
+        if self.onnx_models:
+            raise InputError(f"These weights are ONNX, but {file} does not end in .onnx.")
+        return write_files([self.data], file)
+
+
+@dataclass(frozen=True)
+class KeptVersion:
+    """A version that the server can give."""
+
+    version: int
+    updates: int
+    score: float | None
+    """That of its own last noise-free evaluation, if it has had one."""
+    newest: bool
+    best: bool
+    snapshot: int | None
+    """Its number among the run's snapshots, if it is one."""
+
+
+def read_weights(reply: weights_pb2.Weights, request: weights_pb2.WeightsRequest, server: Address) -> Weights:
+    """Volley 0.1 ignores the request's later fields, and sends its newest policy file whatever they say."""
+    score = reply.score if reply.HasField("score") else None
+    if request.onnx and not reply.onnx_models:
+        raise _too_old(server, "serve ONNX", "Or pull a policy file, and convert it with `volley export`.")
+    if request.HasField("version") and reply.version != request.version:
+        raise _too_old(server, "serve an earlier version")
+    if request.HasField("min_score") and (score is None or score < request.min_score):
+        raise _too_old(server, "check a policy's score")
+    data = reply.policy
+    policy = None if request.onnx else policy_format.decode(data, f"Version {reply.version} from {server}")
+    behaviour = reply.behaviour or (policy.environment if policy else "")
+    if request.behaviour not in ("", behaviour):
+        raise unknown_behaviour(str(server), request.behaviour, [behaviour or "one without a name"])
+    return Weights(reply.run_id, reply.version, behaviour, score, data, tuple(reply.onnx_models), policy)
+
+
+def read_versions(reply: weights_pb2.Versions) -> list[KeptVersion]:
+    return [
+        KeptVersion(
+            version=each.version,
+            updates=each.updates,
+            score=each.score if each.HasField("score") else None,
+            newest=each.newest,
+            best=each.best,
+            snapshot=each.snapshot if each.HasField("snapshot") else None,
+        )
+        for each in reply.versions
+    ]
+
+
+def _too_old(server: Address, task: str, other_remedy: str = "") -> InputError:
+    return InputError(f"{server} runs a Volley that is too old to {task}. Upgrade it. {other_remedy}".strip())
