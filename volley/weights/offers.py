@@ -80,20 +80,22 @@ class Offers:
         self._notify_waiters()
 
     def choose(self, request: WeightsRequest) -> int | None:
-        """The version that the request asks for, if there is one now."""
+        """The version that the request asks for, if there is one now. Each watcher asks at each change."""
         if request.HasField("version"):
-            candidates = [request.version] if self._has(request.version) else []
-        elif request.HasField("min_score") and not request.best:
-            candidates = list(filter(self._has, self._catalogue.scores))
+            version = request.version if self._has(request.version) else None
         else:
             offer = self.best if request.best else self.newest
-            candidates = [offer.version] if offer else []
-        if request.HasField("min_score"):
-            scores = self._catalogue.scores
-            candidates = [each for each in candidates if each in scores and scores[each] >= request.min_score]
-            if not candidates and self._catalogue.why_unscored:
-                raise InputError(f"No policy can pass a minimum score. {self._catalogue.why_unscored}")
-        return max(candidates, default=None)
+            version = None if offer is None else offer.version
+        if not request.HasField("min_score"):
+            return version
+        passed = [
+            v for v, score in self._catalogue.scores.items() if score >= request.min_score and self._has(v)
+        ]
+        if not passed and self._catalogue.why_unscored:
+            raise InputError(f"No policy can pass a minimum score. {self._catalogue.why_unscored}")
+        if request.best or request.HasField("version"):
+            return version if version in passed else None
+        return max(passed, default=None)
 
     async def wait_for(self, request: WeightsRequest, after: int = -1) -> int | None:
         """Waits until the request gets a later version than `after`. Returns None if the hub stops first."""
@@ -171,8 +173,10 @@ class Offers:
         return version in current or (version in self._catalogue.policies and version not in self._gone)
 
     def _in_memory(self, version: int) -> _Offer | None:
-        current = (offer for offer in (self.newest, self.best) if offer and offer.version == version)
-        return next(current, None) or self._held.get(version)
+        for offer in (self.newest, self.best):
+            if offer is not None and offer.version == version:
+                return offer
+        return self._held.get(version)
 
     async def _fetch(self, version: int) -> _Offer | None:
         if self._load and (policy := await self._load(self._behaviour, version)) is not None:

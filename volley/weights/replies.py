@@ -22,7 +22,7 @@ class Weights:
     run_id: str
     version: int
     behaviour: str
-    score: float | None
+    score: float | None = field(compare=False)
     """That of this version's own evaluation, if it had one before it was sent."""
     data: bytes = field(repr=False)
     """The policy file's bytes. Empty where ONNX was asked for."""
