@@ -50,7 +50,9 @@ class Controller:
 
     def choose(self, step: Step) -> Floats:
         agents, policy, explorer, size = step.agents, self.policy, self.explorer, self._continuous_size
-        if policy is None or not len(agents):
+        if not len(agents):
+            return np.zeros((0, self.spec.action_size), np.float32)
+        if policy is None:
             values, logits = explorer.random_actions(agents), None
         else:
             outputs = self._sample(step, policy) if explorer.samples(policy) else self._act(step, policy)
@@ -58,6 +60,11 @@ class Controller:
             if size and not explorer.samples(policy):
                 explorer.perturb(agents, values)
         return np.concatenate([values, self._choices(step, logits)], 1) if self._branches else values
+
+    def noise_free_values(self, step: Step) -> Floats:
+        """The continuous actions that its policy would take without noise."""
+        assert self.policy is not None
+        return self._act(step, self.policy)[:, : self._continuous_size]
 
     def with_a_choice_left(self, step: Step) -> Step:
         """The agent has to do something, so a branch whose choices are all forbidden has all of them."""

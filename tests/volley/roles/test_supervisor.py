@@ -141,6 +141,13 @@ def test_each_role_has_its_own_budget_of_restarts(supervisor):
         supervisor.count_loss(worker(1), "it broke")
 
 
+def test_a_traceback_is_shown_at_the_first_failure_and_not_again(supervisor, caplog):
+    for index, cause in enumerate(["it broke\n  in step", "it broke\n  in step", "it broke\n  in reset"]):
+        supervisor.count_loss(worker(index), cause)
+    causes = [record.getMessage().partition(": ")[2] for record in caplog.records]
+    assert causes == ["it broke\n  in step", "it broke", "it broke\n  in reset"]
+
+
 def test_old_losses_are_forgotten_only_after_time_spent_working(supervisor):
     for _ in range(3):
         supervisor.count_loss(work(supervisor, worker(0), RESTART_WINDOW_SECONDS + 1), "it died")
@@ -174,7 +181,8 @@ def test_the_evaluator_gives_way_to_a_worker_that_cannot_start_beside_it(supervi
     state, stopped = RoleState("evaluator"), []
     handle = SimpleNamespace(actor=Mock(), state=state, lost=False, report=None)
     poller = SimpleNamespace(supervisor=supervisor, poll=lambda polls: None, stop=stopped.append)
-    evaluator = RemoteEvaluator(SimpleNamespace(evaluator=lambda lessons, low_priority: handle), poller)
+    factory = SimpleNamespace(behaviour="Maze", evaluator=lambda lessons, low_priority: handle)
+    evaluator = RemoteEvaluator(factory, poller, dict)
     evaluator.evaluate(b"policy")
     for _ in range(2):
         assert evaluator.poll(b"policy") is None
