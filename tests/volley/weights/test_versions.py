@@ -139,7 +139,17 @@ def test_a_released_runs_versions_have_the_scores_of_its_history():
     versions = {stored.policy(each).version for each in (None, "best", *stored.snapshots)}
     with served(stored.path) as client:
         assert scores(client) == {version: history.get(version) for version in versions}
-        assert client.get(min_score=stored.summary.final_evaluation).version == stored.policy().version
+        last, best = stored.policy().version, stored.policy("best").version
+        assert client.get(min_score=history[last]).version == last
+        assert client.get(min_score=history[best]).version == best != last
+
+
+def test_a_released_run_keeps_its_scores_when_it_is_resumed(tmp_path):
+    folder = shutil.copytree(FIXTURES / "shared", tmp_path / "run")
+    last = volley.load_run(folder).evaluations.to_pylist()[-1]
+    with RunStore.reopen(str(folder), None, []) as reopened:
+        reopened.store.begin(resolve(reopened.overrides))
+        assert reopened.store.metadata.scores[last["policy_version"]] == last["mean_score"]
 
 
 def test_damaged_and_foreign_files_are_passed_over(run, caplog):
