@@ -14,7 +14,7 @@ from benchmarks import harness
 from benchmarks.harness import OUT, SEEDS, note
 from tests.players import stand_in
 
-TRANSITIONS, GAMES, SNAPSHOTS = 150_000, 900, 3
+TRANSITIONS, GAMES, SNAPSHOTS = 300_000, 900, 3
 BEHAVIOURS = {"noughts": ("Noughts",), "shootout": ("Striker", "Goalie")}
 
 
