@@ -235,6 +235,8 @@ def examine_environment(
             "Warning: %s is not a Unity environment, so unity settings have no effect.", facts.spec.name
         )
     source = replace(source, env=config.env, unity=config.unity).for_specs(facts.specs.values())
+    if len(facts.specs) == 1 and not is_unity(facts.spec):
+        source = replace(source, only_behaviour=facts.spec.name)
     return replace(facts, source=source)
 
 

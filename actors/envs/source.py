@@ -10,6 +10,7 @@ from actors.envs import callables, registrations
 from actors.envs.curricula import Curriculum, Lessons, values_in
 from actors.envs.curriculum_env import CurriculumEnv
 from actors.envs.interface import Environment, Launch
+from actors.envs.renamed_env import RenamedEnv
 from actors.envs.settings import EnvSettings
 from actors.envs.tasks import TASKS, open_task
 from actors.envs.unity.process.builds import find_build, looks_like_build
@@ -36,6 +37,8 @@ class EnvSource:
     """Whether the environment is known to have cameras."""
     follows_curricula: bool = True
     """False once the settings hold the values of lessons, which are used as they are."""
+    only_behaviour: str | None = None
+    """The name of its behaviour, where it is known to have just one, whatever each copy calls itself."""
 
     @property
     def curricula(self) -> dict[str, Curriculum]:
@@ -55,6 +58,10 @@ class EnvSource:
     def open(self, launch: Launch) -> Environment:
         if self.follows_curricula and self.curricula:
             return CurriculumEnv(self, launch)
+        env, name = self._open_adapter(launch), self.only_behaviour
+        return RenamedEnv(env, name) if name and len(env.specs) == 1 and name != env.spec.name else env
+
+    def _open_adapter(self, launch: Launch) -> Environment:
         # Each adapter's libraries load only in the processes that need them.
         if self.kind == "task":
             return open_task(self.name, self.env, launch)

@@ -21,11 +21,16 @@ def check_curricula(env: EnvFacts, plans: Sequence[Plan], owner: str | None) -> 
             if lesson.until is not None:
                 _check_criterion(f"Lesson {number} of {setting}", lesson.until, plans, owner)
     for lessons in _lessons_to_open(env):
+        [(setting, number)] = lessons.items()
         try:
             specs = probe(env.source.in_lessons(lessons), warn=False)
         except InputError as error:
-            [(setting, number)] = lessons.items()
             raise InputError(f"Lesson {number} of {setting} cannot be used. {error}") from None
+        if specs.keys() - env.specs.keys() and not is_unity(env.spec):
+            raise InputError(
+                f"Lesson {number} of {setting} has the behaviours {', '.join(specs)}, but the last has "
+                f"{', '.join(env.specs)}. Keep the same possible_agents and spaces in all lessons."
+            )
         check_same_specs(env.specs, specs, lessons)
 
 

@@ -167,3 +167,16 @@ def test_a_worker_refuses_lessons_with_another_spec():
     source = make_plan(PAYS, overrides(kwargs={"size": curriculum(2, 1)})).source
     with source.open(Launch(0)) as env, pytest.raises(InputError, match=r"lesson 1 of .* vector \[2\]"):
         env.begin_lessons({"env.kwargs.size": 1})
+
+
+def level(name):
+    return type(name, (Pays,), {})()
+
+
+def test_one_policy_plays_lessons_whose_environments_have_other_names():
+    settings = {"env.kwargs.name": curriculum("First", "Last"), "actor_hidden": [4], "critic_hidden": [4]}
+    with LocalRun(level, settings) as run:
+        run.worker.command = WorkerCommand(allowance=10, lessons={"env.kwargs.name": 1})
+        run.worker.step()
+        assert run.worker.report().new_behaviours == ()
+        assert run.collector.transitions == 10

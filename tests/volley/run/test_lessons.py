@@ -153,6 +153,11 @@ def test_only_an_evaluation_in_the_last_lesson_is_the_best_or_confirmed(tmp_path
         (PAYS, {"kwargs": {"pay": curriculum(1, 2, progress=0.5)}}, "has none. Give --max-transitions"),
         (PAYS, {"kwargs": {"pay": curriculum(1, 2, behaviour="Jump")}}, "'Jump', but the run trains 'Pays'"),
         (PAYS, {"parameters": {"pay": curriculum(1, 2)}}, "not a Unity environment"),
+        (
+            "mpe2.simple_adversary_v3:parallel_env",
+            {"kwargs": {"continuous_actions": curriculum(True, False, behaviour="agent")}},
+            "has the behaviours simple_adversary_v3, but the last has adversary, agent",
+        ),
         ("tennis", {"kwargs": {"pay": curriculum(1, 2)}}, "takes no keyword arguments"),
     ],
 )
