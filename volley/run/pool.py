@@ -53,6 +53,12 @@ class Pool:
         expected = 1 / (1 + 10 ** ((opponent_elo - self.elo) / 400))
         self.elo += ELO_STEP * ((result + 1) / 2 - expected)
         self.rated_games += 1
+        if self.rated_games == SETTLING_GAMES and self.elo == self.settings.initial_elo:
+            log.warning(
+                "All %d rated games were draws, so the Elo rating says nothing. A game is won or lost only "
+                "if it terminates, with a last reward that is positive or negative.",
+                SETTLING_GAMES,
+            )
 
     def wants_snapshot(self, transitions: int) -> bool:
         by_default = max(LEAST_SNAPSHOT_TRANSITIONS, SNAPSHOT_SHARE * transitions)

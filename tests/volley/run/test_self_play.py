@@ -114,3 +114,11 @@ def test_a_pairing_ends_by_its_workers_transitions_or_by_the_clock():
     assert not matchmaker.is_due(1)
     clock.now += LONGEST_PAIRING_SECONDS
     assert matchmaker.is_due(0)
+
+
+@pytest.mark.parametrize(("first", "warnings"), [(0, 1), (1, 0)])
+def test_a_game_that_is_never_decided_is_pointed_out_once(caplog, first, warnings):
+    own = pool()
+    for result in (first, *[0] * 500):
+        own.rate(result, 1200)
+    assert caplog.text.count("were draws") == warnings
