@@ -39,7 +39,7 @@ from volley.store.line_up import LineUp, PolicyArgument
 from volley.store.run import load_run
 
 ENDLESS_STEPS = 40 * LONG_EPISODE_STEPS
-"""The policy of a run in which no episode ended is given so many steps to end one."""
+"""A behaviour is given so many steps to appear, and to end an episode if it never did in training."""
 
 
 @dataclass(frozen=True)
@@ -167,6 +167,11 @@ class _Match:
         played: list[Episode] = []
         for steps, ended in enumerate(play(rollout, self.name, episodes, camera)):
             played += ended
+            if steps == ENDLESS_STEPS and self.name not in rollout.steps:
+                raise InputError(
+                    f"No agent of {self.name} has appeared in {steps:,} steps. Give the build and the "
+                    f"parameters in which it does, or score one of {', '.join(rollout.steps)}."
+                )
             if self.never_ended and steps == ENDLESS_STEPS and not played:
                 raise InputError(
                     f"No episode of {self.name} ended in training, nor now in {steps:,} steps. Add "

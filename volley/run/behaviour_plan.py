@@ -47,7 +47,7 @@ class BehaviourDraft:
 
     def __init__(self, env: EnvFacts, spec: EnvSpec, resumed: ReopenedRun | None, *, alone: bool) -> None:
         by_user = resumed.overrides if resumed else env.overrides
-        given = by_user if resumed else _with_initial_policy(by_user, spec.name, alone)
+        given = _with_initial_policy(by_user, spec.name, resumed, alone)
         self._env, self.spec = env, spec
         self._layers = env.layers_for(spec, (*given, value_overrides({"env.name": env.source.name}, "ENV")))
         self._asked = asked = resolve(self._layers)
@@ -118,11 +118,18 @@ def _with_behaviours_of(asked: Config, stored: Config, name: str) -> Config:
     return stored.model_copy(update={"behaviours": asked.behaviours | ({name: own} if own else {})})
 
 
-def _with_initial_policy(given: Sequence[Overrides], name: str, alone: bool) -> Sequence[Overrides]:
+def _with_initial_policy(
+    given: Sequence[Overrides], name: str, resumed: ReopenedRun | None, alone: bool
+) -> Sequence[Overrides]:
     """Finds the behaviour's part of --init, if it has one. A run folder brings some of its settings."""
     asked = resolve([*given, Overrides(behaviour=name)])
-    if asked.run.init is None:
+    if asked.run.init is None or (resumed and asked.run.init == resumed.earlier.run.init):
         return given
+    if resumed and (resumed.store.checkpoint or resumed.store.resume_point.policy):
+        # --resume-if-exists gives the whole run's --init again, which may not have been this one's.
+        return (
+            given if alone else (*given, value_overrides({"run.init": resumed.earlier.run.init}, "the run"))
+        )
     path = user_path(asked.run.init)
     is_shared = not alone and "run.init" not in asked.behaviours.get(name, {})
     if is_shared and name not in (behaviour_folders(path) or [load_policy(path).environment]):

@@ -62,8 +62,7 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     if resumed is not None:
         env = replace(env, overrides=_as_first_given(env, owner))
         stores |= {} if owner is None else {owner: resumed}
-    else:
-        _check_named_behaviours(env)
+    _check_named_behaviours(env, resumed)
     drafts = [
         BehaviourDraft(env, spec, stores.get(name), alone=len(env.specs) == 1)
         for name, spec in env.specs.items()
@@ -95,7 +94,10 @@ def plan_late_behaviour(run: RunPlan, spec: EnvSpec, platform: Platform, behavio
     """For one that has appeared in a live run, which then has so many. Any GPU is taken already."""
     draft = BehaviourDraft(run.env, spec, None, alone=False)
     if draft.plan.config.self_play.enabled:
-        log.warning("%s was not there at the start, so it learns without self-play.", spec.name)
+        log.warning(
+            "%s was not there at the start, so it learns without self-play until a resume with --self-play.",
+            spec.name,
+        )
         draft.decide({"self_play.enabled": False})
     log.info("A new behaviour has appeared. %s", draft.introduction)
     shared = _shared_decisions(run.config, run.config.worker.workers, run.source.kind == "editor")
@@ -164,10 +166,11 @@ def _as_first_given(env: EnvFacts, owner: str | None) -> tuple[Overrides, ...]:
     return tuple(Overrides(kept) if each is stored else each for each in env.overrides)
 
 
-def _check_named_behaviours(env: EnvFacts) -> None:
+def _check_named_behaviours(env: EnvFacts, resumed: ReopenedRun | None) -> None:
     """Only in Unity can one that has settings of its own still appear."""
-    shown = {scope for name in env.specs for scope in names.scopes_of(name)}
-    for name in [] if env.source.unity.behaviour else resolve(env.overrides).behaviours.keys() - shown:
+    known = {scope for name in env.specs for scope in names.scopes_of(name)}
+    known.update(resumed.earlier.behaviours if resumed else ())
+    for name in [] if env.source.unity.behaviour else resolve(env.overrides).behaviours.keys() - known:
         if not is_unity(env.spec):
             raise unknown_behaviour(env.source.name, name, list(env.specs))
         log.warning(

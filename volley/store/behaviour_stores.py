@@ -52,6 +52,12 @@ class BehaviourStores:
             overrides = (*given, value_overrides(own, "the run"), Overrides(behaviour=name))
             opened = RunStore.reopen(place, None, overrides, partial(self._home, stored.folder))
             self.reopened[name] = self._cleanup.enter_context(opened)
+            found = self.reopened[name].store.metadata
+            if (found.run_id, found.behaviour) != (self.root.metadata.run_id, name):
+                raise InputError(
+                    f"{place} does not hold this run's {name}. Put that back. To train on from another "
+                    f"policy, start a new run with --set behaviours.{name}.init=POLICY."
+                )
 
     def begin_in_root(self, spec: EnvSpec, *, may_grow: bool) -> None:
         """The root has begun already. Only a run that may get more behaviours records this one."""

@@ -10,6 +10,7 @@ from protos.policy import Policy
 from volley.files import user_path
 from volley.store.behaviour_folders import behaviour_folder, behaviour_folders, whole_run
 from volley.store.folder import RunFolder
+from volley.store.inheritance import settings_of
 from volley.store.policies import load_policy
 
 PolicyArgument = Policy | str | os.PathLike[str]
@@ -51,5 +52,12 @@ class LineUp:
             raise InputError(f"A single policy has no snapshot {given} to play. Give the opponent's file.")
         else:
             path = whole_run(self.folder)
-        loaded = (load_policy(folder, snapshot) for folder in behaviour_folders(path).values() or [path])
-        return {policy.environment: policy for policy in loaded}
+        folders = list(behaviour_folders(path).values()) or [path]
+        if snapshot is not None:
+            # Those that are not in self-play have no pool, and play along as they did in training.
+            folders = [each for each in folders if _is_in_self_play(each)] or folders
+        return {policy.environment: policy for policy in (load_policy(each, snapshot) for each in folders)}
+
+
+def _is_in_self_play(folder: Path) -> bool:
+    return (config := settings_of(folder)) is not None and config.self_play.enabled

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from protos.errors import InputError
 from volley.config.schema import Config
 from volley.files import user_path
+from volley.store.behaviour_folders import whole_run
 from volley.store.folder import RunFolder, marks_run
 from volley.store.mirror import mirror_for
 from volley.store.storage import Storage, storage_errors
@@ -71,6 +72,11 @@ def check_free(folder: RunFolder, *, overwrite: bool) -> None:
     if folder.path.exists() and not folder.path.is_dir():
         raise InputError(f"{folder.path} is a file. Give a folder as --run-dir.")
     if folder.holds_run():
+        if (whole := whole_run(folder.path)) != folder.path:
+            raise InputError(
+                f"{folder.path} holds one behaviour of the run in {whole}, which needs it. Resume or replace "
+                "that run as a whole, or choose another --run-dir."
+            )
         with locked(folder):
             pass
         if not overwrite:
@@ -110,12 +116,17 @@ def holds_run(place: str) -> bool:
         if not (storage.exists("run.json") and marks_run(storage.read("run.json"))):
             return False
         configured = storage.exists("config.yaml")
-        if not configured and (storage.names("checkpoints") or storage.exists("policy.safetensors")):
+        if not configured and _has_results(storage):
             raise InputError(
                 f"{place} holds what a run has learnt, but no config.yaml. Put that back, or start a new run "
                 "from this one with --init."
             )
         return configured
+
+
+def _has_results(storage: Storage) -> bool:
+    behaviours = (f"behaviours/{name}/run.json" for name in storage.names("behaviours"))
+    return bool(storage.names("checkpoints")) or any(map(storage.exists, ("policy.safetensors", *behaviours)))
 
 
 def clear(folder: RunFolder) -> None:
