@@ -272,8 +272,8 @@ def newest_on_line(
     return max(filter(None, found), key=age, default=None)
 
 
-def load_learner_state(path: Path) -> bytes | None:
-    """From a run's newest checkpoint, in its folder or in its storage."""
+def newest_checkpoint(path: Path) -> Checkpoint | None:
+    """A run's newest, in its folder or in its storage. Its replay is not held against the checksums."""
     folder, local = RunFolder(path), Checkpoints(Storage(path))
     if not (folder.holds_run() and folder.config.is_file()):
         checkpoint = local.newest(with_replay=False)
@@ -282,6 +282,11 @@ def load_learner_state(path: Path) -> bytes | None:
         checkpoint = newest_on_line([local], metadata, with_replay=False)
         if place is not None and (checkpoint is None or checkpoint.number < metadata.last_checkpoint):
             checkpoint = newest_on_line([local, Checkpoints(Storage(place))], metadata, with_replay=False)
+    return checkpoint
+
+
+def load_learner_state(path: Path) -> bytes | None:
+    checkpoint = newest_checkpoint(path)
     return checkpoint.learner_state() if checkpoint else None
 
 

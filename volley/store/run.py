@@ -5,21 +5,24 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
-from protos.errors import InputError
+from protos.errors import InputError, unknown_behaviour
 from protos.policy import Policy
 from volley.config.overrides import file_overrides, resolve, value_overrides
 from volley.config.schema import Config
 from volley.files import user_path
-from volley.store.behaviour_folders import behaviour_folders
+from volley.store.behaviour_folders import behaviour_folder, behaviour_folders
 from volley.store.folder import RunFolder
 from volley.store.history import join_tables, read_history
-from volley.store.policies import load_policy
+from volley.store.policies import load_policy, stored_policy
 from volley.store.records import Counts, EpisodeRecord, EvaluationRecord, MetricsRecord, State, Summary
+
+if TYPE_CHECKING:
+    from pyarrow.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,17 @@ class Run:
     def policy(self, snapshot: int | str | None = None, *, behaviour: str | None = None) -> Policy:
         """The newest policy, the `"best"`, or a numbered snapshot."""
         return load_policy(self.path, snapshot, behaviour=behaviour)
+
+    def replay(self, *, behaviour: str | None = None) -> "Dataset":
+        """The transitions in the newest checkpoint. Rows are read only when they are asked for."""
+        # Arrow's data sets load pandas, which most readers of a run do not need.
+        from volley.store.stored_replay import open_replay
+
+        path = behaviour_folder(self.path, behaviour)
+        policy = None if behaviour is None else stored_policy(RunFolder(path).policy)
+        if policy is not None and policy.environment not in ("", behaviour):
+            raise unknown_behaviour(str(self.path), behaviour, [policy.environment])
+        return open_replay(path)
 
     def _table(self, name: str, record: type) -> pa.Table:
         """Several behaviours' rows follow each other, with a column that names theirs."""

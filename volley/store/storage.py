@@ -44,6 +44,10 @@ class Storage:
         with self._files.open_input_stream(self._path(name), compression=None) as stream:
             return stream.read()
 
+    def locate(self, name: str) -> tuple[fs.FileSystem, str]:
+        """For Arrow's own readers."""
+        return self._files, self._path(name)
+
     def write(self, name: str, data: bytes) -> None:
         self.check_owner()
         path = self._path(name)
