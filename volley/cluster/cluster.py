@@ -14,6 +14,8 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from volley.cluster import ray_compat
+from volley.cluster.location import Location, locate
+from volley.cluster.reservation import Placement, Reservation
 from volley.cluster.resources import ClusterResources, Machine, Resources
 from volley.config.schema import ClusterSettings
 
@@ -21,30 +23,34 @@ RELEASE_SECONDS = 5.0
 """How long Ray may go on counting the resources of a run that has just ended as taken."""
 ASK_SECONDS = 60.0
 
-Placement = Mapping[str, Any]
-"""The options of a Ray actor that say where it runs and what it reserves."""
-
 
 class Cluster:
     """A connection to Ray. Its home node is the one on which the coordinator runs."""
 
-    def __init__(self, settings: ClusterSettings, logs: Path | None) -> None:
+    def __init__(
+        self, settings: ClusterSettings, logs: Path | None, reservation: Reservation | None = None
+    ) -> None:
         self.logs = logs
         """Embedded Ray's own logs."""
         self.embedded = logs is not None
         self.home_node: str = ray.get_runtime_context().get_node_id()
-        self._settings = settings
+        self._settings, self._reservation = settings, reservation
+        self._locations: list[ray.ObjectRef[Location]] = []
+        """Of each Ray actor, where other runs share embedded Ray's logs."""
         self._has_cuda: dict[str, bool] = {}
         """For each node on which Ray counts a GPU, whether the learner can use it."""
-        self._autoscales = settings.wait_for_nodes is None and not self.embedded and self._has_autoscaler()
+        may_wait = settings.wait_for_nodes is None and not self.embedded and reservation is None
+        self._autoscales = may_wait and self._has_autoscaler()
 
     def resources(self, needed: Resources | None = None) -> ClusterResources:
         """If what is `needed` exists but is taken, this first waits briefly for Ray to release it."""
         deadline = time.monotonic() + RELEASE_SECONDS
         while True:
             nodes = self._measure_nodes()
-            free = _amounts(ray.available_resources())
+            free = Resources.of(ray.available_resources())
             found = ClusterResources(self._settings, nodes, free, self.embedded, self._autoscales)
+            if self._reservation is not None:
+                return replace(found, reserved=self._reservation.total)
             taken = needed is not None and found.total.covers(needed) and not free.covers(needed)
             if not taken or time.monotonic() >= deadline:
                 return found
@@ -61,11 +67,20 @@ class Cluster:
         return _on(self.home_node)
 
     def anywhere(self, *, cpus: float = 0, memory_bytes: int = 0) -> Placement:
+        if self._reservation is not None:
+            return self._reservation.beside_learner()
         if self.embedded:
             return {}
         return {"scheduling_strategy": "SPREAD", "num_cpus": cpus, "memory": memory_bytes}
 
+    def for_worker(self, index: int) -> Placement:
+        if self._reservation is not None:
+            return self._reservation.for_worker(index)
+        return self.anywhere(cpus=self._settings.cpus_per_worker)
+
     def for_learner(self, gpus: float, *, reserves_cpu: bool) -> Placement:
+        if self._reservation is not None:
+            return self._reservation.for_learner(gpus)
         placement: dict[str, Any] = {"num_gpus": gpus, "num_cpus": int(reserves_cpu and not self.embedded)}
         if gpus and (unfit := [node for node, has_cuda in self._has_cuda.items() if not has_cuda]):
             placement["label_selector"] = {"ray.io/node-id": f"!in({','.join(unfit)})"}
@@ -75,7 +90,22 @@ class Cluster:
         """Returns the handle of a new Ray actor, which Ray itself will never restart."""
         # Ray would record every call for its dashboard, at a cost in time and in the head's memory.
         options = {"num_cpus": 0, "max_restarts": 0, "max_task_retries": 0, "enable_task_events": False}
-        return ray.remote(actor_class).options(**{**options, **placement}).remote(*arguments)
+        actor = ray.remote(actor_class).options(**{**options, **placement}).remote(*arguments)
+        if self.embedded and self._reservation is not None:
+            self._locations.append(ray_compat.call_in_actor(actor, locate))
+        return actor
+
+    def output_files(self) -> list[Path]:
+        """What this run's roles have printed, among embedded Ray's logs."""
+        if self.logs is None:
+            return []
+        if self._reservation is None:
+            return list(self.logs.glob("worker-*"))
+        files: list[Path] = []
+        for location in self._locations:
+            with suppress(RayError):
+                files += self.logs.glob(f"worker-*-{ray.get(location, timeout=0).pid}.*")
+        return files
 
     def _has_autoscaler(self) -> bool:
         heads = [node for node, resources in _live_nodes().items() if ray_compat.is_head(resources)]
@@ -83,7 +113,7 @@ class Cluster:
 
     def _measure_nodes(self) -> tuple[Resources, ...]:
         """A node has no GPUs here unless the learner can use them."""
-        nodes = {node: _amounts(resources) for node, resources in _live_nodes().items()}
+        nodes = {node: Resources.of(resources) for node, resources in _live_nodes().items()}
         new = [node for node, amounts in nodes.items() if amounts.gpus and node not in self._has_cuda]
         self._has_cuda = self._has_cuda | self._ask(new, gpus_are_cuda)
         return tuple(
@@ -128,9 +158,3 @@ def _on(node: str) -> Placement:
 def _live_nodes() -> dict[str, Mapping[str, float]]:
     """Each node's resources, by its id."""
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-
-
-def _amounts(resources: Mapping[str, float]) -> Resources:
-    return Resources(
-        cpus=resources.get("CPU", 0), gpus=resources.get("GPU", 0), memory_bytes=resources.get("memory", 0)
-    )

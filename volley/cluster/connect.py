@@ -17,7 +17,8 @@ from ray.exceptions import RayError
 from protos.errors import InputError
 from volley.cluster import ray_compat
 from volley.cluster.cluster import Cluster
-from volley.cluster.embedded import embedded_ray
+from volley.cluster.embedded import embedded_ray, enclosing_logs
+from volley.cluster.reservation import Reservation
 from volley.config.schema import ClusterSettings
 from volley.shadowing import INTERNAL_PACKAGES
 
@@ -26,7 +27,7 @@ from volley.shadowing import INTERNAL_PACKAGES
 def connect(settings: ClusterSettings, processes: int) -> Iterator[Cluster]:
     """Uses the Ray that this process already has, or the given cluster, or starts one with `processes`."""
     if ray.is_initialized():
-        yield Cluster(settings, None)
+        yield Cluster(settings, enclosing_logs(), Reservation.current())
         return
     address = cluster_address(settings)
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}

@@ -1,4 +1,4 @@
-"""A Ray instance for one run on this machine, which listens on loopback only and contacts nothing outside."""
+"""A Ray instance on this machine for one run or sweep. It listens on loopback only, and contacts nothing."""
 
 import os
 import re
@@ -8,7 +8,7 @@ import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
@@ -23,6 +23,7 @@ OBJECT_STORE_BYTES = 512 * 2**20
 # Ray reads its token once per process, so every instance that this process starts has the same one.
 _TOKEN = secrets.token_hex(32)
 
+_SCRATCH_VARIABLE = "VOLLEY_EMBEDDED_RAY"
 _JANITOR = Path(__file__).with_name("janitor.py")
 _AGENT = re.compile(r"ray::\w+Agent|[/\\]agent\.py|[/\\]agent[/\\]main\.py")
 
@@ -61,7 +62,8 @@ def embedded_ray(processes: int, **options: object) -> Iterator[Path]:
         start_new_session=True,
     )
     try:
-        with patch.dict(os.environ, ray_environment(scratch)), ray_compat.minimal_local_instance():
+        variables = ray_environment(scratch) | {_SCRATCH_VARIABLE: str(scratch)}
+        with patch.dict(os.environ, variables), ray_compat.minimal_local_instance():
             ray_compat.init_in(
                 scratch,
                 num_cpus=processes,
@@ -71,7 +73,7 @@ def embedded_ray(processes: int, **options: object) -> Iterator[Path]:
             )
         assert janitor.stdin is not None
         janitor.stdin.write(f"{' '.join(map(str, _agents()))}\n".encode())
-        yield scratch / "session_latest" / "logs"
+        yield _logs_in(scratch)
     finally:
         ray.shutdown()
         janitor.kill()
@@ -79,13 +81,23 @@ def embedded_ray(processes: int, **options: object) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def keep_output(logs: Path, folder: Path) -> None:
+def enclosing_logs() -> Path | None:
+    """In a process of embedded Ray, as a sweep's trial is, the folder of its logs."""
+    scratch = os.environ.get(_SCRATCH_VARIABLE)
+    return _logs_in(Path(scratch)) if scratch else None
+
+
+def keep_output(files: Iterable[Path], folder: Path) -> None:
     """Copies what the roles and their environments printed out of embedded Ray's scratch folder."""
-    for file in logs.glob("worker-*"):
+    for file in files:
         with suppress(OSError), file.open("rb") as stream:
             # Ray marks each file with lines of its own, which start with a colon.
             if any(line.strip() and not line.startswith(b":") for line in stream):
                 shutil.copyfile(file, folder / f"ray-{file.name.rpartition('-')[2]}")
+
+
+def _logs_in(scratch: Path) -> Path:
+    return scratch / "session_latest" / "logs"
 
 
 def _agents() -> Iterator[int]:

@@ -72,6 +72,15 @@ def quiet_driver() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def plain_trials() -> Iterator[None]:
+    """Inside this block, Tune gives its trials no runtime environment, which embedded Ray cannot set up."""
+    from ray.tune.execution import class_cache
+
+    with _patch(class_cache, "DEFAULT_ENV_VARS", {}), _patch(class_cache, "ENV_VARS_TO_PROPAGATE", ()):
+        yield
+
+
 def init_in(folder: Path, **options: Any) -> None:
     """Starts a local instance of Ray that keeps its sockets and logs in `folder`."""
     ray.init("local", _temp_dir=str(folder), **options)

@@ -1,6 +1,8 @@
 """What a machine or a cluster can hold, worked out from measurements and with no call to Ray."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from protos.errors import InputError
 from volley.config.schema import ClusterSettings
@@ -40,8 +42,23 @@ class Resources:
     gpus: float = 0
     memory_bytes: float = 0
 
+    @classmethod
+    def of(cls, amounts: Mapping[str, float]) -> Self:
+        """From Ray's names for them."""
+        return cls(
+            cpus=amounts.get("CPU", 0), gpus=amounts.get("GPU", 0), memory_bytes=amounts.get("memory", 0)
+        )
+
     def covers(self, needed: "Resources") -> bool:
         return self.cpus >= needed.cpus and self.gpus >= needed.gpus
+
+
+def sum_of(parts: Sequence[Resources]) -> Resources:
+    return Resources(
+        cpus=sum(part.cpus for part in parts),
+        gpus=sum(part.gpus for part in parts),
+        memory_bytes=sum(part.memory_bytes for part in parts),
+    )
 
 
 @dataclass(frozen=True)
@@ -54,14 +71,12 @@ class ClusterResources:
     embedded: bool = False
     """Volley started this Ray itself. It reserves nothing there, so the machine's limits apply instead."""
     autoscales: bool = False
+    reserved: Resources | None = None
+    """What Ray already holds for the run, which is a trial of Ray Tune. Its roles ask for nothing more."""
 
     @property
     def total(self) -> Resources:
-        return Resources(
-            cpus=sum(node.cpus for node in self.nodes),
-            gpus=sum(node.gpus for node in self.nodes),
-            memory_bytes=sum(node.memory_bytes for node in self.nodes),
-        )
+        return sum_of(self.nodes)
 
     @property
     def waits_for_nodes(self) -> bool:
@@ -70,11 +85,18 @@ class ClusterResources:
     @property
     def is_limited(self) -> bool:
         """Whether a run has to fit into the nodes that are there now."""
-        return not (self.embedded or self.waits_for_nodes)
+        return self.reserved is not None or not (self.embedded or self.waits_for_nodes)
 
     def learner_gpus(self, device: str) -> int:
         """The GPUs to ask Ray for, given the setting learner.device."""
         has_gpu = self.total.gpus >= 1
+        if self.reserved is not None:
+            has_gpu = has_gpu and self.reserved.gpus > 0
+            if device == "cuda" and not has_gpu:
+                raise InputError(
+                    "--device cuda was given, but the trial has no GPU that torch can use as cuda. Give it "
+                    "one with tune.with_resources, or use --device auto."
+                )
         if device == "cuda" and not has_gpu and (self.embedded or not self.waits_for_nodes):
             where = "this machine" if self.embedded else "the cluster"
             raise InputError(
@@ -84,7 +106,7 @@ class ClusterResources:
         return int(device == "cuda" or (device == "auto" and has_gpu))
 
     def default_workers(self) -> int:
-        cpus = self.settings.cpus or self.free.cpus
+        cpus = self.settings.cpus or (self.reserved or self.free).cpus
         return max(1, min(MOST_DEFAULT_WORKERS, int((cpus - 1) / (self.settings.cpus_per_worker or 1))))
 
     def needed_for(self, workers: int, learner_gpus: int) -> Resources:
@@ -92,7 +114,7 @@ class ClusterResources:
 
     def check_workers(self, workers: int, learner_gpus: int, *, running: bool = False) -> None:
         """Before the run starts only free resources count. Once it is running, it holds some itself."""
-        if not self.is_limited:
+        if not self.is_limited or self.reserved is not None:
             return
         each, needed = self.settings.cpus_per_worker, self.needed_for(workers, learner_gpus)
         offered = self.total if running else self.free
@@ -111,6 +133,15 @@ class ClusterResources:
             raise InputError(
                 "The learner needs 1 GPU and 1 CPU on one node, but the nodes that have a GPU offer 0 CPUs. "
                 "Raise --num-cpus of `ray start` there, or use --device cpu."
+            )
+
+    def check_one_node(self, needed: Resources) -> None:
+        """For a trial of a sweep, whose learner and replay share a node."""
+        fits = (node.covers(needed) and node.memory_bytes >= needed.memory_bytes for node in self.nodes)
+        if self.is_limited and not any(fits):
+            raise InputError(
+                f"A trial's learner and its replay of {_gib(needed.memory_bytes)} share a node, but no node "
+                f"that can run the learner has that much memory. Lower replay.capacity."
             )
 
     def memory_for(self, shards: int) -> float:

@@ -52,10 +52,7 @@ class RoleFactory:
         if actor is None:
             cluster, seed = self.cluster, self.seeds.draw("worker", index)
             launch = Launch(seed, log_file=self.log_file(f"worker-{index}"), lessons=lessons)
-            if self._plan.source.kind == "editor":
-                placement = cluster.at_home()
-            else:
-                placement = cluster.anywhere(cpus=self._plan.config.cluster.cpus_per_worker)
+            placement = cluster.at_home() if self._plan.source.kind == "editor" else cluster.for_worker(index)
             actor = cluster.start_actor(WorkerActor, placement, replace(self.env_factory, launch=launch))
         state = RoleState("worker", index, patience_seconds=self.patience_seconds)
         return WorkerHandle(

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 from actors.envs.source import EnvArgument
 from protos.errors import InputError
+from volley.cluster.cluster import Cluster
 from volley.cluster.embedded import keep_output
 from volley.config.overrides import Overrides, resolve
 from volley.config.schema import Config
@@ -31,17 +31,24 @@ log = logging.getLogger("volley")
 
 
 class Launcher:
-    """Runs one command. `on_end` is given the saved run, before a signal that stopped it is raised again."""
+    """Runs one command. `on_end` is given the saved run, before a signal that stopped it is raised again.
+
+    With `concludes`, a run that was stopped just as it met a stop rule is resumed, so that it ends by that
+    rule and its last policy is evaluated.
+    """
 
     def __init__(
         self,
         overrides: Sequence[Overrides],
         callback: Callback | None = None,
         on_end: Callable[[Run], None] | None = None,
+        *,
+        signals: Signals | None = None,
+        concludes: bool = False,
     ) -> None:
         self._layers, self._asked = overrides, resolve(overrides)
-        self._callback, self._on_end = callback, on_end
-        self._cleanup, self._signals = ExitStack(), Signals()
+        self._callback, self._on_end, self._concludes = callback, on_end, concludes
+        self._cleanup, self._signals = ExitStack(), signals or Signals()
         self._platform = RayPlatform(self._signals, self._cleanup)
 
     def train(self, env: EnvArgument, *, overwrite: bool = False, resume_if_exists: bool = False) -> Run:
@@ -93,7 +100,10 @@ class Launcher:
         if owner is not None or not parts:
             parts.append(run)
         stats = [RunStats(resolve(each.overrides), each.store.start) for each in parts]
-        if (outcome := run_outcome(run_limits(asked, owner), stats)) and store.folder.summary.is_file():
+        has_ended = store.folder.summary.is_file()
+        if self._concludes and load_run(store.folder.path).state in ("stopped", "failed"):
+            has_ended = False
+        if has_ended and (outcome := run_outcome(run_limits(asked, owner), stats)):
             log.warning(
                 "The run has already ended: %s. To train on, raise that, or add --set stop.past_target=true "
                 "if it is solved. Limits count from the run's beginning.",
@@ -111,8 +121,8 @@ class Launcher:
         config, folder, cluster = plan.config, stores.root.folder, self._platform.cluster
         _begin(plan, stores)
         self._cleanup.enter_context(log_file(lambda: folder.logs / "volley.log"))
-        if cluster.logs is not None:
-            self._cleanup.callback(_keep_output, cluster.logs, stores.root)
+        if cluster.embedded:
+            self._cleanup.callback(_keep_output, cluster, stores.root)
         shards = sum(each.config.replay.shards for each in plan.behaviours)
         roles = f"{count(config.worker.workers or 0, 'worker')}, {count(shards, 'shard')}"
         log.info("Run folder %s, seed %s, %s.", folder.path, config.run.seed, roles)
@@ -132,9 +142,9 @@ def _begin(plan: RunPlan, stores: BehaviourStores) -> None:
             keep_recordings(each.recordings, store.owned_folder())
 
 
-def _keep_output(logs: Path, store: RunStore) -> None:
+def _keep_output(cluster: Cluster, store: RunStore) -> None:
     with suppress(OSError):
-        keep_output(logs, store.owned_folder().logs)
+        keep_output(cluster.output_files(), store.owned_folder().logs)
 
 
 def _check_access(config: Config) -> Access:

@@ -34,10 +34,7 @@ class RayPlatform:
     def connect(self, config: Config, workers: int | None, behaviours: int = 1) -> None:
         if self._cluster is None:
             # Embedded Ray starts a process in advance for the hub, and each learner, shard and worker.
-            processes = 1 + behaviours * (1 + config.replay.shards) + (workers or 1)
-            # Ray cannot clean up after a start that was cut short.
-            with self._signals.deferring():
-                self._cluster = self._cleanup.enter_context(connect(config.cluster, processes))
+            self._connect(config.cluster, 1 + behaviours * (1 + config.replay.shards) + (workers or 1))
 
     def resources(self, needed: Resources | None = None) -> ClusterResources:
         return self.cluster.resources(needed)
@@ -47,3 +44,8 @@ class RayPlatform:
         worker = open_editor(source, self.cluster, seed)
         self.editor_worker = worker.actor
         return worker.specs
+
+    def _connect(self, settings: ClusterSettings, processes: int) -> None:
+        # Ray cannot clean up after a start that was cut short.
+        with self._signals.deferring():
+            self._cluster = self._cleanup.enter_context(connect(settings, processes))

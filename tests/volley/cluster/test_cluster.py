@@ -31,7 +31,7 @@ def test_a_gpu_that_is_not_cuda_is_neither_reserved_nor_accepted(monkeypatch, ma
     assert cluster.resources().learner_gpus("auto") == 0
     with pytest.raises(InputError, match="that torch can use as cuda"):
         cluster.resources().learner_gpus("cuda")
-    selector = cluster.for_learner(1, replacement=False)["label_selector"]
+    selector = cluster.for_learner(1, reserves_cpu=True)["label_selector"]
     assert selector == {"ray.io/node-id": "!in(0a1b)"}
     assert validate_label_selector(selector) is None
 
@@ -40,4 +40,4 @@ def test_a_gpu_that_is_not_cuda_is_neither_reserved_nor_accepted(monkeypatch, ma
 def test_nvidias_gpus_count_and_so_do_amds_under_rocm(monkeypatch, maker, torch_finds_cuda):
     cluster = cluster_with(monkeypatch, maker, torch_finds_cuda)
     assert cluster.resources().learner_gpus("auto") == 1
-    assert "label_selector" not in cluster.for_learner(1, replacement=False)
+    assert "label_selector" not in cluster.for_learner(1, reserves_cpu=True)

@@ -7,6 +7,7 @@ import pytest
 import ray
 from ray._private import node, ray_constants, services, utils, worker
 from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
+from ray.tune.execution import class_cache
 
 from tests.support import ROOT
 from volley.cluster import ray_compat
@@ -35,6 +36,14 @@ def test_each_patched_name_exists_and_ray_still_reads_it(block, owner, name, rea
         assert getattr(owner, name) is not original
     assert getattr(owner, name) is original
     assert re.search(rf"[.=]{name}\b", inspect.getsource(reader))
+
+
+def test_tunes_trials_can_do_without_a_runtime_environment(monkeypatch):
+    monkeypatch.setenv("RAY_CHDIR_TO_TRIAL_DIR", "1")
+    monkeypatch.setattr(ray, "remote", lambda runtime_env: lambda _: runtime_env["env_vars"])
+    assert len(class_cache._ActorClassCache().get(object)) > 1
+    with ray_compat.plain_trials():
+        assert class_cache._ActorClassCache().get(object) == {}
 
 
 def test_the_raylet_is_the_one_whose_start_is_shortened():
