@@ -58,6 +58,13 @@ def test_only_runs_that_differ_in_seed_share_a_band(tmp_path):
     assert set(figure.axes[0].collections[0].get_paths()[0].vertices[:, 1]) == {0, 2}
 
 
+def test_seeds_share_a_band_though_their_learners_chose_different_discounts(tmp_path):
+    runs = [
+        write_run(tmp_path / f"sac-{gamma}", summary=Summary(gamma=gamma)).path for gamma in (0.99, 0.995)
+    ]
+    assert len(labels(plot(runs, group_seeds=True))) == 1
+
+
 def test_folders_of_one_name_are_told_apart_and_a_target_is_drawn_once(tmp_path):
     runs = [write_run(tmp_path / name / "run", summary=Summary(target=30)).path for name in "ab"]
     assert labels(plot(runs)) == ["a/run", "b/run", "target 30"]

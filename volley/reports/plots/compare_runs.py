@@ -13,12 +13,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from protos.errors import InputError, suggestion
+from volley.config.overrides import file_overrides, resolve
 from volley.files import output_file, user_path
 from volley.reports.plots import style
 from volley.reports.plots.lesson_marks import lesson_starts, mark_lessons
 from volley.reports.plots.smoothing import Curve, agent_curves, band
 from volley.reports.plots.style import COLOURS, DARK_GREY, PLAIN_TEXT, NotebookFigure, column
 from volley.store.behaviour_folders import whole_run
+from volley.store.folder import RunFolder
 from volley.store.run import Run, load_run
 
 RunLike = Run | str | PathLike[str]
@@ -84,11 +86,11 @@ def plot(
     axes = figure.add_subplot()
     style.style_axes(axes, x_label)
     axes.set_ylabel(
-        _y_label(smoothing, {window or run.summary.window for run in loaded}), color=DARK_GREY, size=9
+        score_label(smoothing, {window or run.summary.window for run in loaded}), color=DARK_GREY, size=9
     )
     axes.set_title(title or "", loc="left", fontsize=13, fontweight="bold", **PLAIN_TEXT)
 
-    plotter = _CurvePlotter(axes, _X_COLUMNS[x], x_unit, smoothing, window, raw, agents, max_episodes)
+    plotter = CurvePlotter(axes, _X_COLUMNS[x], x_unit, smoothing, window, raw, agents, max_episodes)
     styles = cycle(product(("-", "--", ":"), COLOURS))
     entries = [
         (plotter.draw(group, *next(styles)), label)
@@ -111,7 +113,12 @@ def plot(
 
 def seed_groups(runs: Sequence[Run]) -> list[list[Run]]:
     """Groups the repeats of each experiment, in the order in which the experiments first appear."""
-    experiments = [(run.behaviour, run.config.model_dump(exclude=_IGNORED_IN_GROUPS)) for run in runs]
+    # `Run.config` has the γ that the learner chose, in which two seeds may differ.
+    configs = [resolve([file_overrides(RunFolder(run.path).config)]) for run in runs]
+    experiments = [
+        (run.behaviour, config.model_dump(exclude=_IGNORED_IN_GROUPS))
+        for run, config in zip(runs, configs, strict=True)
+    ]
     groups: dict[int, list[Run]] = {}
     for run, experiment in zip(runs, experiments, strict=True):
         groups.setdefault(experiments.index(experiment), []).append(run)
@@ -119,7 +126,7 @@ def seed_groups(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 @dataclass(frozen=True)
-class _CurvePlotter:
+class CurvePlotter:
     """Draws groups of runs on one pair of axes, with the options of `plot`."""
 
     axes: Axes
@@ -127,9 +134,9 @@ class _CurvePlotter:
     x_unit: float
     smoothing: str
     window: int | None
-    raw: bool
-    agents: bool
-    max_episodes: int | None
+    raw: bool = False
+    agents: bool = False
+    max_episodes: int | None = None
 
     def draw(self, group: Sequence[Run], dashes: str, colour: str) -> Any:
         """Draws one run, or the mean and range of several, and returns the handle for the legend."""
@@ -194,7 +201,7 @@ def _choice(name: str, value: str, known: Iterable[str]) -> str:
     return value.lower()
 
 
-def _y_label(smoothing: str, windows: set[int]) -> str:
+def score_label(smoothing: str, windows: set[int]) -> str:
     if smoothing == "none":
         return "score"
     over = " or ".join(f"{window:,}" for window in sorted(windows))
