@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from volley.store.policies import load_policy
     from volley.store.records import Status
     from volley.store.run import Run, load_run
+    from volley.sweeps.api import sweep
     from volley.training import resume, train
     from volley.weights.client import WeightsClient
 
@@ -36,6 +37,7 @@ __all__ = [
     "load_run",
     "plot",
     "resume",
+    "sweep",
     "train",
 ]
 
@@ -52,6 +54,7 @@ _HOMES = {
     "load_run": "volley.store.run",
     "plot": "volley.reports.plots.compare_runs",
     "resume": "volley.training",
+    "sweep": "volley.sweeps.api",
     "train": "volley.training",
 }
 

@@ -154,6 +154,27 @@ def test_roles_spread_and_the_files_of_an_environment_and_an_encoder_follow_them
     assert "torch cannot use one" in run.output or "learner is on a GPU" in run.output
 
 
+def test_a_sweep_spreads_its_trials_and_keeps_their_folders_on_the_head(cluster):
+    head = cluster.head
+    shutil.copy(ENVIRONMENTS, head.disk / "swept.py")
+    sweep = (VOLLEY, "sweep", f"{head.home}/swept.py:Echo", "--address", cluster.address, "--seeds", 2)
+    flags = ("--device", "cpu", "--max-seconds", 600, *UNHURRIED, *waiting(0.005))
+    refusal = head.run(*sweep, *flags, "--vary", "workers=1,9", "--run-dir", head.home / "sweep", status=2)
+    assert "With workers=9: 9 workers at 1 CPU each" in refusal
+    with Training(cluster, "sweep").through(head, *sweep, *flags) as run:
+        trials = [Training(cluster, f"sweep/trial-seed{seed}") for seed in (0, 1)]
+        for trial in trials:
+            trial.process = run.process
+            status = trial.until(lambda status: status["updates"])
+            assert nodes(status, "hub") == [head.address]
+            assert head.address not in nodes(status, "learner") + nodes(status, "worker")
+        for trial in trials:
+            head.run(VOLLEY, "stop", trial.path)
+        assert run.process.wait(120) == 1
+    assert [api.load_run(trial.folder).state for trial in trials] == ["stopped", "stopped"]
+    assert not [file for host in (head, cluster.plain, cluster.gpu) for file in host.holds("ray_results")]
+
+
 def test_a_build_that_only_the_head_has_reaches_workers_executable(cluster):
     head = cluster.head
     build = stand_in(head.disk / "build", "API-4", "tennis")

@@ -35,8 +35,12 @@ def destinations():
     except BlockingIOError:
         return found
 
-folders = [pathlib.Path(sys.argv[1], name) for name in "ab"]
-runs = [Live(folder, "train", *sys.argv[2:], "--run-dir", folder) for folder in folders]
+single, sweep = (pathlib.Path(sys.argv[1], name) for name in "ab")
+runs = [
+    Live(single, "train", *sys.argv[2:], "--run-dir", single),
+    Live(sweep, "sweep", *sys.argv[2:], "--run-dir", sweep, "--max-seconds", 600),
+]
+runs[1].folder = sweep / "trial-seed0"
 with runs[0], runs[1]:
     endpoints = {run.until(lambda status: status["updates"])["endpoint"] for run in runs}
     listening = {each.laddr.ip for each in psutil.net_connections("inet") if each.status == "LISTEN"}
@@ -49,7 +53,7 @@ print(json.dumps([sent, control, sorted(listening), len(endpoints), codes]))
 """
 
 
-def test_two_runs_share_a_machine_and_neither_listens_or_talks_beyond_it(tmp_path):
+def test_a_run_and_a_sweep_share_a_machine_and_neither_listens_or_talks_beyond_it(tmp_path):
     require(
         sys.platform == "linux" and os.geteuid() == 0 and shutil.which("ip"), "needs root and ip on Linux"
     )

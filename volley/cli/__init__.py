@@ -8,7 +8,7 @@ import typer
 
 from protos.errors import VolleyError
 from volley import __version__
-from volley.cli import control, convert, evaluate, plot, train, weights
+from volley.cli import control, convert, evaluate, plot, sweep, train, weights
 
 app = typer.Typer(
     help="Train agents in Unity and other environments, on a laptop or a Ray cluster.",
@@ -21,6 +21,7 @@ app = typer.Typer(
 for command in (
     train.train,
     train.resume,
+    sweep.sweep,
     evaluate.eval_,
     evaluate.inspect,
     train.config,

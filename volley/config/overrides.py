@@ -81,11 +81,11 @@ def document_overrides(document: Any, path: Path) -> Overrides:
     return _without_repeats(_assign_all(document, "", str(path)))
 
 
-def set_overrides(items: Sequence[str]) -> Overrides:
+def set_overrides(items: Sequence[str], flag: str = "--set") -> Overrides:
     """The settings from `--set KEY=VALUE`. If a key is repeated, the last value wins."""
     assignments: list[Assignment] = []
     for item in items:
-        origin = f"--set {item}"
+        origin = f"{flag} {item}"
         key, equals, text = (part.strip() for part in item.partition("="))
         if not equals:
             raise InputError(f"{origin}: there is no `=`. Write KEY=VALUE, as in learner.gamma=0.95.")

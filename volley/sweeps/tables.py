@@ -1,0 +1,136 @@
+"""A sweep's results as text, with a line for each combination, and as Arrow, with a row for each trial."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from volley.reports.formatting import duration, number
+from volley.sweeps.grid import as_text
+from volley.sweeps.results import MEASURES, CombinationResult, Ranking, Spread, TrialResult
+
+FORMAT_VERSION = 1
+
+_MEASURES = {
+    "final_evaluation": "the last policy's score without noise",
+    "elo": "the last policy's Elo rating, which compares it only with its own run's earlier ones",
+    "mean_score": "the mean score of the last training episodes, with noise, since nothing was evaluated",
+}
+_SCHEMA = pa.schema(
+    {
+        "state": pa.string(),
+        "reason": pa.string(),
+        "rank": pa.int64(),
+        **dict.fromkeys(MEASURES, pa.float64()),
+        "behaviour_evaluations": pa.map_(pa.string(), pa.float64()),
+        "solved_seconds": pa.float64(),
+        "solved_transitions": pa.int64(),
+        "seconds": pa.float64(),
+        **dict.fromkeys(("episodes", "transitions", "updates"), pa.int64()),
+    }
+)
+"""The columns after the trial, its varied settings and its seed. Their names never change."""
+
+
+def ranked_text(ranking: Ranking) -> str:
+    """The table, what it is ranked by, and the trials that are not in it."""
+    summaries = [s for each in ranking.trials for s in (each.summary, *each.summary.behaviours.values())]
+    has_target = any((each.target, each.target_evaluation) != (None, None) for each in summaries)
+    names = [choice.name for choice in ranking.rows[0].combination.choices]
+    header = ["rank", *names, "mean", "sd", "lowest", "highest", "seeds"]
+    header += ["solved", "time to target", "transitions to target"] if has_target else []
+    rows = [header, *(_cells(row)[: len(header)] for row in ranking.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join(
+            cell.ljust(width) if index <= len(names) else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    ]
+    measure = _MEASURES[ranking.measure]
+    if any(each.summary.behaviours for each in ranking.trials):
+        measure += ", as a mean over the behaviours"
+    lines += ["", f"The score is {measure}."]
+    if ranking.by_time:
+        lines.append(
+            "Trials stop at the target, so settings that solved every seed come first, by their time."
+        )
+    return "\n".join([*lines, *_left_out(ranking)])
+
+
+def trial_table(ranking: Ranking) -> pa.Table:
+    """A varied setting's column has its dotted name."""
+    trials = [each.trial for each in ranking.trials]
+    first = {
+        "trial": pa.array([trial.name for trial in trials]),
+        **{
+            key: _values_column([trial.combination.values[key] for trial in trials])
+            for key in trials[0].combination.values
+        },
+        "seed": pa.array([trial.seed for trial in trials]),
+    }
+    figures = [_figures(each, row.rank) for row in ranking.rows for each in row.trials]
+    rest = pa.Table.from_pylist(figures, _SCHEMA)
+    metadata = {"format": "volley-sweep", "format_version": str(FORMAT_VERSION)}
+    return pa.table(first | {name: rest[name] for name in rest.column_names}, metadata=metadata)
+
+
+def _cells(row: CombinationResult) -> list[str]:
+    scores, seeds = row.scores, len(row.trials)
+    extremes = (min(scores.values, default=None), max(scores.values, default=None))
+    return [
+        str(row.rank or "-"),
+        *(choice.text for choice in row.combination.choices),
+        *map(number, (scores.mean, scores.deviation, *extremes)),
+        str(seeds) if len(scores.values) == seeds else f"{len(scores.values)} of {seeds}",
+        f"{len(row.seconds_to_target.values)} of {seeds}",
+        _with_deviation(row.seconds_to_target, duration),
+        _with_deviation(row.transitions_to_target, "{:,.0f}".format),
+    ]
+
+
+def _with_deviation(spread: Spread, show: Callable[[float], str]) -> str:
+    return " ± ".join(show(each) for each in (spread.mean, spread.deviation) if each is not None) or "-"
+
+
+def _left_out(ranking: Ranking) -> list[str]:
+    lines = []
+    for each in ranking.trials:
+        if each.state == "failed":
+            # A traceback was shown whole when the trial failed.
+            said = each.reason.splitlines() or [""]
+            lines.append(f"{each.trial.name} failed: {said[0]}{f' ... {said[-1].strip()}' * (len(said) > 1)}")
+        elif each.is_finished and each.score(ranking.measure) is None:
+            lines.append(f"{each.trial.name} ended without that score. Its logs/volley.log may say why.")
+    if unfinished := sum(not each.is_finished for each in ranking.trials):
+        lines.append(
+            f"Not finished, and so not counted: {unfinished} of {len(ranking.trials)} trials. Run the same "
+            "sweep again to go on with them."
+        )
+    return lines
+
+
+def _figures(result: TrialResult, rank: int | None) -> dict[str, Any]:
+    summary = result.summary
+    return {
+        "state": result.state,
+        "reason": result.reason.encode(errors="replace").decode(),
+        "rank": rank,
+        **{measure: result.score(measure) for measure in MEASURES},
+        "behaviour_evaluations": [(name, each.final_evaluation) for name, each in summary.behaviours.items()],
+        "solved_seconds": summary.solved_at and summary.solved_at.seconds,
+        "solved_transitions": summary.solved_at and summary.solved_at.transitions,
+        **{name: getattr(summary, name) for name in ("seconds", "episodes", "transitions", "updates")},
+    }
+
+
+def _values_column(values: Sequence[Any]) -> pa.Array:
+    """Values that have no one type, and mappings, become text."""
+    items = [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
+    types = {type(item) for item in items if item is not None}
+    if types <= {int, float} or types in ({str}, {bool}):
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(values)
+    return pa.array([as_text(value) for value in values])

@@ -1,0 +1,77 @@
+"""One trial: an ordinary run, whose coordinator lives in a process that Ray Tune has started."""
+
+import os
+import signal
+import traceback
+from contextlib import redirect_stderr, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from protos.errors import VolleyError
+from volley.config.overrides import Overrides, resolve, value_overrides
+from volley.roles.user_context import UserContext
+from volley.run.launch import Launcher
+from volley.run.signals import Signals
+from volley.store.storage import place_within
+from volley.sweeps.grid import Trial
+
+
+class StopRequest:
+    """Passes the signal that the sweep has received to its trials. They run on its node, so a file does."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+
+    def send(self, number: signal.Signals) -> None:
+        self._file.write_text(number.name)
+
+    def received(self) -> signal.Signals | None:
+        with suppress(FileNotFoundError, KeyError):
+            return signal.Signals[self._file.read_text()]
+        return None
+
+
+@dataclass(frozen=True)
+class TrialTask:
+    """What all trials of a sweep are given."""
+
+    source: bytes
+    shared: tuple[Overrides, ...]
+    """Both are as in `SweepPlan`."""
+    context: UserContext
+    stop: StopRequest
+
+    def run(self, trial: Trial) -> str | None:
+        """Starts or resumes the trial. It returns why that failed, since Tune would retry if it raised."""
+        signals = Signals()
+        try:
+            if self.stop.received() is None:
+                self._train(trial, signals)
+        except (KeyboardInterrupt, SystemExit):
+            # That is how a run passes a signal on, once it has saved.
+            return None if signals.received else traceback.format_exc().rstrip()
+        except VolleyError as error:
+            return str(error)
+        except Exception:
+            return traceback.format_exc().rstrip()
+        return None
+
+    def _train(self, trial: Trial, signals: Signals) -> None:
+        def pass_on_stop(_status: object) -> None:
+            # A run that is ending no longer calls this, so a stop never costs it its last evaluation.
+            signals.received = self.stop.received()
+
+        self.context.enter()
+        source = ray.cloudpickle.loads(self.source)
+        own: dict[str, Any] = {"run.seed": trial.seed, "run.dir": trial.path}
+        if (storage := resolve(self.shared).checkpoint.storage) is not None:
+            own["checkpoint.storage"] = place_within(storage, trial.path.name)
+        overrides = (*trial.combination.over(self.shared), value_overrides(own, "the sweep"))
+        launcher = Launcher(overrides, pass_on_stop, signals=signals, concludes=True)
+        # Nobody would see its progress, and its notices are in its log too.
+        nowhere = Path(os.devnull).open("w", encoding="utf-8", errors="replace")  # noqa: SIM115
+        with nowhere, redirect_stderr(nowhere):
+            launcher.train(source.factory or source.name, resume_if_exists=True)
