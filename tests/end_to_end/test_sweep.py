@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 
 import volley as api
 from tests.faults.evidence import assert_whole_history, committed
-from tests.live import ENVIRONMENTS, SMALL, Live
-from tests.support import ROOT, volley, wait_for
+from tests.live import ENVIRONMENTS, SMALL, Live, pids
+from tests.support import ROOT, alive, volley, wait_for
 from tests.volley.store.sample_runs import files
 from volley.cluster.embedded import ray_environment
 from volley.store.folder import RunFolder
@@ -63,12 +63,12 @@ def finished(sweep):
 
 
 def coordinator_of(folder, command):
-    """The process that holds the trial's lock, if any."""
+    """The process that holds the trial's lock."""
     for process in psutil.Process(command.process.pid).children(recursive=True):
         with suppress(psutil.Error):
             if any(file.path == str(folder / ".lock") for file in process.open_files()):
                 return process
-    return None
+    raise AssertionError(command.output)
 
 
 def held_trial(sweep, command):
@@ -77,7 +77,8 @@ def held_trial(sweep, command):
     with suppress(FileNotFoundError):
         for folder, status in statuses(sweep).items():
             is_held = status["state"] == "running" and status["updates"] and status["transitions"] < 2000
-            if is_held and committed(folder) and coordinator_of(folder, command):
+            # A killed sweep leaves such a status behind too.
+            if is_held and committed(folder) and any(map(alive, pids(status, "learner"))):
                 return folder
     return None
 
@@ -140,7 +141,9 @@ def test_a_sweep_survives_being_killed_and_a_killed_trial(tmp_path):
         for one, other in zip(rows[::2], rows[1::2], strict=True)
     ]
     assert means == sorted(means, reverse=True)
-    assert second.output.count(notes[1]) >= 2
+    said = [line for line in second.output.splitlines() if not line.startswith(("The ", "the note", "20"))]
+    assert [line.split()[0] for line in said if line] == ["rank", "1", "2", "3", "4", "Results:"]
+    assert sum(notes[1] in line for line in said) == 2
     assert (sweep / "results.png").read_bytes().startswith(b"\x89PNG")
     assert len(api.load_run(killed).replay().head(5)) == 5
     assert sorted(path.name for path in tmp_path.glob("[!_]*")) == [

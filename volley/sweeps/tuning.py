@@ -3,10 +3,11 @@
 Tune's own records go to a scratch folder, and are never read. What has been done is in the run folders.
 """
 
+import io
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -35,8 +36,6 @@ _TUNE_VARIABLES = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",
-    # The new output prints a banner even with `verbose=0`.
-    "RAY_AIR_NEW_OUTPUT": "0",
 }
 
 
@@ -126,6 +125,8 @@ def _quiet_tune(cluster: Cluster) -> Iterator[None]:
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)
         stack.enter_context(patch.dict(os.environ, _TUNE_VARIABLES))
+        # It prints a banner even with `verbose=0`.
+        stack.enter_context(redirect_stdout(io.StringIO()))
         if cluster.embedded:
             stack.enter_context(ray_compat.plain_trials())
         yield
