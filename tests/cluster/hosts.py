@@ -68,6 +68,7 @@ class Host(Namespaces):
             "HOME": str(self.home),
             "TMPDIR": str(self.home),
             "CXX": os.environ["CXX"],
+            "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
             "RAY_AUTH_TOKEN": network.ray_token,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "RAY_USAGE_STATS_ENABLED": "0",

@@ -90,7 +90,7 @@ class Cluster:
         """Returns the handle of a new Ray actor, which Ray itself will never restart."""
         # Ray would record every call for its dashboard, at a cost in time and in the head's memory.
         options = {"num_cpus": 0, "max_restarts": 0, "max_task_retries": 0, "enable_task_events": False}
-        actor = ray.remote(actor_class).options(**{**options, **placement}).remote(*arguments)
+        actor: Any = ray.remote(actor_class).options(**{**options, **placement}).remote(*arguments)
         if self.embedded and self._reservation is not None:
             self._locations.append(ray_compat.call_in_actor(actor, locate))
         return actor

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from actors.envs.source import EnvArgument, identify
 from volley.config.flags import user_overrides
-from volley.config.overrides import Overrides, resolve
+from volley.config.overrides import Overrides
 from volley.files import output_file, user_path
 from volley.messages import notices
 from volley.run.signals import Signals
@@ -76,9 +76,9 @@ def run_sweep(
     on_end: Callable[[Sweep], None],
 ) -> Sweep:
     """`on_end` is given the results, before a signal that stopped the sweep is raised again."""
-    asked, grid = resolve(shared), combinations(axes, seeds)
+    grid = combinations(axes, seeds)
+    asked = preflight.check_settings(env, grid, shared, seeds)
     first_seed = asked.run.seed or 0
-    preflight.check_settings(env, grid, shared, last_seed=first_seed + seeds - 1)
     folder = SweepFolder(user_path(asked.run.dir or "").absolute(), asked.checkpoint.storage)
     folder.check_idle()
     wanted = describe_sweep(identify(env, asked.env, asked.unity).name, shared, grid[0])

@@ -61,7 +61,7 @@ class SweepFolder:
 
     def admit(self, wanted: SweepRecord, combinations: Sequence[Combination]) -> SweepRecord:
         """The record with a name for each combination. It refuses another's folder, and writes nothing."""
-        record = self._read()
+        record = next(filter(None, map(_read, self._places)), None)
         if record is None:
             self._check_free()
             record = wanted
@@ -99,21 +99,14 @@ class SweepFolder:
     def taken(self, record: SweepRecord) -> Iterator[None]:
         """Locks the folder, and saves a record that `admit` has given."""
         with ownership.locked(RunFolder(self.path)):
-            stored = self._read() or record
-            if any(_differences(stored, record)) or not stored.stems().items() <= record.stems().items():
-                raise InputError(f"Another sweep has just used {self.path}. Choose another --run-dir.")
+            for place in self._places:
+                stored = _read(place) or record
+                if any(_differences(stored, record)) or not stored.stems().items() <= record.stems().items():
+                    raise InputError(f"Another sweep has used {place}. Choose another place.")
             for place in self._places:
                 with storage_errors(place):
                     Storage(place).write(RECORD, json.dumps(asdict(record), indent=2).encode() + b"\n")
             yield
-
-    def _read(self) -> SweepRecord | None:
-        for place in self._places:
-            storage = Storage(place)
-            with storage_errors(place):
-                if storage.exists(RECORD):
-                    return _parse(storage.read(RECORD), f"{place}/{RECORD}")
-        return None
 
     def _check_free(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -127,7 +120,12 @@ class SweepFolder:
             )
 
 
-def _parse(data: bytes, source: str) -> SweepRecord:
+def _read(place: str) -> SweepRecord | None:
+    storage, source = Storage(place), f"{place}/{RECORD}"
+    with storage_errors(place):
+        if not storage.exists(RECORD):
+            return None
+        data = storage.read(RECORD)
     try:
         record = TypeAdapter(SweepRecord).validate_json(data)
         is_whole = all(re.fullmatch(r"\w[\w.=+-]*", name) for name in record.combinations)

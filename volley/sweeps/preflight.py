@@ -70,17 +70,19 @@ class SweepPlatform(RayPlatform):
 
 
 def check_settings(
-    env: EnvArgument, combinations: Sequence[Combination], shared: Sequence[Overrides], *, last_seed: int
-) -> None:
-    """The checks that need neither the environment nor Ray."""
-    if not resolve(shared).run.dir:
+    env: EnvArgument, combinations: Sequence[Combination], shared: Sequence[Overrides], seeds: int
+) -> Config:
+    """The checks that need neither the environment nor Ray. It returns one config, for what all share."""
+    for combination in combinations:
+        with _naming(combination):
+            config = resolve(combination.over(shared))
+        _check_ports(config.serve)
+    if not config.run.dir:
         raise InputError("A sweep needs a folder for its trials. Give --run-dir.")
     if env == "editor":
         raise InputError("The editor can serve only one run, so a sweep needs a build.")
-    resolve([value_overrides({"run.seed": last_seed}, "--seed and --seeds")])
-    for combination in combinations:
-        with _naming(combination):
-            _check_ports(resolve(combination.over(shared)).serve)
+    resolve([value_overrides({"run.seed": (config.run.seed or 0) + seeds - 1}, "--seed and --seeds")])
+    return config
 
 
 def plan_trials(

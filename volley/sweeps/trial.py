@@ -67,9 +67,10 @@ class TrialTask:
         self.context.enter()
         source = ray.cloudpickle.loads(self.source)
         own: dict[str, Any] = {"run.seed": trial.seed, "run.dir": trial.path}
-        if (storage := resolve(self.shared).checkpoint.storage) is not None:
+        given = trial.combination.over(self.shared)
+        if (storage := resolve(given).checkpoint.storage) is not None:
             own["checkpoint.storage"] = place_within(storage, trial.path.name)
-        overrides = (*trial.combination.over(self.shared), value_overrides(own, "the sweep"))
+        overrides = (*given, value_overrides(own, "the sweep"))
         launcher = Launcher(overrides, pass_on_stop, signals=signals, concludes=True)
         # Nobody would see its progress, and its notices are in its log too.
         nowhere = Path(os.devnull).open("w", encoding="utf-8", errors="replace")  # noqa: SIM115

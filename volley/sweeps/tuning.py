@@ -41,9 +41,9 @@ _TUNE_VARIABLES = {
 
 def run_trials(plan: SweepPlan, cluster: Cluster, signals: Signals, progress: Progress) -> None:
     """Returns when each trial has ended, or after a signal when those that were running have saved."""
-    trials, needs, config = plan.trials, plan.needs, resolve(plan.shared)
+    trials, needs = plan.trials, plan.needs
     # Embedded Ray has been started with that many.
-    most_cpus = None if cluster.embedded else config.cluster.cpus
+    most_cpus = None if cluster.embedded else resolve(trials[0].combination.over(plan.shared)).cluster.cpus
     groups = [tune.PlacementGroupFactory(bundles_for(each.learner, each.worker_cpus)) for each in needs]
     # Embedded Ray's folder is removed even if this process is killed.
     scratch = TemporaryDirectory(prefix="volley-sweep-", dir=cluster.logs, ignore_cleanup_errors=True)

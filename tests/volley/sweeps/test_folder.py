@@ -98,9 +98,17 @@ def test_the_storage_remembers_the_sweep_when_its_folder_is_lost(tmp_path):
     assert names(begin(folder, "kwargs.a=x/y,x y", storage=storage)) == names(first)
 
 
+def test_a_sweep_cannot_move_into_anothers_storage(tmp_path):
+    storage = str(tmp_path / "storage")
+    begin(tmp_path / "theirs", storage=storage, gamma=0.5)
+    begin(tmp_path / "ours")
+    with pytest.raises(InputError, match="Another sweep has used"):
+        begin(tmp_path / "ours", storage=storage)
+
+
 def test_a_sweep_that_came_first_keeps_the_folder(tmp_path):
     folder, grid = SweepFolder(tmp_path), combinations(axes_from_flags(["kwargs.a=x y"]), 1)
     record = folder.admit(describe_sweep("Pendulum-v1", [], grid[0]), grid)
     begin(tmp_path, "kwargs.a=x/y")
-    with pytest.raises(InputError, match="has just used"), folder.taken(record):
+    with pytest.raises(InputError, match="Another sweep has used"), folder.taken(record):
         pass

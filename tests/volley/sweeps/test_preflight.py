@@ -7,7 +7,7 @@ from tests.volley.run.samples import overrides
 from tests.volley.run.test_plan import ECHO, GIB, KnownPlatform
 from volley.cluster.resources import Resources
 from volley.sweeps.grid import Trial, axes_from_flags, combinations
-from volley.sweeps.preflight import Needs, plan_trials
+from volley.sweeps.preflight import Needs, check_settings, plan_trials
 
 NODE = Resources(cpus=4, memory_bytes=8 * GIB)
 
@@ -36,6 +36,15 @@ def test_bad_settings_are_refused_before_anything_is_made(tmp_path, monkeypatch,
     with pytest.raises(InputError, match=message):
         volley.sweep(**{"env": ECHO, "run_dir": "sweep", "max_seconds": 1} | arguments)
     assert not list(tmp_path.iterdir())
+
+
+def test_shared_settings_need_to_be_valid_only_with_the_varied_ones():
+    shared = overrides(**{"run.dir": "sweep", "warmup": 2e7})
+    with pytest.raises(InputError, match="warmup"):
+        check_settings(ECHO, combinations([], 1), shared, 1)
+    assert (
+        check_settings(ECHO, combinations(axes_from_flags(["capacity=3e7"]), 1), shared, 1).run.dir == "sweep"
+    )
 
 
 def test_the_environment_is_opened_with_each_combination():
