@@ -16,7 +16,7 @@ from benchmarks.harness import OUT, VOLLEY, note, show, show_header, timed
 
 GAMMAS, BATCH_SIZES = ("0.95", "0.99"), ("128", "256")
 # The sweep gets the CPUs of one trial. Running several at once would hide its overhead.
-SHARED = ("Pendulum-v1", "--max-transitions", 1500, "--workers", 1, "--cpus", 2)
+SHARED = ("Pendulum-v1", "--max-transitions", 8000, "--workers", 1, "--cpus", 2)
 
 
 def separately(folder: Path, seeds: int) -> float:

@@ -141,7 +141,11 @@ def test_a_sweep_survives_being_killed_and_a_killed_trial(tmp_path):
         for one, other in zip(rows[::2], rows[1::2], strict=True)
     ]
     assert means == sorted(means, reverse=True)
-    said = [line for line in second.output.splitlines() if not line.startswith(("The ", "the note", "20"))]
+    said = [
+        line
+        for line in second.output.splitlines()
+        if not line.startswith(("The ", "Each ", "the note", "20"))
+    ]
     assert [line.split()[0] for line in said if line] == ["rank", "1", "2", "3", "4", "Results:"]
     assert sum(notes[1] in line for line in said) == 2
     assert (sweep / "results.png").read_bytes().startswith(b"\x89PNG")

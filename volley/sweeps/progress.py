@@ -72,7 +72,7 @@ class Progress:
             parts = [f"trained for {duration(summary.seconds)}", count(summary.transitions, "transition")]
             if summary.mean_score is not None:
                 parts.append(f"mean score {number(summary.mean_score)}")
-            _say(trial, ", ".join(parts))
+            _say(trial, ", ".join(parts) if summary.seconds else "starting")
 
 
 def _say(trial: Trial, text: str, level: int = logging.INFO) -> None:

@@ -13,8 +13,8 @@ from volley.sweeps.results import MEASURES, CombinationResult, Ranking, Spread, 
 FORMAT_VERSION = 1
 
 _MEASURES = {
-    "final_evaluation": "the last policy's score without noise",
-    "elo": "the last policy's Elo rating, which compares it only with its own run's earlier ones",
+    "final_evaluation": "that of its last policy, without noise",
+    "elo": "its last policy's Elo rating, which compares it only with its own run's earlier ones",
     "mean_score": "the mean score of the last training episodes, with noise, since nothing was evaluated",
 }
 _SCHEMA = pa.schema(
@@ -52,7 +52,7 @@ def ranked_text(ranking: Ranking) -> str:
     measure = _MEASURES[ranking.measure]
     if any(each.summary.behaviours for each in ranking.trials):
         measure += ", as a mean over the behaviours"
-    lines += ["", f"The score is {measure}."]
+    lines += ["", f"Each trial's score is {measure}."]
     if ranking.by_time:
         lines.append(
             "Trials stop at the target, so settings that solved every seed come first, by their time."
