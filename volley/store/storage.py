@@ -45,8 +45,8 @@ class Storage:
             return stream.read()
 
     def locate(self, name: str) -> tuple[fs.FileSystem, str]:
-        """For Arrow's own readers."""
-        return self._files, self._path(name)
+        """For Arrow's own readers. They map a local file, so the parts that they skip are never read."""
+        return fs.LocalFileSystem(use_mmap=True) if self._local else self._files, self._path(name)
 
     def write(self, name: str, data: bytes) -> None:
         self.check_owner()

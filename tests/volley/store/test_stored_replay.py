@@ -43,11 +43,10 @@ def test_the_newest_checkpoints_rows_come_back(tmp_path, layout):
 
 def test_frames_are_read_only_when_they_are_asked_for(tmp_path):
     rows = save(write_run(tmp_path).path, IMAGES, 400, slices=8)
-    before = pa.total_allocated_bytes()
+    before = pa.default_memory_pool().total_bytes_allocated()
     replay = load_run(tmp_path).replay()
-    rewards = replay.to_table(["reward"])
-    assert len(rewards) == 400
-    assert pa.total_allocated_bytes() - before < rows.nbytes / 20
+    assert len(replay.to_table(["reward"])) == replay.count_rows() == 400
+    assert pa.default_memory_pool().total_bytes_allocated() - before < rows.nbytes / 20
     [row] = replay.take([333]).to_pylist()
     assert row["frames"] == [frame.tobytes() for frame in rows["frames"][333]]
 
