@@ -22,19 +22,22 @@ from volley.store.folder import RunFolder
 from volley.store.metadata import read_metadata
 
 HELD = """
-import os, time
+import contextlib, os, pathlib, time
 from tests.environments import Echo
 
 class Held(Echo):
-    '''It crawls from its 700th step for as long as a file exists, so that a test can catch it running.'''
+    '''If a folder exists at its 700th step, it leaves its pid there, and crawls until that is removed.'''
 
     def __init__(self, hold, note):
         super().__init__()
-        self._hold = hold
+        self._mark = pathlib.Path(hold, str(os.getpid()))
         print("the note is", note, flush=True)
 
     def step(self, action):
-        if self._steps >= 700 and os.path.exists(self._hold):
+        if self._steps == 700:
+            with contextlib.suppress(FileNotFoundError):
+                self._mark.touch()
+        if self._mark.exists():
             time.sleep(0.5)
         return super().step(action)
 """
@@ -71,14 +74,14 @@ def coordinator_of(folder, command):
     raise AssertionError(command.output)
 
 
-def held_trial(sweep, command):
-    """A running trial that has a checkpoint, and is far from its end."""
+def held_trial(sweep, hold, command):
+    """A trial that has a checkpoint, and a live worker that is crawling."""
     assert command.process.poll() is None, command.output
     with suppress(FileNotFoundError):
         for folder, status in statuses(sweep).items():
-            is_held = status["state"] == "running" and status["updates"] and status["transitions"] < 2000
-            # A killed sweep leaves such a status behind too.
-            if is_held and committed(folder) and any(map(alive, pids(status, "learner"))):
+            if committed(folder) and any(
+                alive(pid) and (hold / str(pid)).exists() for pid in pids(status, "worker")
+            ):
                 return folder
     return None
 
@@ -106,17 +109,17 @@ def test_a_sweep_survives_being_killed_and_a_killed_trial(tmp_path):
 
     with Live(sweep, *command, **options) as first:
         wait_for(lambda: first.process.poll() is not None or list(sweep.glob("*/summary.json")), 180)
-        hold.touch()
-        interrupted = wait_for(lambda: held_trial(sweep, first), 180)
+        hold.mkdir()
+        interrupted = wait_for(lambda: held_trial(sweep, hold, first), 180)
         assert "Another process is running" in volley(*command, **options).stderr
         assert first.end(signal.SIGKILL) == -signal.SIGKILL
     done = {folder: files(folder) for folder in finished(sweep)}
     assert 0 < len(done) < 8
 
     with Live(sweep, *command, **options) as second:
-        killed = wait_for(lambda: held_trial(sweep, second), 180)
+        killed = wait_for(lambda: held_trial(sweep, hold, second), 180)
         coordinator_of(killed, second).kill()
-        hold.unlink()
+        hold.rename(tmp_path / "_released")
         assert second.end() == 0
     assert f"{killed.name}: its process was lost" in second.output
     assert {folder: files(folder) for folder in done} == done
