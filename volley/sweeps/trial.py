@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 import traceback
 from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
@@ -15,8 +16,12 @@ from volley.config.overrides import Overrides, resolve, value_overrides
 from volley.roles.user_context import UserContext
 from volley.run.launch import Launcher
 from volley.run.signals import Signals
+from volley.store.folder import RunFolder
+from volley.store.ownership import is_running
 from volley.store.storage import place_within
 from volley.sweeps.grid import Trial
+
+RELEASE_SECONDS = 15.0
 
 
 class StopRequest:
@@ -64,6 +69,7 @@ class TrialTask:
             # A run that is ending no longer calls this, so a stop never costs it its last evaluation.
             signals.received = self.stop.received()
 
+        wait_for_release(trial.path)
         self.context.enter()
         source = ray.cloudpickle.loads(self.source)
         own: dict[str, Any] = {"run.seed": trial.seed, "run.dir": trial.path}
@@ -76,3 +82,10 @@ class TrialTask:
         nowhere = Path(os.devnull).open("w", encoding="utf-8", errors="replace")  # noqa: SIM115
         with nowhere, redirect_stderr(nowhere):
             launcher.train(source.factory or source.name, resume_if_exists=True)
+
+
+def wait_for_release(path: Path) -> None:
+    """The trials of a killed sweep hold their folders for a few seconds more, until they find Ray gone."""
+    deadline = time.monotonic() + RELEASE_SECONDS
+    while path.is_dir() and is_running(RunFolder(path)) and time.monotonic() < deadline:
+        time.sleep(0.1)
