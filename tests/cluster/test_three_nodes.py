@@ -1,6 +1,7 @@
 """A real Ray cluster of three nodes that share no files. The last test cuts one of them off."""
 
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -173,6 +174,19 @@ def test_a_sweep_spreads_its_trials_and_keeps_their_folders_on_the_head(cluster)
         assert run.process.wait(120) == 1
     assert [api.load_run(trial.folder).state for trial in trials] == ["stopped", "stopped"]
     assert not [file for host in (head, cluster.plain, cluster.gpu) for file in host.holds("ray_results")]
+
+
+def test_an_id_of_the_script_reaches_other_nodes_and_its_traceback_comes_back(cluster):
+    head = cluster.head
+    shutil.copy(ENVIRONMENTS, head.disk / "registered.py")
+    (head.disk / "script.py").write_text(
+        "import gymnasium, volley\n"
+        "gymnasium.register('Own-v0', entry_point='registered:Echo', kwargs={'crash_at': 5})\n"
+        f"volley.train('Own-v0', address='{cluster.address}', run_dir='{head.home}/own', workers=1, "
+        "max_restarts=0, device='cpu')\n"
+    )
+    output = head.run(sys.executable, head.home / "script.py", status=1)
+    assert re.search(r'volley-environments-.*registered.py", line \d+, in step\n +raise RuntimeError', output)
 
 
 def test_a_build_that_only_the_head_has_reaches_workers_executable(cluster):

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from volley.reports.plots import style
-from volley.reports.plots.compare_runs import CurvePlotter, score_label
+from volley.reports.plots.compare_runs import CurvePlotter, curve_label
 from volley.reports.plots.style import COLOURS, DARK_GREY, PLAIN_TEXT, NotebookFigure, column
 from volley.store.run import Run
 
@@ -60,7 +60,7 @@ def _draw_panel(axes: Axes, groups: dict[int, list[Run]]) -> dict[int, Any]:
     window = max(1, min(runs[0].summary.window, min(len(run.episodes) for run in runs) // 10))
     style.style_axes(axes, x_label)
     axes.set_ylabel(
-        f"training {score_label('window' if window > 1 else 'none', {window})}", color=DARK_GREY, size=9
+        curve_label("training score", "window" if window > 1 else "none", {window}), color=DARK_GREY, size=9
     )
     plotter = CurvePlotter(axes, x_column, x_unit, "window", window)
     handles = {place: plotter.draw(group, *_LINES[place]) for place, group in groups.items()}
