@@ -29,6 +29,7 @@ for command in (
     control.scale,
     control.stop,
     weights.pull,
+    weights.versions,
     weights.serve,
     convert.import_,
     convert.export,
