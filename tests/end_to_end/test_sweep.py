@@ -43,11 +43,13 @@ class Held(Echo):
 """
 
 SCRIPT = """
-import volley
+import gymnasium, volley
 from tests.environments import Echo
 
+gymnasium.register("Mine-v0", Echo)
+
 def make(crash_at):
-    return Echo(crash_at=crash_at)
+    return gymnasium.make("Mine-v0", crash_at=crash_at)
 
 small = dict(actor_hidden=[16], critic_hidden=[16], warmup=300, picture=False, max_restarts=0, cpus=2)
 try:

@@ -55,6 +55,11 @@ class EnvFactory:
     def __call__(self) -> Environment:
         if self.low_priority:
             lower_priority()
+        source, launch = self.unpack()
+        return source.open(launch)
+
+    def unpack(self) -> "tuple[EnvSource, Launch]":
+        """Gives this process all that it needs to open the environment."""
         if at_home := self.context.enter():
             launch = self.launch
         else:
@@ -64,7 +69,7 @@ class EnvFactory:
         if not at_home and self.bundle is not None:
             source = replace(source, name=self.bundle.sync())
         _register(self.registered)
-        return source.open(launch)
+        return source, launch
 
 
 def serialise(source: "EnvSource") -> bytes:

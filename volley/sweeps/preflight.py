@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from actors.envs.source import EnvArgument
+from actors.envs.source import EnvArgument, EnvSource
 from protos.errors import InputError
 from volley.cluster.resources import WORKER_BYTES, ClusterResources, Machine, Resources
 from volley.config.overrides import Overrides, resolve, value_overrides
 from volley.config.schema import ClusterSettings, Config, StopSettings
 from volley.config.serve_settings import ServeSettings
 from volley.planning import RunPlan
-from volley.roles.env_factory import serialise
 from volley.rpc.access import Access, check_address_free
 from volley.rpc.addresses import Address
 from volley.run.plan import RunRequest, plan_run
@@ -44,8 +43,7 @@ class SweepPlan:
 
     trials: tuple[Trial, ...]
     needs: tuple[Needs, ...]
-    source: bytes
-    """The environment, as in `EnvFactory`."""
+    source: EnvSource
     shared: tuple[Overrides, ...]
     """The settings that were given for all trials."""
 
@@ -97,7 +95,7 @@ def plan_trials(
                 needs[stem] = needs_of(plan, platform.resources())
             check_stop_rules([each.config.stop for each in plan.behaviours])
     all_needs = tuple(needs[trial.stem] for trial in trials)
-    return SweepPlan(tuple(trials), all_needs, serialise(plan.source), tuple(shared))
+    return SweepPlan(tuple(trials), all_needs, plan.source, tuple(shared))
 
 
 def needs_of(plan: RunPlan, cluster: ClusterResources) -> Needs:

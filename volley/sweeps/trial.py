@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ray
-
 from protos.errors import VolleyError
 from volley.config.overrides import Overrides, resolve, value_overrides
-from volley.roles.user_context import UserContext
+from volley.roles.env_factory import EnvFactory
 from volley.run.launch import Launcher
 from volley.run.signals import Signals
 from volley.store.folder import RunFolder
@@ -43,10 +41,8 @@ class StopRequest:
 class TrialTask:
     """What all trials of a sweep are given."""
 
-    source: bytes
+    env: EnvFactory
     shared: tuple[Overrides, ...]
-    """Both are as in `SweepPlan`."""
-    context: UserContext
     stop: StopRequest
 
     def run(self, trial: Trial) -> str | None:
@@ -70,8 +66,7 @@ class TrialTask:
             signals.received = self.stop.received()
 
         wait_for_release(trial.path)
-        self.context.enter()
-        source = ray.cloudpickle.loads(self.source)
+        source, _ = self.env.unpack()
         own: dict[str, Any] = {"run.seed": trial.seed, "run.dir": trial.path}
         given = trial.combination.over(self.shared)
         if (storage := resolve(given).checkpoint.storage) is not None:

@@ -22,7 +22,7 @@ from volley.cluster import ray_compat
 from volley.cluster.cluster import Cluster
 from volley.cluster.reservation import bundles_for
 from volley.config.overrides import resolve
-from volley.roles.user_context import UserContext
+from volley.roles.env_factory import EnvFactory
 from volley.run.signals import Signals
 from volley.sweeps.grid import Trial
 from volley.sweeps.preflight import SweepPlan
@@ -49,7 +49,7 @@ def run_trials(plan: SweepPlan, cluster: Cluster, signals: Signals, progress: Pr
     scratch = TemporaryDirectory(prefix="volley-sweep-", dir=cluster.logs, ignore_cleanup_errors=True)
     with scratch, _quiet_tune(cluster), suppress(_AllSavedError):
         stop = StopRequest(Path(scratch.name, "stop"))
-        task = TrialTask(plan.source, plan.shared, _context(cluster), stop)
+        task = TrialTask(_env_factory(plan, cluster), plan.shared, stop)
         trainable = tune.with_parameters(_run_trial, task=task, trials=trials)
         # `Tuner` would pickle the callback.
         tune.run(
@@ -112,10 +112,11 @@ class _Watcher(tune.Callback):
         return self._trials[trial.config["trial"]]
 
 
-def _context(cluster: Cluster) -> UserContext:
+def _env_factory(plan: SweepPlan, cluster: Cluster) -> EnvFactory:
     """A trial's coordinator needs the sweep's variables, for tokens and for the storage's credentials."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    return replace(UserContext.of(cluster), variables=variables)
+    factory = EnvFactory.of(plan.source, cluster)
+    return replace(factory, context=replace(factory.context, variables=variables))
 
 
 @contextmanager

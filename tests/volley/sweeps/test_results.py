@@ -18,7 +18,7 @@ def order(ranking):
 def test_a_finished_sweep_is_ranked_again_without_training(tmp_path):
     trials = begin(tmp_path, "kwargs.a='[b]$x^$',plain", max_seconds=5)
     for trial, score in zip(trials, (1, 10, 3, 20), strict=True):
-        finish(trial, score, best_evaluation=100 - score)
+        finish(trial, score, best_evaluation=100 - score, metrics={"hits": 2 * score})
     before = [files(trial.path) for trial in trials]
     sweep = volley.sweep(
         "Pendulum-v1", {"kwargs.a": ["[b]$x^$", "plain"]}, seeds=2, run_dir=tmp_path, max_seconds=5
@@ -32,6 +32,7 @@ def test_a_finished_sweep_is_ranked_again_without_training(tmp_path):
     assert pq.read_table(tmp_path / "results.parquet").to_pylist() == sweep.results.to_pylist()
     for row in sweep.results.to_pylist():
         assert sweep.runs[row["trial"]].summary.final_evaluation == row["final_evaluation"]
+        assert row["metrics"] == [("hits", 2 * row["final_evaluation"])]
     assert (tmp_path / "results.png").is_file()
     assert [files(trial.path) for trial in trials] == before
 
