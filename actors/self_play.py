@@ -117,6 +117,7 @@ class _Teams:
             later_rewards=[ends.later_rewards[row] for row in rows] if ends.later_rewards else (),
             pairings=[pairings[row] for row in rows],
             metrics=[ends.metrics[row] for row in rows] if ends.metrics else (),
+            scenes_going_on=ends.scenes_going_on,
         )
 
 

@@ -171,6 +171,9 @@ class BehaviourRoles:
     def replace_lost_learner(self) -> None:
         if self.learner.lost:
             self.learner = self._start_learner(replacement=True)
+            if self._last is not None:
+                # Other behaviours train on, and the new learner's policy must not displace the confirmed one.
+                self.publish_last(self._last)
 
     def use_hub(self, hub: HubHandle) -> None:
         """The learner sends it the newest policy, since clients may have seen a later one than ours."""

@@ -1,0 +1,25 @@
+from itertools import count
+from unittest.mock import Mock
+
+from protos import policy_format
+from tests.policies import constant_policy
+from volley.planning import LearnerStart
+from volley.roles.behaviour_roles import BehaviourRoles
+from volley.roles.counters import Counters
+from volley.weights.ray_actor import PublishedPolicy
+
+
+def test_a_replaced_learner_cannot_displace_a_confirmed_policy():
+    plan, factory, hub, blocks = Mock(learner_start=LearnerStart()), Mock(), Mock(), count(1, 100)
+    plan.config.replay.shards = 1
+    store = Mock(reserve_versions=lambda: range(first := next(blocks), first + 100))
+    roles = BehaviourRoles(plan, factory, hub, store, Counters())
+    roles.start()
+    roles.publish_last(PublishedPolicy(5, policy_format.encode(constant_policy(0.5))))
+    roles.learner.lost = True
+    roles.replace_lost_learner()
+
+    learners_versions = factory.learner.call_args.args[1]
+    _, version, data = hub.actor.publish.remote.call_args.args
+    assert version == roles.version > learners_versions[-1]
+    assert policy_format.decode(data).act([0, 0, 0, 0]).round(3).tolist() == [0.5, 0.5]
