@@ -58,6 +58,11 @@ def ranked_text(ranking: Ranking) -> str:
         lines.append(
             "Trials stop at the target, so settings that solved every seed come first, by their time."
         )
+    if untrained := sum(each.is_finished and not each.summary.updates for each in ranking.trials):
+        lines.append(
+            f"Ended before the first update, and so learnt nothing: {untrained} of {len(ranking.trials)} "
+            "trials. Sweep again in a new folder, with a higher limit or a lower replay.warmup."
+        )
     return "\n".join([*lines, *_left_out(ranking)])
 
 

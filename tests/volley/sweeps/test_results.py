@@ -1,3 +1,5 @@
+import re
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -82,6 +84,14 @@ def test_without_evaluations_the_table_says_what_ranks_instead(tmp_path, measure
     ranking = rank(trials, {})
     assert order(ranking) == [(1, "gamma=0.2"), (2, "gamma=0.1")]
     assert said in ranked_text(ranking)
+
+
+@pytest.mark.parametrize(("updates", "said"), [((0, 64), ["1 of 3 trials"]), ((64, 64), [])])
+def test_the_table_says_how_many_finished_trials_learnt_nothing(tmp_path, updates, said):
+    trials = begin(tmp_path, seeds=3)
+    for trial, made in zip(trials, updates, strict=False):
+        finish(trial, 1, updates=made)
+    assert re.findall(r"learnt nothing: (.*?)\.", ranked_text(rank(trials, {}))) == said
 
 
 def test_several_behaviours_score_their_mean(tmp_path):
