@@ -132,3 +132,11 @@ def test_the_command(run, tmp_path):
     result = CliRunner().invoke(app, [str(run), "-o", str(file), *options])
     assert (result.exit_code, result.stdout.strip()) == (0, str(file))
     assert all(text in file.read_text(encoding="utf-8") for text in ("Mine", "Heading", "transitions"))
+
+
+def test_episodes_that_were_scored_together_give_one_mean():
+    scores = Curve(np.array([100.0, 100, 100, 200, 200]), np.array([9.0, 1, 3, 5, 7]))
+    mean = scores.smoothed("window", 2)
+    assert (mean.x.tolist(), mean.y.tolist()) == ([100, 200], [2, 6])
+    assert scores.smoothed("exponential", 2).x.tolist() == [100, 200]
+    assert scores.smoothed("none", 2).y.tolist() == scores.y.tolist()

@@ -37,7 +37,11 @@ class Curve:
             decay = (window - 1) / (window + 1)
             sums = np.fromiter(accumulate(y.tolist(), lambda total, new: decay * total + new), float, len(y))
             y = sums * (1 - decay) / (1 - decay**seen)
-        return Curve(x, y)
+        else:
+            return Curve(x, y)
+        # Episodes that were scored together share an x. A mean for each of them would draw a saw's teeth.
+        last = np.diff(x, append=np.inf) != 0
+        return Curve(x[last], y[last])
 
 
 @dataclass(frozen=True)
