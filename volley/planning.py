@@ -294,5 +294,6 @@ def describe(spec: EnvSpec) -> str:
     else:
         agents = f"{spec.scenes} scene{'s' * (spec.scenes > 1)} of {spec.scene_size} agents"
     plain = all(sensor.is_plain for sensor in spec.sensors)
-    observed = f"{spec.observation_size} observations" if plain else describe_sensors(spec.sensors)
+    size = spec.observation_size
+    observed = f"{size} observation{'s' * (size != 1)}" if plain else describe_sensors(spec.sensors)
     return f"{spec.name} ({spec.kind}): {agents}, {observed}, {describe_actions(spec.actions)}"

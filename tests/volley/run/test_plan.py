@@ -8,12 +8,13 @@ from protos import policy_format
 from protos.errors import InputError
 from protos.mlp_network import Layer, MlpNetwork
 from protos.policy import Policy
+from protos.spec import vector_sensors
 from tests.live import ENVIRONMENTS
 from tests.support import unit_bounds
 from tests.volley.convert.unity_models import saved, unity_model
 from tests.volley.run.samples import config, overrides
 from volley.cluster.resources import ClusterResources, Machine, Resources
-from volley.planning import LearnerStart, make_plan
+from volley.planning import LearnerStart, describe, make_plan
 from volley.run.plan import RunRequest, plan_run
 from volley.store.checkpoints import Progress
 from volley.store.run_store import RunStore
@@ -233,3 +234,8 @@ def test_every_algorithm_takes_discrete_actions_and_then_its_own_stored_settings
     stored = plan("CartPole-v1", algo=algo).stored_config
     again = plan("CartPole-v1", **stored.model_dump(include={"learner", "exploration"})).stored_config
     assert (again.learner, again.exploration) == (stored.learner, stored.exploration)
+
+
+@pytest.mark.parametrize(("size", "said"), [(1, "1 observation,"), (2, "2 observations,")])
+def test_the_description_counts_observations(size, said):
+    assert said in describe(replace(TENNIS.spec, sensors=vector_sensors([(size,)])))
