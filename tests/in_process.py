@@ -8,8 +8,8 @@ from learner.messages import LearnerTask
 from protos.roles import Flow
 from replay_server.sampler import Sampler
 from replay_server.shard import Request, Shard
+from tests.plans import make_plan
 from volley.config.overrides import value_overrides
-from volley.planning import make_plan
 
 
 class LocalReplay:

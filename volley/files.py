@@ -1,11 +1,9 @@
-"""Writing files so that a reader, or a crash, never sees half of one."""
+"""Writes a file so that neither a reader nor a crash sees half of it, and notices when one has changed."""
 
 import os
 from pathlib import Path
 
-from protos.files import output_file, replacing, user_path
-
-__all__ = ["Signature", "output_file", "replacing", "signature", "user_path", "write_atomically"]
+from protos.files import replacing
 
 Signature = tuple[int, int, int]
 

@@ -23,8 +23,6 @@ from volley.config.trainer_file.source import check_entries, report_trainer_file
 
 PRIORITY_BYTES = 16
 """A row's share of the sum tree."""
-REPLAY_MEMORY_SHARE = 1 / 3
-"""The rest is for the other roles, the players, and the file cache that checkpoints fill."""
 
 Specs = Mapping[str, EnvSpec]
 """By the behaviour's name."""
@@ -158,14 +156,6 @@ def shard_bytes(replay: ReplaySettings, layout: TransitionLayout) -> int:
     return replay.shard_capacity * (layout.stored_row_bytes + PRIORITY_BYTES * replay.prioritised)
 
 
-def fit_replay(replay: ReplaySettings, layout: TransitionLayout, memory_bytes: float) -> ReplaySettings:
-    """Lowers a capacity that nobody has given until replay takes its share of that memory."""
-    fitting = replay.shard_capacity * REPLAY_MEMORY_SHARE * memory_bytes / shard_bytes(replay, layout)
-    if "capacity" in replay.model_fields_set or fitting >= replay.capacity:
-        return replay
-    return replay.model_copy(update={"capacity": max(int(fitting) // 1000 * 1000, replay.warmup, 1)})
-
-
 def probe(source: EnvSource, *, warn: bool = True) -> Specs:
     """Opens the environment once, so that one which cannot work is refused before anything starts."""
     if source.kind == "task":
@@ -238,12 +228,6 @@ def examine_environment(
     if len(facts.specs) == 1 and not is_unity(facts.spec):
         source = replace(source, only_behaviour=facts.spec.name)
     return replace(facts, source=source)
-
-
-def make_plan(env: EnvArgument, overrides: Sequence[Overrides]) -> Plan:
-    """For the first behaviour. It leaves open whatever depends on a machine, unlike `volley.run.plan`."""
-    facts = examine_environment(env, overrides)
-    return Plan(facts.config_for(facts.spec), facts.source, facts.spec)
 
 
 def config_to_print(env: EnvArgument, overrides: Sequence[Overrides]) -> Config:

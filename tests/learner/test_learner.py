@@ -10,8 +10,8 @@ from protos.errors import InputError, RunError
 from protos.transitions import TransitionLayout
 from tests.in_process import LocalRun
 from tests.live import ENVIRONMENTS
+from tests.plans import make_plan
 from volley.config.overrides import value_overrides
-from volley.planning import make_plan
 
 ECHO = f"{ENVIRONMENTS}:Echo"
 SMALL = {"actor_hidden": (32, 32), "critic_hidden": (32, 32), "batch_size": 64, "warmup": 500}

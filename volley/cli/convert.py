@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import typer
 
 from protos.errors import InputError
+from protos.files import user_path
 from volley.cli.options import Behaviour
-from volley.files import user_path
 
 
 def import_(

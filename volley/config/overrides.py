@@ -11,13 +11,13 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from protos.errors import InputError, suggestion
+from protos.files import user_path
 from volley.config import names
 from volley.config.algorithms import implied_defaults, repeats_sac_default
 from volley.config.document import Unquoted, YamlMapping, parse, read_document
 from volley.config.names import Setting
 from volley.config.schema import Config
 from volley.config.values import WrongTypeError, convert, entry_type
-from volley.files import user_path
 
 FORMAT_VERSION = 1
 

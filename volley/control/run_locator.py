@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from protos.errors import InputError, RunError
+from protos.files import user_path
 from volley.control.client import ControlClient, NoAnswerError, parse_status
-from volley.files import user_path
 from volley.rpc.addresses import Address
 from volley.rpc.tokens import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, find_token
 from volley.store.folder import RunFolder

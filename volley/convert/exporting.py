@@ -7,12 +7,12 @@ from pathlib import Path
 
 from learner.stored_critics import Critic
 from protos.errors import InputError
+from protos.files import user_path
 from protos.graph_network import GraphNetwork
 from protos.mlp_network import MlpNetwork
 from protos.policy import Policy
 from protos.policy_files import PTH_SUFFIXES, names_model, paths_for, write_files
 from protos.spec import describe_actions
-from volley.files import user_path
 from volley.store.behaviour_folders import behaviour_folder
 from volley.store.policies import load_policy
 

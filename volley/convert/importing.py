@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from protos.errors import InputError
+from protos.files import user_path
 from protos.policy import Policy
 from protos.spaces import sensors_of
 from protos.spec import ActionSpec
@@ -14,7 +15,6 @@ from volley.convert.pth_heads import Head
 from volley.convert.pth_importing import ImportOptions, import_pth
 from volley.convert.pth_scaling import NormaliserUse
 from volley.convert.sb3_importing import import_archive, is_archive
-from volley.files import user_path
 
 
 def import_policy(

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import GifImagePlugin, Image, ImageChops
 
 from protos.errors import InputError
-from volley.files import output_file, user_path
+from protos.files import output_file, user_path
 
 DEFAULT_STEP_SECONDS = 1 / 30
 # Browsers slow down an animation whose frames are shorter than this.

@@ -4,12 +4,10 @@ import ssl
 from dataclasses import dataclass, field
 
 from protos.errors import InputError
+from protos.files import user_path
 from volley.config.serve_settings import ServeSettings
-from volley.files import user_path
-from volley.rpc.addresses import Address, check_address_free
+from volley.rpc.addresses import Address
 from volley.rpc.tokens import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, check_distinct, find_token
-
-__all__ = ["Access", "check_address_free"]
 
 
 @dataclass(frozen=True)

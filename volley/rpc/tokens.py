@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from os import PathLike
 
 from protos.errors import InputError
-from volley.files import user_path
+from protos.files import user_path
 
 TOKEN_VARIABLE = "VOLLEY_TOKEN"
 ADMIN_TOKEN_VARIABLE = "VOLLEY_ADMIN_TOKEN"

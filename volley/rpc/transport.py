@@ -10,8 +10,8 @@ from grpc_health.v1 import health
 from grpc_reflection.v1alpha import reflection
 
 from protos.errors import InputError
+from protos.files import user_path
 from protos.policy_format import MAX_BYTES
-from volley.files import user_path
 from volley.rpc.access import Access
 from volley.rpc.addresses import Address, check_address_free
 

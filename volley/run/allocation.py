@@ -10,8 +10,11 @@ from protos.transitions import TransitionLayout
 from replay_server.settings import ReplaySettings
 from volley.cluster.resources import ClusterResources, Machine, Resources
 from volley.config.schema import ClusterSettings, Config
-from volley.planning import Plan, Specs, fit_replay, shard_bytes
+from volley.planning import Plan, Specs, shard_bytes
 from volley.reports.formatting import count
+
+REPLAY_MEMORY_SHARE = 1 / 3
+"""The rest is for the other roles, the players, and the file cache that checkpoints fill."""
 
 log = logging.getLogger("volley")
 
@@ -34,7 +37,7 @@ class Platform(Protocol):
 
 @dataclass(frozen=True)
 class Allocation:
-    """The workers and the GPU are shared. Each behaviour has its own replay."""
+    """What a run gets. Its behaviours share the workers and the GPU, and each has a capacity of replay."""
 
     workers: int
     learner_gpus: int
@@ -66,7 +69,7 @@ def allocate(plans: Sequence[Plan], platform: Platform, introduction: str) -> Al
 
 
 def late_capacity(plan: Plan, platform: Platform, behaviours: int) -> int:
-    """For a behaviour that joins a live run, which then has so many."""
+    """The capacity of replay for a behaviour that joins a live run. `behaviours` includes it."""
     machine = platform.local_machine(plan.config.cluster)
     replay = plan.config.replay if machine is None else _fit_to_machine([plan], machine)[0]
     return _fit_to_cluster(plan, replay, platform.resources(), behaviours)
@@ -74,7 +77,7 @@ def late_capacity(plan: Plan, platform: Platform, behaviours: int) -> int:
 
 def _fit_to_machine(plans: Sequence[Plan], machine: Machine) -> list[ReplaySettings]:
     share = machine.available_bytes / len(plans)
-    replays = [fit_replay(plan.config.replay, plan.layout, share) for plan in plans]
+    replays = [_fit_to_memory(plan.config.replay, plan.layout, share) for plan in plans]
     machine.check_replay(
         sum(_bytes(replay, plan.layout) for plan, replay in zip(plans, replays, strict=True))
     )
@@ -84,7 +87,7 @@ def _fit_to_machine(plans: Sequence[Plan], machine: Machine) -> list[ReplaySetti
 def _fit_to_cluster(plan: Plan, replay: ReplaySettings, cluster: ClusterResources, behaviours: int) -> int:
     layout = plan.layout
     if cluster.is_limited:
-        replay = fit_replay(replay, layout, cluster.memory_for(replay.shards * behaviours) / behaviours)
+        replay = _fit_to_memory(replay, layout, cluster.memory_for(replay.shards * behaviours) / behaviours)
     cluster.check_replay(shard_bytes(replay, layout), replay.shards)
     if layout.frame_size or replay.capacity != plan.config.replay.capacity:
         log.info(
@@ -94,6 +97,14 @@ def _fit_to_cluster(plan: Plan, replay: ReplaySettings, cluster: ClusterResource
             f"{_bytes(replay, layout) / 2**30:,.1f}",
         )
     return replay.capacity
+
+
+def _fit_to_memory(replay: ReplaySettings, layout: TransitionLayout, memory_bytes: float) -> ReplaySettings:
+    """Lowers a capacity that nobody has given until replay takes its share of that memory."""
+    fitting = replay.shard_capacity * REPLAY_MEMORY_SHARE * memory_bytes / shard_bytes(replay, layout)
+    if "capacity" in replay.model_fields_set or fitting >= replay.capacity:
+        return replay
+    return replay.model_copy(update={"capacity": max(int(fitting) // 1000 * 1000, replay.warmup, 1)})
 
 
 def _bytes(replay: ReplaySettings, layout: TransitionLayout) -> int:

@@ -9,12 +9,12 @@ from typing import Any, Self
 from actors.demonstrations import recorded_behaviour
 from protos import policy_format, user_code
 from protos.errors import InputError
+from protos.files import user_path
 from protos.spec import EnvSpec
 from volley.config.algorithms import check_action_settings, ignored_settings
 from volley.config.names import given_for
 from volley.config.overrides import Overrides, resolve, value_overrides
 from volley.config.schema import Config
-from volley.files import user_path
 from volley.planning import BehaviourPlan, EnvFacts, LearnerStart, Plan, chosen_algo, describe, learner_task
 from volley.reports.formatting import count
 from volley.run import preflight

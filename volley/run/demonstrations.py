@@ -11,9 +11,10 @@ import numpy as np
 from actors.demonstrations import MOST_BYTES, Demonstration, read_demonstration
 from learner.settings import LearnerSettings
 from protos.errors import InputError
+from protos.files import user_path
 from protos.spec import EnvSpec
 from protos.transitions import Transitions, as_bytes
-from volley.files import user_path, write_atomically
+from volley.files import write_atomically
 from volley.reports.formatting import count
 from volley.store.folder import RunFolder
 from volley.store.storage import storage_errors

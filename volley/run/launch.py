@@ -13,7 +13,8 @@ from volley.config.schema import Config
 from volley.messages import log_file, notices
 from volley.planning import RunPlan
 from volley.reports.formatting import count
-from volley.rpc.access import Access, check_address_free
+from volley.rpc.access import Access
+from volley.rpc.addresses import check_address_free
 from volley.run.coordinator import Callback, Coordinator
 from volley.run.demonstrations import keep_recordings
 from volley.run.plan import RunRequest, plan_run

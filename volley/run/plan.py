@@ -9,11 +9,11 @@ from typing import Any
 
 from actors.envs.source import EnvArgument, EnvSource
 from protos.errors import InputError, unknown_behaviour
+from protos.files import user_path
 from protos.spec import EnvSpec
 from volley.config import names
 from volley.config.overrides import Overrides, assigned_values, resolve, value_overrides
 from volley.config.schema import Config
-from volley.files import user_path
 from volley.planning import (
     BehaviourPlan,
     EnvFacts,

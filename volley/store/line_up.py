@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Self
 
 from protos.errors import InputError
+from protos.files import user_path
 from protos.policy import Policy
-from volley.files import user_path
 from volley.store.behaviour_folders import behaviour_folder, behaviour_folders, whole_run
 from volley.store.folder import RunFolder
 from volley.store.inheritance import settings_of

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from protos.errors import InputError
-from volley.files import user_path, write_atomically
+from protos.files import user_path
+from volley.files import write_atomically
 from volley.store import inheritance, ownership
 from volley.store.checkpoints import AllDamagedError, Checkpoint, Checkpoints
 from volley.store.folder import RunFolder

@@ -11,8 +11,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from protos.errors import InputError
+from protos.files import user_path
 from volley.config.schema import Config
-from volley.files import user_path
 from volley.store.behaviour_folders import whole_run
 from volley.store.folder import RunFolder, marks_run
 from volley.store.mirror import mirror_for

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from protos import policy_format
 from protos.errors import InputError, unknown_behaviour
+from protos.files import user_path
 from protos.policy import Policy
-from volley.files import user_path, write_atomically
+from volley.files import write_atomically
 from volley.store.behaviour_folders import behaviour_folder
 from volley.store.folder import RunFolder
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
 from protos.errors import InputError, unknown_behaviour
+from protos.files import user_path
 from protos.policy import Policy
 from volley.config.overrides import file_overrides, resolve, value_overrides
 from volley.config.schema import Config
-from volley.files import user_path
 from volley.store.behaviour_folders import behaviour_folder, behaviour_folders
 from volley.store.folder import RunFolder
 from volley.store.history import join_tables, read_history

@@ -11,12 +11,13 @@ from typing import Self
 
 from actors.envs.source import EnvArgument
 from protos.errors import InputError
+from protos.files import user_path
 from protos.transitions import TransitionLayout
 from replay_server.shard import Slice
 from volley.config.overrides import Overrides, file_overrides, resolve, value_overrides
 from volley.config.schema import CheckpointSettings, Config
 from volley.config.writing import to_yaml
-from volley.files import user_path, write_atomically
+from volley.files import write_atomically
 from volley.store import inheritance, lines, ownership
 from volley.store.catalogue import (
     Catalogue,

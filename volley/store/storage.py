@@ -10,7 +10,8 @@ import pyarrow as pa
 from pyarrow import fs
 
 from protos.errors import InputError
-from volley.files import user_path, write_atomically
+from protos.files import user_path
+from volley.files import write_atomically
 
 
 class Storage:

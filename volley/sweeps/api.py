@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from actors.envs.source import EnvArgument, identify
+from protos.files import output_file, user_path
 from volley.config.flags import user_overrides
 from volley.config.overrides import Overrides
-from volley.files import output_file, user_path
 from volley.messages import notices
 from volley.run.signals import Signals
 from volley.store.run import Run

@@ -12,8 +12,8 @@ from volley.config.overrides import Overrides, resolve, value_overrides
 from volley.config.schema import ClusterSettings, Config, StopSettings
 from volley.config.serve_settings import ServeSettings
 from volley.planning import RunPlan
-from volley.rpc.access import Access, check_address_free
-from volley.rpc.addresses import Address
+from volley.rpc.access import Access
+from volley.rpc.addresses import Address, check_address_free
 from volley.run.plan import RunRequest, plan_run
 from volley.run.ray_platform import RayPlatform
 from volley.run.signals import Signals

@@ -11,9 +11,9 @@ from typing import Any, Self, overload
 import grpc
 
 from protos.errors import InputError, VolleyError
+from protos.files import user_path
 from protos.generated import weights_pb2
 from protos.policy_files import names_model
-from volley.files import user_path
 from volley.rpc.addresses import Address
 from volley.rpc.tokens import TOKEN_VARIABLE, bearer, checked_token, find_token
 from volley.rpc.transport import open_channel, raise_if_tls_failed

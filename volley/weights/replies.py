@@ -7,11 +7,11 @@ from typing import Any
 
 from protos import policy_format
 from protos.errors import InputError, unknown_behaviour
+from protos.files import user_path
 from protos.generated import weights_pb2
 from protos.policy import Policy
 from protos.policy_files import names_model, write_files
 from protos.sensor_values import SensorValues
-from volley.files import user_path
 from volley.rpc.addresses import Address
 
 

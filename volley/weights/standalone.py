@@ -10,8 +10,9 @@ from pathlib import Path
 
 from protos import policy_format
 from protos.errors import InputError
+from protos.files import user_path
 from volley.config.overrides import Overrides, file_overrides, resolve
-from volley.files import Signature, signature, user_path
+from volley.files import Signature, signature
 from volley.rpc.access import Access
 from volley.rpc.addresses import Address
 from volley.store.behaviour_folders import behaviour_folders

@@ -16,10 +16,10 @@ from protos.errors import InputError
 from tests.environments import Pays, curriculum
 from tests.in_process import LocalRun
 from tests.live import ENVIRONMENTS
+from tests.plans import make_plan
 from tests.volley.run.samples import config, overrides
 from volley.config.overrides import file_overrides, resolve, set_overrides
 from volley.config.writing import to_yaml
-from volley.planning import make_plan
 
 PAYS = f"{ENVIRONMENTS}:Pays"
 FILE = """

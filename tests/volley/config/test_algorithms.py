@@ -1,10 +1,10 @@
 import pytest
 
+from tests.plans import make_plan
 from tests.support import ROOT
 from volley.config.algorithms import ignored_settings
 from volley.config.overrides import file_overrides, resolve, value_overrides
 from volley.config.writing import to_yaml
-from volley.planning import make_plan
 
 
 def config(env="Pendulum-v1", **settings):

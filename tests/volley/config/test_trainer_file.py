@@ -9,13 +9,14 @@ import yaml
 
 from actors.envs.tasks import task_spec
 from protos.errors import InputError
+from tests.plans import make_plan
 from tests.players import stand_in
 from tests.support import ROOT
 from volley.config.flags import COMMAND_LINE, user_overrides
 from volley.config.overrides import file_overrides, resolve
 from volley.config.trainer_file import schema
 from volley.config.writing import to_yaml
-from volley.planning import Plan, examine_environment, make_plan
+from volley.planning import Plan, examine_environment
 
 ONE = """\
 behaviors:

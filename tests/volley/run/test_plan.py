@@ -9,11 +9,12 @@ from protos.errors import InputError
 from protos.mlp_network import Layer, MlpNetwork
 from protos.policy import Policy
 from tests.live import ENVIRONMENTS
+from tests.plans import make_plan
 from tests.support import unit_bounds
 from tests.volley.convert.unity_models import saved, unity_model
 from tests.volley.run.samples import config, overrides
 from volley.cluster.resources import ClusterResources, Machine, Resources
-from volley.planning import LearnerStart, make_plan
+from volley.planning import LearnerStart
 from volley.run.plan import RunRequest, plan_run
 from volley.store.checkpoints import Progress
 from volley.store.run_store import RunStore

@@ -4,13 +4,13 @@ import pytest
 
 from protos import policy_format
 from protos.errors import InputError
+from tests.plans import make_plan
 from tests.players import stand_in
 from tests.players.demos import record_docking
 from tests.policies import constant_policy
 from tests.volley.run.samples import overrides
 from tests.volley.run.test_plan import ECHO, KnownPlatform
 from volley.config.flags import COMMAND_LINE, user_overrides
-from volley.planning import make_plan
 from volley.run.plan import RunRequest, plan_run
 from volley.store.checkpoints import Progress
 from volley.store.run_store import RunStore

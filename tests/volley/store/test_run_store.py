@@ -6,9 +6,9 @@ from dataclasses import fields, replace
 import pytest
 
 from protos.errors import InputError
+from tests.plans import make_plan
 from tests.volley.run.samples import config, overrides
 from tests.volley.store.sample_runs import episodes, evaluation, files
-from volley.planning import make_plan
 from volley.store.checkpoints import Progress
 from volley.store.claim import NotOwnerError
 from volley.store.records import Counts, Status, Summary

@@ -9,8 +9,8 @@ import pytest
 from protos.errors import InputError
 from tests.volley.weights.serving import make_certificate
 from volley.config.serve_settings import ServeSettings
-from volley.rpc.access import Access, check_address_free
-from volley.rpc.addresses import Address
+from volley.rpc.access import Access
+from volley.rpc.addresses import Address, check_address_free
 
 
 def access(**settings):

@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from protos.errors import InputError, suggestion
+from protos.files import output_file, user_path
 from volley.config.overrides import file_overrides, resolve
-from volley.files import output_file, user_path
 from volley.reports.plots import style
 from volley.reports.plots.lesson_marks import lesson_starts, mark_lessons
 from volley.reports.plots.metric_curves import scored_by

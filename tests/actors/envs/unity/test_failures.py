@@ -79,10 +79,10 @@ import os, signal, sys, threading, time
 import numpy as np
 from actors.envs.interface import Launch
 from volley.config.overrides import value_overrides
-from volley.planning import make_plan
+from volley.planning import examine_environment
 
-plan = make_plan(sys.argv[1], [value_overrides({"unity.step_timeout_seconds": 2}, "the test")])
-with plan.source.open(Launch(0)) as env:
+facts = examine_environment(sys.argv[1], [value_overrides({"unity.step_timeout_seconds": 2}, "the test")])
+with facts.source.open(Launch(0)) as env:
     step, [player] = env.reset(), env.player_pids()
     os.kill(player, signal.SIGSTOP)
     print(player, flush=True)

@@ -1,0 +1,9 @@
+"""A plan for tests that need no machine and no Ray."""
+
+from volley.planning import Plan, examine_environment
+
+
+def make_plan(env, overrides):
+    """For the first behaviour. It leaves open whatever depends on a machine, unlike `volley.run.plan`."""
+    facts = examine_environment(env, overrides)
+    return Plan(facts.config_for(facts.spec), facts.source, facts.spec)
