@@ -17,6 +17,7 @@ from protos.errors import InputError
 from protos.files import user_path
 from protos.graph_network import GraphNetwork
 from protos.mlp_network import MlpNetwork
+from protos.policy_fitting import fitted_networks
 from protos.sensor_values import SensorValues, join_sensors
 from protos.spaces import Space, read_mask, read_observation, write_action
 from protos.spec import (
@@ -25,8 +26,6 @@ from protos.spec import (
     EnvSpec,
     Sensor,
     Shapes,
-    describe_actions,
-    describe_sensors,
     vector_sensors,
 )
 
@@ -161,27 +160,8 @@ class Policy:
 
     def fitted_to(self, spec: EnvSpec) -> "Policy":
         """This policy with the environment's sensors and bounds. Refuses one whose sizes do not fit."""
-        networks: Networks
-        if self.imported:
-            networks = self._fitted_models(spec)
-        elif self.branches != spec.actions.branches:
-            raise InputError(
-                f"The policy has {describe_actions(self.actions)}, but {spec.name} has "
-                f"{describe_actions(spec.actions)}. Use the environment that it was trained in."
-            )
-        else:
-            networks = self._fitted_graphs(spec) if self.graph_networks else self._fitted_mlps(spec)
-        if networks[0].drives is not None:
-            if len(networks) != spec.scene_size:
-                raise InputError(
-                    f"The policy has a network for each of {len(networks)} agents, but a scene of "
-                    f"{spec.name} has {spec.scene_size}. Use the environment and settings that it was "
-                    "trained with."
-                )
-            if spec.out_of_step:
-                raise InputError(f"The policy has a network for each agent, but {spec.out_of_step}")
         return replace(
-            self.for_environment(networks, spec),
+            self.for_environment(fitted_networks(self, spec), spec),
             environment=self.environment,
             run_id=self.run_id,
             version=self.version,
@@ -256,70 +236,9 @@ class Policy:
             )
         return masks
 
-    def _fitted_models(self, spec: EnvSpec) -> tuple[GraphNetwork, ...]:
-        """A model does not say which of its pictures travel as bytes, so the environment decides that."""
-        from protos.imported.fitting import connect, match_sensors
-
-        inputs, actions = self.graph_networks[0].sensors, spec.actions
-        sources = match_sensors(inputs, spec.sensors, self.joins_vectors)
-        if sources is None or (self.continuous_size, self.branches) != (
-            actions.continuous_size,
-            actions.branches,
-        ):
-            raise InputError(
-                f"The model takes {describe_sensors(inputs)} and gives {describe_actions(self.actions)}, but "
-                f"{spec.name} has {describe_sensors(spec.sensors)} and takes {describe_actions(actions)}. "
-                "Use the environment and the behaviour that it was trained with."
-            )
-        return tuple(connect(network, spec.sensors, sources, actions) for network in self.graph_networks)
-
-    def _fitted_graphs(self, spec: EnvSpec) -> tuple[GraphNetwork, ...]:
-        networks = self.graph_networks
-        ours, theirs = ([(s.shape, s.dtype) for s in each] for each in (networks[0].sensors, spec.sensors))
-        if ours != theirs or self.action_size != spec.action_size:
-            raise InputError(
-                f"The policy takes {describe_sensors(networks[0].sensors)} and gives {self.action_size} "
-                f"actions, but {spec.name} has {describe_sensors(spec.sensors)} and {spec.action_size}. "
-                "Use the environment that it was trained in."
-            )
-        return networks
-
-    def _fitted_mlps(self, spec: EnvSpec) -> tuple[MlpNetwork, ...]:
-        """A file cannot show that a network reads a whole scene, so that is inferred here from its width."""
-        networks, agents = self.mlp_networks, spec.scene_size
-        if any(sensor.is_spatial for sensor in spec.sensors):
-            raise InputError(
-                f"The policy reads no images, but {spec.name} has {describe_sensors(spec.sensors)}. "
-                "Use the environment that it was trained in."
-            )
-        sizes = (self.observation_size, self.action_size)
-        whole_scene = agents > 1 and sizes[0] == agents * spec.observation_size
-        if whole_scene and sizes[1] == spec.action_size:
-            return _observing_all(networks * agents if self.shared else networks)
-        if whole_scene and self.shared and sizes[1] == agents * spec.action_size:
-            return _observing_all(_split_outputs(networks[0], agents))
-        if sizes != (spec.observation_size, spec.action_size):
-            raise InputError(
-                f"The policy takes {sizes[0]} observations and gives {sizes[1]} actions, but {spec.name} has "
-                f"{spec.observation_size} and {spec.action_size}. Use the environment that it was trained in."
-            )
-        return networks
-
 
 def _is_batch_of(space: Space | None, given: Any, flat: Floats) -> bool:
     """A batch of a space's members can have the shape of flat observations, if its length is their size."""
     if space and space.kind == "discrete":
         return np.asarray(given).dtype.kind in "iu" and bool((flat.sum(-1) != 1).any())
     return bool(space and space.kind == "tuple" and isinstance(given, tuple) and flat.ndim > 1)
-
-
-def _observing_all(networks: tuple[MlpNetwork, ...]) -> tuple[MlpNetwork, ...]:
-    everyone = tuple(range(len(networks)))
-    return tuple(replace(network, drives=i, observes=everyone) for i, network in enumerate(networks))
-
-
-def _split_outputs(network: MlpNetwork, agents: int) -> tuple[MlpNetwork, ...]:
-    *hidden, last = network.layers
-    parts = zip(np.split(last.weight, agents), np.split(last.bias, agents), strict=True)
-    network = replace(network, deviation=None)
-    return tuple(replace(network, layers=(*hidden, replace(last, weight=w, bias=b))) for w, b in parts)

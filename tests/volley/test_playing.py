@@ -155,7 +155,7 @@ def test_unitys_statistics_reach_an_evaluation(tmp_path):
 
 
 def test_a_run_in_which_no_episode_ended_is_not_played_for_ever(tmp_path, monkeypatch):
-    monkeypatch.setattr("volley.evaluation.ENDLESS_STEPS", 50)
+    monkeypatch.setattr("actors.match.ENDLESS_STEPS", 50)
     env = f"{ROOT}/tests/actors/envs/test_own_environments.py:Lasting"
     untrained(write_run(tmp_path, scores=(), **{"env.name": env}).path, env)
     with pytest.raises(api.InputError, match="--max-episode-steps"):

@@ -15,7 +15,7 @@ from volley.run.launch import _begin
 from volley.run.plan import RunRequest, plan_run
 from volley.store.behaviour_stores import BehaviourStores
 from volley.store.checkpoints import Progress
-from volley.store.line_up import LineUp
+from volley.store.evaluation_policies import EvaluationPolicies
 from volley.store.run_store import RunStore
 
 ADVERSARY = "mpe2.simple_adversary_v3:parallel_env"
@@ -90,12 +90,12 @@ def test_a_snapshot_is_played_only_for_the_behaviours_in_self_play(tmp_path):
     write_policy(folder / "behaviours/Player/snapshots/policy-000001.safetensors", "Player")
     for name in ("Player", "Referee"):
         write_policy(folder / "behaviours" / name / "policy.safetensors", name)
-    line_up = LineUp.of(folder, None, "Player")
-    assert (list(line_up.opponents(1)), list(line_up.partners)) == (["Player"], ["Referee"])
+    policies = EvaluationPolicies.of(folder, None, "Player")
+    assert (list(policies.opponents(1)), list(policies.partners)) == (["Player"], ["Referee"])
 
 
 def test_a_behaviour_that_never_appears_is_not_waited_for_without_end(pair, tmp_path, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("volley.evaluation.ENDLESS_STEPS", 20)
+    monkeypatch.setattr("actors.match.ENDLESS_STEPS", 20)
     folder = begin(pair, tmp_path / "run")
     for name in ("Goalie", "Striker"):
         write_policy(folder / "behaviours" / name / "policy.safetensors", name)

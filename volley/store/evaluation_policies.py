@@ -17,7 +17,7 @@ PolicyArgument = Policy | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class LineUp:
+class EvaluationPolicies:
     """The policy to score and, if it comes from a run folder, the newest of the run's other behaviours."""
 
     policy: Policy

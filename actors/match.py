@@ -1,0 +1,105 @@
+"""Plays the episodes of `volley eval`: one behaviour's policy, with any partners and opponents."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from actors.controller import Controller
+from actors.envs.interface import Environment
+from actors.episodes import LONG_EPISODE_STEPS, Episode
+from actors.evaluate import Camera, play
+from actors.exploration import Explorer
+from actors.rollout import Rollout
+from actors.self_play import Pairing, SelfPlayEnv
+from actors.settings import ExplorationSettings
+from protos import policy_format
+from protos.errors import InputError
+from protos.policy import Policy
+from protos.spec import EnvSpec
+
+ENDLESS_STEPS = 40 * LONG_EPISODE_STEPS
+"""A behaviour is given so many steps to appear, and to end an episode if it never did in training."""
+
+log = logging.getLogger("volley")
+
+
+@dataclass(frozen=True)
+class Match:
+    """Plays the `policies` of all behaviours, and returns the episodes of the behaviour `name`."""
+
+    name: str
+    policies: Mapping[str, Policy]
+    noise: float
+    seed: int
+    never_ended: bool
+    """Whether the policy comes from a run in which no episode ended."""
+
+    def play(self, env: Environment, episodes: int, camera: Camera | None) -> list[Episode]:
+        rollout = Rollout(env, lambda spec: self._controller(spec, self.policies.get(spec.name)))
+        played: list[Episode] = []
+        for steps, ended in enumerate(play(rollout, self.name, episodes, camera)):
+            played += ended
+            if steps == ENDLESS_STEPS and self.name not in rollout.steps:
+                raise InputError(
+                    f"No agent of {self.name} has appeared in {steps:,} steps. Give the build and the "
+                    f"parameters in which it does, or score one of {', '.join(rollout.steps)}."
+                )
+            if self.never_ended and steps == ENDLESS_STEPS and not played:
+                raise InputError(
+                    f"No episode of {self.name} ended in training, nor now in {steps:,} steps. Add "
+                    "--max-episode-steps N, to score that many steps of each."
+                )
+        return sorted(played, key=lambda episode: episode.order)
+
+    def play_against(
+        self, opponents: Mapping[str, Policy], env: Environment, episodes: int, camera: Camera | None
+    ) -> Iterator[Episode]:
+        """The policy plays as many games for each of its behaviour's teams."""
+        if len(opponents) == 1 and opponents.keys().isdisjoint(env.specs):
+            opponents = dict(zip([self.name], opponents.values(), strict=True))
+        teams = env.specs.get(self.name, env.spec).teams
+        opposed = {team for name in opponents.keys() & env.specs for team in env.specs[name].teams}
+        if any(opposed <= {team} for team in teams):
+            raise InputError(
+                f"The opponent, a policy for {', '.join(opponents)}, finds no team to play other than "
+                f"that of {self.name}. Give one for the behaviour that it plays against, or leave it out."
+            )
+        data = {name: policy_format.encode(each) for name, each in opponents.items()}
+        match = replace(self, policies={**opponents, **self.policies})
+        for index, team in enumerate(teams[:episodes]):
+            against = SelfPlayEnv(env, Pairing(0, team, data), self._opponent)
+            yield from match.play(against, len(range(index, episodes, len(teams))), None if index else camera)
+
+    def _opponent(self, spec: EnvSpec, policy: Policy | None) -> Controller:
+        return Controller.of(spec, policy and policy.fitted_to(spec))
+
+    def _controller(self, spec: EnvSpec, policy: Policy | None) -> Controller | None:
+        if policy is None:
+            return None
+        noise = self.noise if spec.name == self.name else 0.0
+        if noise and not spec.actions.continuous_size:
+            raise InputError(f"noise is added to continuous actions, and {spec.name} has none. Leave it out.")
+        exploration = ExplorationSettings(
+            noise="gaussian" if noise else "off", scale=noise, lowest_scale=None
+        )
+        explorer = Explorer(exploration, spec.actions.continuous_size, self.seed)
+        controller = Controller(spec, explorer, policy.fitted_to(spec))
+        _report_other_bounds(policy, spec)
+        return controller
+
+
+def _report_other_bounds(policy: Policy, spec: EnvSpec) -> None:
+    """A model's own library gives its actions as they are, so its user may not expect them to be scaled."""
+    own, wanted = (np.array([each.low, each.high]) for each in (policy.actions, spec.actions))
+    if not np.allclose(own, wanted, atol=1e-5):
+        # A PyTorch file that records no bounds is imported with these, and expects others.
+        is_open = not (policy.imported or policy.environment) and (own == [[[-1]], [[1]]]).all()
+        log.log(
+            logging.INFO if is_open else logging.WARNING,
+            "The model's actions lie between %s and %s. They are scaled to the bounds of %s, %s and %s.",
+            *own[:, 0].tolist(),
+            spec.name,
+            *wanted[:, 0].tolist(),
+        )
