@@ -153,8 +153,8 @@ class Collector:
         else:
             self.forget_open_steps()
 
-    def note(self, step: Step, actions: Floats) -> None:
-        """Takes a step, and the actions that answer it."""
+    def before_step(self, step: Step, actions: Floats) -> None:
+        """Records the current observations, and the actions that were chosen for them."""
         if self._collecting:
             self._assembler.note(step, actions, self.controller.version)
         self._steps += 1
@@ -163,8 +163,8 @@ class Collector:
             self.sampled_actions += len(values)
             self.actions_at_bounds += int(np.count_nonzero(np.abs(values) >= AT_BOUND))
 
-    def see(self, step: Step, acted: int) -> None:
-        """Takes the step that has followed the actions of so many agents."""
+    def after_step(self, step: Step, acted: int) -> None:
+        """Takes the environment's answer to the actions. `acted` is the number of agents that had one."""
         self.controller.explorer.see_rewards(step.agents, step.rewards)
         self._cameras.see(step.frames)
         if not self.rewarded:

@@ -37,7 +37,7 @@ class WorkerCommand:
     lessons: Lessons = field(default_factory=dict)
     """Those to play in."""
     untrained: Collection[str] = ()
-    """The behaviours that the run has turned down. They get zero actions."""
+    """The behaviours that the run cannot train. They get zero actions."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,13 @@ class WorkerReport:
     behaviours: dict[str, CollectorReport]
     players: tuple[int, ...]
     new_behaviours: tuple[EnvSpec, ...]
-    """Those that it has no instructions for. It waits for them, so that it misses none of their steps."""
+    """Those that it has no collector for. It waits for one, so that it misses none of their steps."""
 
 
 class Worker:
-    """One thread calls `step`. Any other may call `report`, and replace `command` and `pairing`.
+    """Steps one environment, with a `Collector` for each behaviour.
 
+    One thread calls `step`. Any other may call `report`, and replace `command` and `pairing`.
     `collectors` may be added to, by the name of their behaviour. Self-play needs a `pairing` from the start.
     """
 
@@ -104,7 +105,7 @@ class Worker:
             time.sleep(WAIT_SECONDS / 10)
         elif all(each.take_policy(WAIT_SECONDS) for each in collectors):
             self._follow_lessons()
-            if self._awaits_instructions():
+            if self._has_new_behaviours():
                 time.sleep(WAIT_SECONDS / 10)
                 return
             if isinstance(self._env, SelfPlayEnv) and self.pairing is not None:
@@ -160,7 +161,7 @@ class Worker:
             )
         return True
 
-    def _awaits_instructions(self) -> bool:
+    def _has_new_behaviours(self) -> bool:
         new = self._rollout.steps.keys() - self.collectors.keys() - set(self.command.untrained)
         self._new_behaviours = tuple(self._env.specs[name] for name in sorted(new))
         return bool(new)
@@ -182,11 +183,11 @@ class Worker:
         while not enough and len(rollout.steps) == behaviours and time.monotonic() < deadline:
             actions = rollout.choose()
             for name, chosen in actions.items():
-                self.collectors[name].note(rollout.steps[name], chosen)
+                self.collectors[name].before_step(rollout.steps[name], chosen)
             for episode in rollout.advance(actions):
                 self.collectors[episode.behaviour].episodes.append(episode)
             for name, chosen in actions.items():
-                (collector := self.collectors[name]).see(rollout.steps[name], len(chosen))
+                (collector := self.collectors[name]).after_step(rollout.steps[name], len(chosen))
                 transitions += len(chosen)
                 enough = enough or collector.chunk_is_full or transitions >= command.allowance
             self.steps += 1

@@ -32,7 +32,7 @@ MOST_ROWS = 300_000
 
 @dataclass(frozen=True)
 class Inspection:
-    """Field names are the keys of `--json`."""
+    """What `volley inspect` has found for one behaviour. Field names are the keys of `--json`."""
 
     description: str
     name: str
@@ -73,7 +73,7 @@ def inspect(
     with open_here(env, overrides, Launch(seed)) as (facts, opened):
         with blaming_input(facts.source):
             rollout = Rollout(opened, lambda spec: Controller.of(spec, None, ExplorationSettings(), seed))
-        seen: dict[str, _Seen] = defaultdict(_Seen)
+        seen: dict[str, _Sample] = defaultdict(_Sample)
 
         def step() -> None:
             for name, each in rollout.steps.items():
@@ -103,8 +103,8 @@ def inspect(
 
 
 @dataclass
-class _Seen:
-    """What one behaviour has shown."""
+class _Sample:
+    """The observations and episodes that random play has gathered for one behaviour."""
 
     observations: list[Floats] = field(default_factory=list)
     rows: int = 0
@@ -117,7 +117,7 @@ class _Seen:
         self.rows += len(observations)
 
 
-def _summarise(spec: EnvSpec, config: Config, seen: _Seen, steps: int, seconds: float) -> Inspection:
+def _summarise(spec: EnvSpec, config: Config, seen: _Sample, steps: int, seconds: float) -> Inspection:
     every = np.concatenate(seen.observations).astype(np.float64)
     values = every[np.isfinite(every).all(axis=1)]
     if not len(values):

@@ -29,7 +29,7 @@ EvaluatorHandle = RoleHandle[StatusRequest, EvaluatorReport]
 
 
 class BehaviourRoleFactory:
-    """As `RoleFactory`, for the behaviour that has this `folder` and is the run's `number`th, from 0."""
+    """Starts the shards, learner and evaluator of the run's `number`th behaviour, counting from 0."""
 
     def __init__(self, run: RoleFactory, plan: BehaviourPlan, folder: RunFolder, number: int) -> None:
         self.behaviour = plan.spec.name

@@ -33,7 +33,7 @@ log = logging.getLogger("volley")
 
 
 class BehaviourRoles:
-    """Restarts those that fail, and knows the behaviour's newest policy. `RoleGroup` polls them.
+    """Holds a behaviour's shards, learner and newest policy, and restarts roles. `RoleGroup` polls them.
 
     The shards start at once. The learner waits for `start`, so that replay can be restored first.
     """

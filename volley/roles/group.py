@@ -25,7 +25,7 @@ log = logging.getLogger("volley")
 
 
 @dataclass
-class News:
+class PollResult:
     """What the workers have reported in one round of polling."""
 
     episodes: dict[str, list[FinishedEpisode]]
@@ -83,7 +83,7 @@ class RoleGroup:
         states = (self.hub.state, *(worker.state for worker in self.workers))
         return [process for state in states for process in state.processes()]
 
-    def poll(self) -> News:
+    def poll(self) -> PollResult:
         """Does one round of polling."""
         self._adjust_workers()
         behaviours = self._behaviours
@@ -96,20 +96,20 @@ class RoleGroup:
         )
         if self.hub.report is not None:
             self._take_endpoint(self.hub.report.endpoint)
-        news = News({name: [] for name in behaviours})
+        polled = PollResult({name: [] for name in behaviours})
         for index, worker in enumerate(self.workers):
             if worker.report is not None:
                 worker.state.players = worker.report.players
                 for name, report in worker.report.behaviours.items():
                     counters = behaviours[name].counters
-                    news.episodes[name] += counters.add_worker_report(index, report, worker.state.asked_at)
+                    polled.episodes[name] += counters.add_worker_report(index, report, worker.state.asked_at)
                 for spec in worker.report.new_behaviours:
                     if spec.name not in behaviours and spec.name not in self.untrained:
-                        news.new_behaviours[spec.name] = spec
+                        polled.new_behaviours[spec.name] = spec
         for each in behaviours.values():
             each.take_reports()
         self._replace_lost()
-        return news
+        return polled
 
     def scale_to(self, workers: int) -> None:
         """Takes effect at the next poll. It does nothing once training has stopped."""
@@ -117,7 +117,7 @@ class RoleGroup:
             log.info("Scaling to %d worker%s.", workers, "s" * (workers > 1))
             self.workers_wanted = workers
 
-    def pair_anew(self, index: int) -> None:
+    def send_new_pairing(self, index: int) -> None:
         self.workers[index].actor.use_pairing.remote(self.pairing_for(index))
 
     def stop_workers(self) -> None:

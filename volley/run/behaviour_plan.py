@@ -29,7 +29,7 @@ log = logging.getLogger("volley")
 
 
 @dataclass(frozen=True)
-class _Networks:
+class _InitialNetworks:
     """What the learner starts from, and the settings that follow from that."""
 
     start: LearnerStart
@@ -53,7 +53,7 @@ class BehaviourDraft:
         self._asked = asked = resolve(self._layers)
         self.recordings = _recordings(asked, spec.name, resumed, alone)
         check_action_settings(asked, spec)
-        self.networks = networks = _find_networks(asked, spec, by_user, resumed)
+        self.networks = networks = _initial_networks(asked, spec, by_user, resumed)
         for name, cause in ignored_settings(asked).items():
             log.warning("%s has no effect with %s.", name, cause)
         preflight.check_agents(networks.agents, spec)
@@ -156,9 +156,9 @@ def _recordings(asked: Config, name: str, resumed: ReopenedRun | None, alone: bo
     }
 
 
-def _find_networks(
+def _initial_networks(
     asked: Config, spec: EnvSpec, by_user: Sequence[Overrides], resumed: ReopenedRun | None
-) -> _Networks:
+) -> _InitialNetworks:
     """The learner starts from the run's checkpoint, its own policy, --init or nothing, in that order."""
     agents, init, own_policy = asked.learner.agents, asked.run.init, None
     if resumed is not None:
@@ -168,14 +168,14 @@ def _find_networks(
             episodes = checkpoint.manifest.progress.counts.episodes
             log.info("Resuming from %s, at episode %s.", checkpoint.folder, f"{episodes:,}")
             start = LearnerStart(state=checkpoint.learner_state())
-            return _Networks(start, agents, init, resumed.earlier.learner.encoder is not None)
+            return _InitialNetworks(start, agents, init, resumed.earlier.learner.encoder is not None)
         if own_policy is None:
             log.warning("The run has no checkpoint yet, so it starts from its beginning.")
         else:
             log.warning("The run has no checkpoint yet, so it goes on from its policy, with new critics.")
     path = own_policy or (None if init is None else user_path(init))
     if path is None:
-        return _Networks(LearnerStart(), agents, None)
+        return _InitialNetworks(LearnerStart(), agents, None)
     policy = load_policy(path).fitted_to(spec)
     preflight.check_trainable(policy, path)
     if not policy.shared and agents == "shared":
@@ -189,7 +189,7 @@ def _find_networks(
         policy=policy_format.encode(replace(policy, updates=0)),
         critics=load_learner_state(path) if path.is_dir() else None,
     )
-    return _Networks(start, agents, init and absolute(init), bool(policy.graph_networks))
+    return _InitialNetworks(start, agents, init and absolute(init), bool(policy.graph_networks))
 
 
 def _encoder(name: str | None) -> str | None:

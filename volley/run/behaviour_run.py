@@ -31,23 +31,26 @@ log = logging.getLogger("volley")
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """What a behaviour needs of the rest of the run."""
+class SharedParts:
+    """The parts of a run that all of its behaviours use."""
 
     poller: Poller
     hub: HubHandle
     newest_policies: Callable[[], Mapping[str, bytes]]
     evaluation_cpus: float
-    """As `cpus` in `Evaluations`."""
+    """The behaviour's share of the CPUs, by which its evaluations are paced."""
 
 
 class BehaviourRun:
-    """Its methods belong to the coordinator's thread. Call `open`, then `restore`, then `start`."""
+    """Scores, evaluates and saves one behaviour, and holds its roles.
+
+    Its methods belong to the coordinator's thread. Call `open`, then `restore`, then `start`.
+    """
 
     writer: RunWriter
 
     def __init__(
-        self, plan: BehaviourPlan, store: RunStore, factory: BehaviourRoleFactory, around: Surroundings
+        self, plan: BehaviourPlan, store: RunStore, factory: BehaviourRoleFactory, shared: SharedParts
     ) -> None:
         config = self._config = plan.config
         self.name, self.plan, self.store = plan.spec.name, plan, store
@@ -57,7 +60,7 @@ class BehaviourRun:
         if not config.stop.past_target:
             # The learner resumes with another policy than the confirmed one, and must not end with that.
             self.stats.forget_confirmation()
-        self.roles = BehaviourRoles(plan, factory, around.hub, store, self.stats.counters)
+        self.roles = BehaviourRoles(plan, factory, shared.hub, store, self.stats.counters)
         self.pool: Pool | None = None
         if config.self_play.enabled:
             self.pool = Pool(
@@ -68,13 +71,13 @@ class BehaviourRun:
             target_evaluation=config.stop.target_evaluation,
             window=config.score.window,
         )
-        self._supervisor, self._inbox = around.poller.supervisor, Inbox()
-        self._evaluator = RemoteEvaluator(factory, around.poller, around.newest_policies)
+        self._supervisor, self._inbox = shared.poller.supervisor, Inbox()
+        self._evaluator = RemoteEvaluator(factory, shared.poller, shared.newest_policies)
         self._evaluator.lessons = self.stats.lessons.current
-        self._evaluations = Evaluations(config, self._evaluator, cpus=around.evaluation_cpus)
+        self._evaluations = Evaluations(config, self._evaluator, cpus=shared.evaluation_cpus)
         self._checkpointer = Checkpointer(plan, store, self._inbox)
         self._folder_path, self._snapshot_version = store.folder.path, 0
-        self._tell_roles()
+        self._pass_progress_to_roles()
 
     def open(self, reporters: Sequence[Reporter]) -> None:
         self.store.open_history()
@@ -83,7 +86,7 @@ class BehaviourRun:
         self._recorder = EvaluationRecorder(self._config.stop, *parts, chooses_best=self.pool is None)
 
     def restore(self) -> None:
-        """It may take long."""
+        """Gives the hub the best policy, and the shards the checkpoint's replay, which may take long."""
         if (best := self.store.read_best()) is not None:
             self.roles.publish_best(PublishedPolicy(self.store.metadata.best_version, best))
         if self.store.checkpoint is not None:
@@ -98,7 +101,7 @@ class BehaviourRun:
         self._evaluator.close()
 
     def follow_folder(self) -> None:
-        """Brings along what the store does not, if the folder was moved or deleted."""
+        """If the folder was moved or deleted, brings the next checkpoint forward and redirects videos."""
         with self.writer.tolerating_failure():
             if (path := self.store.owned_folder().path) != self._folder_path:
                 self._folder_path = path
@@ -116,7 +119,7 @@ class BehaviourRun:
         self._evaluator.lessons = lessons
 
     def score(self, finished: Sequence[FinishedEpisode]) -> None:
-        """Takes the outcome of a round of polling."""
+        """Records the episodes from one round of polling, and saves any snapshot that is due."""
         roles, stats, writer = self.roles, self.stats, self.writer
         self._keep_learner_state()
         if roles.learner is not self._learner and roles.learner_start.state is not None:
@@ -135,13 +138,13 @@ class BehaviourRun:
         if self.stats.outcome() is None:
             self._recorder.poll()
 
-    def go_on(self) -> None:
-        """For a run that has not ended. A behaviour that has met a stop rule only plays along from now on."""
+    def continue_training(self) -> None:
+        """Starts a checkpoint when due. A behaviour that has met a stop rule acts on, but stops learning."""
         if self.roles.learns and (outcome := self.stats.outcome()) is not None:
             log.info("%s learns no further, since %s.", self.name, outcome.reason)
             self._evaluator.close()
             self._evaluations.restart()
-        self._tell_roles()
+        self._pass_progress_to_roles()
         if self._checkpointer.is_due(learner_started=self.roles.learner.state.started):
             with self.writer.tolerating_failure():
                 self._checkpointer.save_in_background(self._checkpoint_job())
@@ -228,13 +231,10 @@ class BehaviourRun:
             self.writer.keep_policy(self.roles.policy)
         return checkpointer.failure
 
-    def _tell_roles(self) -> None:
-        roles, stats = self.roles, self.stats
-        roles.episodes, roles.progress, roles.learns = (
-            stats.episodes,
-            stats.share_of_limit(),
-            not stats.outcome(),
-        )
+    def _pass_progress_to_roles(self) -> None:
+        self.roles.episodes = self.stats.episodes
+        self.roles.progress = self.stats.share_of_limit()
+        self.roles.learns = self.stats.outcome() is None
 
     def _keep_learner_state(self) -> None:
         for request in self._inbox.receive():

@@ -24,11 +24,11 @@ from volley.roles.poller import Poller
 from volley.roles.seeds import Seeds
 from volley.roles.supervisor import Supervisor
 from volley.rpc.access import Access
-from volley.run.behaviour_run import BehaviourRun, Surroundings
+from volley.run.behaviour_run import BehaviourRun, SharedParts
 from volley.run.demonstrations import keep_recordings
-from volley.run.ending import Ending
+from volley.run.finisher import RunFinisher
 from volley.run.inbox import Controls, Inbox, Scale, Stop
-from volley.run.matchmaker import Contestant, Matchmaker
+from volley.run.matchmaker import Matchmaker, SelfPlayBehaviour
 from volley.run.plan import plan_late_behaviour
 from volley.run.ray_platform import RayPlatform
 from volley.run.signals import Signals
@@ -77,10 +77,10 @@ class Coordinator:
         for each in plan.behaviours:
             self._roles.add(self._set_up(each).roles)
         self._pass_on_lessons()
-        contestants = [
-            Contestant(e.plan.spec.teams, e.pool, e.roles) for e in self._behaviours.values() if e.pool
+        in_self_play = [
+            SelfPlayBehaviour(e.plan.spec.teams, e.pool, e.roles) for e in self._behaviours.values() if e.pool
         ]
-        self._matchmaker = Matchmaker(contestants, seeds.draw("pairings")) if contestants else None
+        self._matchmaker = Matchmaker(in_self_play, seeds.draw("pairings")) if in_self_play else None
         if self._matchmaker is not None:
             self._roles.pairing_for = self._matchmaker.pair
 
@@ -142,7 +142,7 @@ class Coordinator:
             if (outcome := run_outcome(self._limits, [each.stats for each in behaviours])) is not None:
                 return outcome
             for behaviour in behaviours:
-                behaviour.go_on()
+                behaviour.continue_training()
             # A status is first written once it can say where the weights are, or why it cannot.
             has_begun = any(each.stats.seconds for each in behaviours) or self._poller.supervisor.restarts
             if began >= next_report and (self._roles.endpoint or has_begun):
@@ -155,11 +155,11 @@ class Coordinator:
     def _set_up(self, plan: BehaviourPlan) -> BehaviourRun:
         store, number = self._stores.by_behaviour[plan.spec.name], len(self._behaviours)
         cpus = measure_machine().cpus if self._platform.cluster.embedded else math.inf
-        around = Surroundings(
+        shared = SharedParts(
             self._poller, self._roles.hub, self._newest_policies, cpus / len(self._plan.behaviours)
         )
         behaviour = BehaviourRun(
-            plan, store, BehaviourRoleFactory(self._factory, plan, store.folder, number), around
+            plan, store, BehaviourRoleFactory(self._factory, plan, store.folder, number), shared
         )
         self._cleanup.callback(behaviour.close)
         self._behaviours[behaviour.name] = behaviour
@@ -205,23 +205,24 @@ class Coordinator:
             behaviour.follow_folder()
 
     def _poll_and_score(self) -> None:
-        news, behaviours = self._roles.poll(), self._behaviours
+        polled, behaviours = self._roles.poll(), self._behaviours
         share_of_run = share_of_limit(
             self._limits, total(each.stats.counts() for each in behaviours.values())
         )
         learners_started = all(each.roles.learner.state.started for each in behaviours.values())
-        for name, finished in news.episodes.items():
-            if self._matchmaker is not None and behaviours[name].roles.learns:
+        for name, finished in polled.episodes.items():
+            behaviour = behaviours[name]
+            if self._matchmaker is not None and behaviour.roles.learns:
                 self._matchmaker.rate(each.episode for each in finished)
-            if learners_started and behaviours[name].stats.counters.workers:
-                behaviours[name].stats.start_clock()
-            behaviours[name].stats.share_of_run = share_of_run
-            behaviours[name].score(finished)
+            if learners_started and behaviour.stats.counters.workers:
+                behaviour.stats.start_clock()
+            behaviour.stats.share_of_run = share_of_run
+            behaviour.score(finished)
         self._pass_on_lessons()
-        for index in range(len(self._roles.workers)):
-            if self._matchmaker is not None and self._matchmaker.is_due(index):
-                self._roles.pair_anew(index)
-        for spec in news.new_behaviours.values():
+        if self._matchmaker is not None:
+            for index in filter(self._matchmaker.is_due, range(len(self._roles.workers))):
+                self._roles.send_new_pairing(index)
+        for spec in polled.new_behaviours.values():
             self._add_behaviour(spec)
 
     def _pass_on_lessons(self) -> None:
@@ -268,11 +269,12 @@ class Coordinator:
         return status
 
     def _finish(self, outcome: Outcome) -> None:
-        def keep(status: Status) -> None:
-            self._status = status
-
         behaviours = list(self._behaviours.values())
         for behaviour in behaviours:
             behaviour.stats.stop_clock()
         self._update_status()
-        Ending(behaviours, self._writer, self._signals, keep).end(outcome, self._roles, self._limits)
+        finisher = RunFinisher(behaviours, self._writer, self._signals, self._set_status)
+        finisher.finish(outcome, self._roles, self._limits)
+
+    def _set_status(self, status: Status) -> None:
+        self._status = status

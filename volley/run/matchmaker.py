@@ -17,8 +17,8 @@ REMEMBERED_PAIRINGS = 100_000
 
 
 @dataclass(frozen=True)
-class Contestant:
-    """A behaviour that is in self-play."""
+class SelfPlayBehaviour:
+    """What the matchmaker needs of a behaviour that is in self-play."""
 
     teams: Sequence[int]
     pool: Pool
@@ -26,14 +26,17 @@ class Contestant:
 
 
 class Matchmaker:
-    """Teams and opponents are drawn at random. Taking turns could fall into step with the episodes."""
+    """Draws each worker's pairings, and updates the Elo ratings from the games that are played in them.
+
+    Teams and opponents are drawn at random, because taking turns could fall into step with the episodes.
+    """
 
     def __init__(
-        self, contestants: Sequence[Contestant], seed: int, clock: Callable[[], float] = time.monotonic
+        self, behaviours: Sequence[SelfPlayBehaviour], seed: int, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._contestants = {each.roles.name: each for each in contestants}
+        self._behaviours = {each.roles.name: each for each in behaviours}
         self._random, self._clock = random.Random(seed), clock
-        self._swap_transitions = min(each.pool.settings.swap_transitions for each in contestants)
+        self._swap_transitions = min(each.pool.settings.swap_transitions for each in behaviours)
         self._paired_at: dict[int, tuple[int, float]] = {}
         """Each worker's transitions, and the time."""
         self._drawn = 0
@@ -46,12 +49,12 @@ class Matchmaker:
         return made >= self._swap_transitions or self._clock() >= at + LONGEST_PAIRING_SECONDS
 
     def pair(self, worker: int) -> Pairing:
-        contestants = self._contestants.values()
-        learning = [each for each in contestants if each.roles.learns] or contestants
+        behaviours = self._behaviours.values()
+        learning = [each for each in behaviours if each.roles.learns] or behaviours
         team = self._random.choice(sorted({team for each in learning for team in each.teams}))
         opponents: dict[str, bytes | None] = {}
         ratings, chance = [], self._random.random()
-        for name, each in self._contestants.items():
+        for name, each in self._behaviours.items():
             newest, pool, elo = each.roles.policy, each.pool, None
             if pool.snapshots and (newest is None or chance >= pool.settings.newest_share):
                 snapshot = self._random.choice(pool.snapshots)
@@ -71,8 +74,8 @@ class Matchmaker:
     def rate(self, episodes: Iterable[Episode]) -> None:
         for episode in episodes:
             if (opponent_elo := self._opponent_elo.get(episode.pairing or 0)) is not None:
-                self._contestants[episode.behaviour].pool.rate(episode.result, opponent_elo)
+                self._behaviours[episode.behaviour].pool.rate(episode.result, opponent_elo)
 
     def _transitions(self, worker: int) -> int:
-        reports = (each.roles.counters.workers.get(worker) for each in self._contestants.values())
+        reports = (each.roles.counters.workers.get(worker) for each in self._behaviours.values())
         return sum(report.transitions for report in reports if report is not None)

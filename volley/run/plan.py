@@ -91,7 +91,7 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
 
 
 def plan_late_behaviour(run: RunPlan, spec: EnvSpec, platform: Platform, behaviours: int) -> BehaviourPlan:
-    """For one that has appeared in a live run, which then has so many. Any GPU is taken already."""
+    """For one that has appeared in a live run. `behaviours` includes it. Any GPU is taken already."""
     draft = BehaviourDraft(run.env, spec, None, alone=False)
     if draft.plan.config.self_play.enabled:
         log.warning(

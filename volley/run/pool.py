@@ -20,7 +20,7 @@ log = logging.getLogger("volley")
 
 @dataclass(frozen=True)
 class Snapshot:
-    """It keeps the rating that it was taken with, so that ratings from different times can be compared."""
+    """An earlier policy. Its rating never changes, so that ratings from different times can be compared."""
 
     number: int | None
     """None if it could not be saved."""
@@ -29,7 +29,7 @@ class Snapshot:
 
 
 class Pool:
-    """The newest snapshots. On a resume they are read from the `folder`."""
+    """The newest snapshots, and the behaviour's Elo rating. A resume reads them from the `folder`."""
 
     def __init__(
         self, settings: SelfPlaySettings, start: PoolProgress | None, folder: RunFolder, transitions: int

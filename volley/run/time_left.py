@@ -11,7 +11,7 @@ SHORTEST_SECONDS, LONGEST_SECONDS = 5.0, 60.0
 
 
 class TimeLeft:
-    """Goes by the limits of seconds and of transitions. Nobody knows how long episodes or a target take."""
+    """Estimates the time left from the limits of seconds and transitions. No other rule gives one."""
 
     def __init__(self, limits: StopSettings) -> None:
         self._limits = limits

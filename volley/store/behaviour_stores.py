@@ -74,7 +74,7 @@ class BehaviourStores:
             known = self.root.metadata.behaviours.get(spec.name)
             folder = known.folder if known else self._free_folder(spec.name, config)
             places = self._places(folder, config)
-            own = _with(config, places["run.dir"], places["checkpoint.storage"])
+            own = _with_places(config, places["run.dir"], places["checkpoint.storage"])
             if known:
                 store = self.reopened[spec.name].store
             else:
@@ -82,7 +82,7 @@ class BehaviourStores:
                 metadata = RunMetadata(run_id=root.run_id, packages=root.packages, behaviour=spec.name)
                 created = RunStore.create(own, spec.name, metadata=metadata, home=partial(self._home, folder))
                 store = self._cleanup.enter_context(created)
-            store.begin(_with(own, None, own.checkpoint.storage))
+            store.begin(_with_places(own, None, own.checkpoint.storage))
             self.by_behaviour[spec.name] = store
             added[spec.name] = StoredBehaviour.of(spec, folder)
         with storage_errors(self.root.folder.path):
@@ -112,7 +112,7 @@ class BehaviourStores:
         return f"behaviours/{next(each for each in candidates if each.lower() not in taken)}"
 
 
-def _with(config: Config, folder: str | None, storage: str | None) -> Config:
+def _with_places(config: Config, folder: str | None, storage: str | None) -> Config:
     """A behaviour's own config has nothing of the others'."""
     run = config.run.model_copy(update={"dir": folder})
     checkpoint = config.checkpoint.model_copy(update={"storage": storage})

@@ -13,7 +13,7 @@ from tests.volley.run.samples import Clock, played, worker_report
 from tests.volley.run.test_plan import write_tennis_policy
 from volley.config.schema import SelfPlaySettings
 from volley.roles.counters import Counters
-from volley.run.matchmaker import LONGEST_PAIRING_SECONDS, Contestant, Matchmaker
+from volley.run.matchmaker import LONGEST_PAIRING_SECONDS, Matchmaker, SelfPlayBehaviour
 from volley.run.pool import Pool
 from volley.store.folder import RunFolder
 
@@ -31,7 +31,7 @@ def contestant(name, teams, snapshots=(), **settings):
     roles = SimpleNamespace(
         name=name, learns=True, policy=SimpleNamespace(data=f"{name} newest"), counters=Counters()
     )
-    return Contestant(teams, own, roles)
+    return SelfPlayBehaviour(teams, own, roles)
 
 
 @pytest.mark.parametrize("share", [0.25, 0.5, 0.9])

@@ -18,8 +18,11 @@ LAST_POLICY_SECONDS = 20.0
 LAST_POLICY_AFTER_FAILURE_SECONDS = 2.0
 
 
-class Ending:
-    """`writer` is the one for the run's folder. `on_status` is given the last status before that is saved."""
+class RunFinisher:
+    """Takes all behaviours through the steps that end a run.
+
+    `writer` is the one for the run's folder. `on_status` is given the last status before that is saved.
+    """
 
     def __init__(
         self,
@@ -32,7 +35,7 @@ class Ending:
         self._signals, self._on_status = signals, on_status
         self._owner = next((each for each in behaviours if each.owns_run_folder), None)
 
-    def end(self, outcome: Outcome, roles: RoleGroup, limits: StopSettings) -> None:
+    def finish(self, outcome: Outcome, roles: RoleGroup, limits: StopSettings) -> None:
         """The behaviours' statuses must be current. All are saved, even if that fails for one."""
         behaviours, signals, failed = self._behaviours, self._signals, outcome.state == "failed"
         for each in behaviours:
