@@ -21,7 +21,7 @@ from volley.store.run import Run
 from volley.sweeps import preflight
 from volley.sweeps.folder import SweepFolder, describe_sweep
 from volley.sweeps.grid import Axis, axes_from_mapping, combinations
-from volley.sweeps.progress import Progress
+from volley.sweeps.progress import SweepProgress
 from volley.sweeps.results import Ranking, rank, read_result
 from volley.sweeps.tables import ranked_text, trial_table
 
@@ -82,17 +82,17 @@ def run_sweep(
     folder = SweepFolder(user_path(asked.run.dir or "").absolute(), asked.checkpoint.storage)
     folder.check_idle()
     wanted = describe_sweep(identify(env, asked.env, asked.unity).name, shared, grid[0])
-    record = folder.admit(wanted, grid)
+    record = folder.updated_record(wanted, grid)
     trials = folder.trials(record, grid, range(first_seed, first_seed + seeds))
     left = [trial for trial in trials if not read_result(trial).is_finished]
-    progress = Progress(len(trials), finished=len(trials) - len(left))
+    progress = SweepProgress(len(trials), finished=len(trials) - len(left))
 
     with Signals() as signals, notices(quiet=asked.report.progress == "quiet"):
         with ExitStack() as cleanup:
             progress.checking()
             platform = preflight.SweepPlatform(asked.cluster, signals, cleanup)
             plan = preflight.plan_trials(env, left, shared, platform) if left else None
-            cleanup.enter_context(folder.taken(record))
+            cleanup.enter_context(folder.claimed(record))
             signals.defer()
             if plan is not None:
                 # Tune takes over a second to load, which a refusal need not wait for.

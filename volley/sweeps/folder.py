@@ -59,7 +59,7 @@ class SweepFolder:
         self.results, self.picture = path / "results.parquet", path / "results.png"
         self._places = [str(path), *filter(None, [storage])]
 
-    def admit(self, wanted: SweepRecord, combinations: Sequence[Combination]) -> SweepRecord:
+    def updated_record(self, wanted: SweepRecord, combinations: Sequence[Combination]) -> SweepRecord:
         """The record with a name for each combination. It refuses another's folder, and writes nothing."""
         record = next(filter(None, map(_read, self._places)), None)
         if record is None:
@@ -96,8 +96,8 @@ class SweepFolder:
             raise InputError(f"Another process is running {self.path}. Wait for it, or stop it with Ctrl-C.")
 
     @contextmanager
-    def taken(self, record: SweepRecord) -> Iterator[None]:
-        """Locks the folder, and saves a record that `admit` has given."""
+    def claimed(self, record: SweepRecord) -> Iterator[None]:
+        """Locks the folder, and saves a record that `updated_record` has given."""
         with ownership.locked(RunFolder(self.path)):
             for place in self._places:
                 stored = _read(place) or record
@@ -113,7 +113,7 @@ class SweepFolder:
             raise InputError(f"{self.path} is a file. Give a folder as --run-dir.")
         if RunFolder(self.path).holds_run():
             raise InputError(f"{self.path} holds a single run. Choose another --run-dir for the sweep.")
-        for file in filter(Path.exists, (self.results, self.picture)):
+        if file := next(filter(Path.exists, (self.results, self.picture)), None):
             raise InputError(
                 f"{self.path} holds no sweep, but a sweep would replace {file}. Move that file, or choose "
                 "another --run-dir."

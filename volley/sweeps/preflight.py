@@ -26,7 +26,7 @@ log = logging.getLogger("volley")
 
 
 @dataclass(frozen=True)
-class Needs:
+class TrialResources:
     """What Ray has to hold for one trial."""
 
     learner: Resources
@@ -42,14 +42,14 @@ class SweepPlan:
     """The trials that are left to run, and the needs of each."""
 
     trials: tuple[Trial, ...]
-    needs: tuple[Needs, ...]
+    needs: tuple[TrialResources, ...]
     source: EnvSource
     shared: tuple[Overrides, ...]
     """The settings that were given for all trials."""
 
 
 class SweepPlatform(RayPlatform):
-    """Each trial is planned as if it were alone on the machine or the cluster, since it can wait its turn."""
+    """Plans each trial as if it were alone on the machine or the cluster, since it can wait its turn."""
 
     def __init__(self, settings: ClusterSettings, signals: Signals, cleanup: ExitStack) -> None:
         super().__init__(signals, cleanup)
@@ -72,7 +72,7 @@ def check_settings(
 ) -> Config:
     """The checks that need neither the environment nor Ray. It returns one config, for what all share."""
     for combination in combinations:
-        with _naming(combination):
+        with _naming_in_errors(combination):
             config = resolve(combination.over(shared))
         _check_ports(config.serve)
     if not config.run.dir:
@@ -87,18 +87,18 @@ def plan_trials(
     env: EnvArgument, trials: Sequence[Trial], shared: Sequence[Overrides], platform: SweepPlatform
 ) -> SweepPlan:
     """Opens the environment once for each combination, and starts or joins Ray."""
-    needs: dict[str, Needs] = {}
+    needs: dict[str, TrialResources] = {}
     with _warning_once():
         for stem, combination in {trial.stem: trial.combination for trial in trials}.items():
-            with _naming(combination):
+            with _naming_in_errors(combination):
                 plan = plan_run(RunRequest(env, combination.over(shared)), platform)
-                needs[stem] = needs_of(plan, platform.resources())
+                needs[stem] = _trial_resources(plan, platform.resources())
             check_stop_rules([each.config.stop for each in plan.behaviours])
     all_needs = tuple(needs[trial.stem] for trial in trials)
     return SweepPlan(tuple(trials), all_needs, plan.source, tuple(shared))
 
 
-def needs_of(plan: RunPlan, cluster: ClusterResources) -> Needs:
+def _trial_resources(plan: RunPlan, cluster: ClusterResources) -> TrialResources:
     config, behaviours = plan.config, plan.behaviours
     workers = (config.cluster.cpus_per_worker,) * (config.worker.workers or 1)
     gpus = int(any(each.learner_gpus for each in behaviours))
@@ -106,12 +106,12 @@ def needs_of(plan: RunPlan, cluster: ClusterResources) -> Needs:
     if not cluster.embedded:
         learner = Resources(cpus=1, gpus=gpus, memory_bytes=replay_bytes)
         cluster.check_one_node(learner)
-        return Needs(learner, workers)
+        return TrialResources(learner, workers)
     # As a single run may, a trial may crowd the machine. It then has the machine to itself.
     cpus = sum(workers) + sum(each.config.learner.threads for each in behaviours)
     memory_bytes = replay_bytes + OTHER_ROLES_BYTES + len(workers) * WORKER_BYTES
     total = cluster.total
-    return Needs(Resources(min(cpus, total.cpus), gpus, min(memory_bytes, total.memory_bytes)))
+    return TrialResources(Resources(min(cpus, total.cpus), gpus, min(memory_bytes, total.memory_bytes)))
 
 
 def check_stop_rules(rules: Sequence[StopSettings]) -> None:
@@ -158,7 +158,7 @@ def _warning_once() -> Iterator[None]:
 
 
 @contextmanager
-def _naming(combination: Combination) -> Iterator[None]:
+def _naming_in_errors(combination: Combination) -> Iterator[None]:
     try:
         yield
     except InputError as error:

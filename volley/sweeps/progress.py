@@ -12,7 +12,7 @@ INTERVAL_SECONDS = 30.0
 log = logging.getLogger("volley")
 
 
-class Progress:
+class SweepProgress:
     """Gives a line for each start and end, and at intervals one for each running trial."""
 
     def __init__(self, trials: int, finished: int) -> None:
@@ -23,14 +23,9 @@ class Progress:
         self._due_at = time.monotonic() + INTERVAL_SECONDS
 
     def checking(self) -> None:
-        left = self._trials - self._finished
-        done = f", of which {self._finished:,} finished earlier" * (self._finished > 0)
-        log.info(
-            "The sweep has %s%s.%s",
-            count(self._trials, "trial"),
-            done,
-            " Checking their settings." * (left > 0),
-        )
+        done = f", of which {self._finished:,} finished earlier" if self._finished else ""
+        checking = " Checking their settings." if self._finished < self._trials else ""
+        log.info("The sweep has %s%s.%s", count(self._trials, "trial"), done, checking)
 
     def started(self, trial: Trial) -> None:
         self.running[trial.name] = trial

@@ -43,7 +43,7 @@ class TrialResult:
 
 @dataclass(frozen=True)
 class Spread:
-    """A figure over seeds."""
+    """One figure's value in each seed, with their mean and standard deviation."""
 
     values: tuple[float, ...]
 

@@ -101,8 +101,9 @@ def _left_out(ranking: Ranking) -> list[str]:
     for each in ranking.trials:
         if each.state == "failed":
             # A traceback was shown whole when the trial failed.
-            said = each.reason.splitlines() or [""]
-            lines.append(f"{each.trial.name} failed: {said[0]}{f' ... {said[-1].strip()}' * (len(said) > 1)}")
+            first, *rest = each.reason.splitlines() or [""]
+            reason = f"{first} ... {rest[-1].strip()}" if rest else first
+            lines.append(f"{each.trial.name} failed: {reason}")
         elif each.is_finished and each.score(ranking.measure) is None:
             lines.append(f"{each.trial.name} ended without that score. Its logs/volley.log may say why.")
     if unfinished := sum(not each.is_finished for each in ranking.trials):

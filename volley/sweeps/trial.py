@@ -39,7 +39,7 @@ class StopRequest:
 
 @dataclass(frozen=True)
 class TrialTask:
-    """What all trials of a sweep are given."""
+    """Runs a trial in Tune's process for it. Its fields are the same for all trials."""
 
     env: EnvFactory
     shared: tuple[Overrides, ...]

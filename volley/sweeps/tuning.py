@@ -26,7 +26,7 @@ from volley.roles.env_factory import EnvFactory
 from volley.run.signals import Signals
 from volley.sweeps.grid import Trial
 from volley.sweeps.preflight import SweepPlan
-from volley.sweeps.progress import Progress
+from volley.sweeps.progress import SweepProgress
 from volley.sweeps.trial import StopRequest, TrialTask
 
 RETRIES = 2
@@ -39,7 +39,7 @@ _TUNE_VARIABLES = {
 }
 
 
-def run_trials(plan: SweepPlan, cluster: Cluster, signals: Signals, progress: Progress) -> None:
+def run_trials(plan: SweepPlan, cluster: Cluster, signals: Signals, progress: SweepProgress) -> None:
     """Returns when each trial has ended, or after a signal when those that were running have saved."""
     trials, needs = plan.trials, plan.needs
     # Embedded Ray has been started with that many.
@@ -61,7 +61,7 @@ def run_trials(plan: SweepPlan, cluster: Cluster, signals: Signals, progress: Pr
             reuse_actors=True,
             max_failures=RETRIES,
             raise_on_failed_trial=False,
-            callbacks=[_Watcher(trials, signals, stop, progress)],
+            callbacks=[_TuneCallback(trials, signals, stop, progress)],
             storage_path=scratch.name,
             storage_filesystem=LocalFileSystem(),
             verbose=0,
@@ -76,11 +76,11 @@ class _AllSavedError(Exception):
     """Ends Tune's loop after a signal."""
 
 
-class _Watcher(tune.Callback):
+class _TuneCallback(tune.Callback):
     """Tells `progress` what Tune does, and stops the trials after a signal."""
 
     def __init__(
-        self, trials: Sequence[Trial], signals: Signals, stop: StopRequest, progress: Progress
+        self, trials: Sequence[Trial], signals: Signals, stop: StopRequest, progress: SweepProgress
     ) -> None:
         self._trials, self._signals, self._stop, self._progress = trials, signals, stop, progress
 

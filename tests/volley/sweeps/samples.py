@@ -10,8 +10,8 @@ from volley.sweeps.grid import axes_from_flags, combinations
 def begin(path, *vary, seeds=2, env="Pendulum-v1", storage=None, shared=None, **settings):
     """Records a sweep as its command would, and returns its trials."""
     folder, grid = SweepFolder(path, storage), combinations(axes_from_flags(vary), seeds)
-    record = folder.admit(describe_sweep(env, shared or overrides(**settings), grid[0]), grid)
-    with folder.taken(record):
+    record = folder.updated_record(describe_sweep(env, shared or overrides(**settings), grid[0]), grid)
+    with folder.claimed(record):
         return folder.trials(record, grid, range(seeds))
 
 

@@ -108,7 +108,7 @@ def test_a_sweep_cannot_move_into_anothers_storage(tmp_path):
 
 def test_a_sweep_that_came_first_keeps_the_folder(tmp_path):
     folder, grid = SweepFolder(tmp_path), combinations(axes_from_flags(["kwargs.a=x y"]), 1)
-    record = folder.admit(describe_sweep("Pendulum-v1", [], grid[0]), grid)
+    record = folder.updated_record(describe_sweep("Pendulum-v1", [], grid[0]), grid)
     begin(tmp_path, "kwargs.a=x/y")
-    with pytest.raises(InputError, match="Another sweep has used"), folder.taken(record):
+    with pytest.raises(InputError, match="Another sweep has used"), folder.claimed(record):
         pass
