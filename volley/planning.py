@@ -137,7 +137,6 @@ def layout_for(spec: EnvSpec, agents: str) -> TransitionLayout:
 
 def learner_task(config: Config, spec: EnvSpec, start: LearnerStart) -> LearnerTask:
     """All of a learner's task that is known before the run starts."""
-    stop = config.stop
     return LearnerTask(
         settings=config.learner,
         spec=spec,
@@ -147,7 +146,7 @@ def learner_task(config: Config, spec: EnvSpec, start: LearnerStart) -> LearnerT
         policy=start.policy,
         critics=start.critics,
         fine_tune=config.run.init is not None,
-        has_target=not stop.past_target and (stop.target, stop.target_evaluation) != (None, None),
+        has_target=config.stop.has_target and not config.stop.past_target,
     )
 
 

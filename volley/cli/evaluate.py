@@ -60,7 +60,7 @@ def eval_(
             video=video,
             config=config,
             assignments=assignments or (),
-            **given(max_episode_steps=max_episode_steps),
+            **given({"max_episode_steps": max_episode_steps}),
         )
     if as_json:
         print(json.dumps({key: value for key, value in asdict(result).items() if value is not None}))
@@ -92,7 +92,7 @@ def inspect(
     from volley.messages import notices
 
     overrides = user_overrides(
-        config, given(max_episode_steps=max_episode_steps), COMMAND_LINE, assignments or ()
+        config, given({"max_episode_steps": max_episode_steps}), COMMAND_LINE, assignments or ()
     )
     with notices():
         found = inspection.inspect(env, overrides, seed, seconds)

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,6 +61,10 @@ Demos = Annotated[
 SelfPlay = Annotated[bool, Option("--self-play", help="Train one team at a time, against earlier policies.")]
 
 
-def given(**flags: Any) -> dict[str, Any]:
-    """The flags that the user typed."""
-    return {name: value for name, value in flags.items() if value is not None and value is not False}
+def given(flags: Mapping[str, Any], *left_out: str) -> dict[str, Any]:
+    """The flags that the user typed. Those `left_out` are the command's own, and not settings."""
+    return {
+        name: value
+        for name, value in flags.items()
+        if name not in left_out and value is not None and value is not False
+    }

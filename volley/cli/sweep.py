@@ -50,9 +50,7 @@ def sweep(
 
     The same command goes on with a sweep that was interrupted.
     """
-    flags = given(**locals())
-    for name in ("env", "vary", "seeds", "config", "assignments"):
-        flags.pop(name, None)
+    flags = given(locals(), "env", "vary", "seeds", "config", "assignments")
     from volley.config.flags import COMMAND_LINE, user_overrides
     from volley.sweeps.grid import axes_from_flags
 

@@ -48,9 +48,7 @@ def train(
     assignments: options.Assignments = None,
 ) -> None:
     """Train a policy."""
-    flags = given(**locals())
-    for name in ("env", "overwrite", "resume_if_exists", "config", "assignments"):
-        flags.pop(name, None)
+    flags = given(locals(), "env", "overwrite", "resume_if_exists", "config", "assignments")
     _launcher(config, flags, assignments).train(env, overwrite=overwrite, resume_if_exists=resume_if_exists)
 
 
@@ -74,9 +72,7 @@ def resume(
     assignments: options.Assignments = None,
 ) -> None:
     """Continue a run from its newest checkpoint. Limits count from the run's beginning."""
-    flags = given(**locals())
-    for name in ("run", "assignments"):
-        flags.pop(name, None)
+    flags = given(locals(), "run", "assignments")
     _launcher(None, flags, assignments).resume(run)
 
 
@@ -95,7 +91,7 @@ def config(
     from volley.planning import config_to_print
 
     overrides = user_overrides(
-        config, given(max_episode_steps=max_episode_steps), COMMAND_LINE, assignments or ()
+        config, given({"max_episode_steps": max_episode_steps}), COMMAND_LINE, assignments or ()
     )
     if env == "editor":
         print(

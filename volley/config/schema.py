@@ -50,6 +50,10 @@ class StopSettings(Settings):
     max_seconds: PositiveFloat | None = None
     """Time spent training, which leaves out start-up."""
 
+    @property
+    def has_target(self) -> bool:
+        return self.target is not None or self.target_evaluation is not None
+
 
 class ScoreSettings(Settings):
     """Scoring."""

@@ -71,10 +71,6 @@ class RunStats:
         """The time spent training, which leaves out start-up and shut-down."""
         return self._seconds if self._clock_zero is None else self._clock() - self._clock_zero
 
-    @property
-    def has_target(self) -> bool:
-        return (self.rules.target, self.rules.target_evaluation) != (None, None)
-
     def start_clock(self) -> None:
         """Does nothing if the clock is already running."""
         if self._clock_zero is None:

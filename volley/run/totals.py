@@ -38,7 +38,7 @@ def run_outcome(limits: StopSettings, behaviours: Sequence[RunStats]) -> Outcome
     """A run ends at its limits, or once each behaviour with a target or a limit of its own has met one."""
     if len(behaviours) == 1:
         return behaviours[0].outcome()
-    targets = [each.solved_at is not None for each in behaviours if each.has_target]
+    targets = [each.solved_at is not None for each in behaviours if each.rules.has_target]
     solved = bool(targets) and all(targets)
     if reached := apply_stop_rules(limits, total(each.counts() for each in behaviours), solved=False):
         return replace(reached, state="solved") if solved else reached
@@ -85,4 +85,4 @@ def run_status(behaviours: Mapping[str, Status], owner: str | None) -> Status:
 def _has_own_rule(stats: RunStats, limits: StopSettings) -> bool:
     rules = stats.rules
     has_limit = any(getattr(rules, name) not in (None, getattr(limits, name)) for name in _LIMITS)
-    return has_limit or (stats.has_target and not rules.past_target)
+    return has_limit or (rules.has_target and not rules.past_target)

@@ -118,7 +118,7 @@ def check_stop_rules(rules: Sequence[StopSettings]) -> None:
     """Takes those of each behaviour of one trial."""
     if any(stop.max_episodes or stop.max_transitions or stop.max_seconds for stop in rules):
         return
-    if all(stop.past_target or (stop.target, stop.target_evaluation) == (None, None) for stop in rules):
+    if all(stop.past_target or not stop.has_target for stop in rules):
         raise InputError(
             "The trials have no stop rule, so the first would never end. Give --max-transitions, "
             "--max-episodes or --max-seconds."
