@@ -18,6 +18,8 @@ FORBIDDEN_PENALTY = 1e9
 
 
 class _Output(NamedTuple):
+    """An output of the model, and the name of the tensor that it comes from."""
+
     source: str
     shape: Sequence[Any]
     type: int = TensorProto.FLOAT

@@ -19,6 +19,8 @@ from protos.spec import EnvSpec
 
 
 class Copies(Environment):
+    """The base of both adapters. It makes and seeds a copy of the environment for each scene."""
+
     def __init__(self, make: Callable[[], Any], env: EnvSettings, launch: Launch, first: Any = None) -> None:
         self._settings, self.limits_episodes = env, env.max_episode_steps is not None
         self._steps, self._metrics = [0] * env.scenes, InfoMetrics(env.metrics)

@@ -19,6 +19,8 @@ from volley.store.policies import load_policy
 
 @dataclass(frozen=True)
 class _File:
+    """A file to write, and the notes that tell the user what it holds."""
+
     path: Path
     data: bytes
     notes: list[str]

@@ -73,6 +73,8 @@ class Evaluation:
 
 @dataclass
 class _Pending:
+    """An evaluation or a confirmation that is under way."""
+
     policy: PublishedPolicy
     counts: Counts
     is_confirmation: bool = False

@@ -28,6 +28,8 @@ class Throughput:
 
 @dataclass(frozen=True)
 class _Reading:
+    """The run's counters at one time."""
+
     at: float
     transitions: int
     updates: int

@@ -108,6 +108,8 @@ def why_unscored(config: "Config") -> str:
 
 @dataclass(frozen=True)
 class _Origin:
+    """What a policy file's header says about where it comes from."""
+
     run_id: str
     version: int
     updates: int

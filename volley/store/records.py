@@ -145,6 +145,8 @@ class Summary(Counts):
 
 @dataclass(frozen=True)
 class Process:
+    """Where one process of a live run is."""
+
     role: Role
     node: str
     pid: int

@@ -11,6 +11,8 @@ MOST_STEPS_WAITED = 1000
 
 @dataclass(slots=True)
 class _Leaver:
+    """An agent whose episode has terminated while its group goes on."""
+
     earned: float
     """The group's sum, as far as it has been credited."""
     later_rewards: list[float] = field(default_factory=list)
@@ -27,6 +29,8 @@ class _Leaver:
 
 @dataclass(slots=True)
 class _Group:
+    """The sum of one group's rewards, and how much of it each agent has been credited with."""
+
     earned: float = 0.0
     members: dict[int, float] = field(default_factory=dict)
     """The group's sum at each member's latest row."""

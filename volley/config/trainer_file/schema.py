@@ -74,11 +74,15 @@ class Hyperparameters(Section):
 
 
 class Memory(Section):
+    """`network_settings.memory`, which asks for a recurrent network."""
+
     sequence_length: Count = 64
     memory_size: Count = 128
 
 
 class Network(Section):
+    """`network_settings`."""
+
     normalize: bool = False
     hidden_units: Count = 128
     num_layers: Count = 2
@@ -89,12 +93,16 @@ class Network(Section):
 
 
 class RewardSignal(Section):
+    """An entry of `reward_signals`."""
+
     gamma: float | None = Field(default=None, ge=0, le=1)
     strength: float = 1.0
     network_settings: Network | None = None
 
 
 class IntrinsicSignal(RewardSignal):
+    """`curiosity` or `rnd`."""
+
     learning_rate: float | None = None
     encoding_size: Count | None = None
 
@@ -113,6 +121,8 @@ class RewardSignals(Section):
 
 
 class Cloning(Section):
+    """`behavioral_cloning`."""
+
     demo_path: str
     steps: Count = 0
     strength: float = 1.0
@@ -167,6 +177,8 @@ class SamplerParameters(Section):
 
 
 class Sampler(Section):
+    """The value of a lesson: a number, or a distribution to draw it from."""
+
     sampler_type: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
     sampler_parameters: SamplerParameters
 
@@ -224,6 +236,8 @@ class Parameter(Section):
 
 
 class EnvSection(Section):
+    """`env_settings`."""
+
     env_path: str | None = None
     env_args: list[str] | None = None
     base_port: Count = 5005
@@ -237,6 +251,8 @@ class EnvSection(Section):
 
 
 class EngineSection(Section):
+    """`engine_settings`."""
+
     width: PositiveCount = 84
     height: PositiveCount = 84
     quality_level: Count = 5
@@ -248,6 +264,8 @@ class EngineSection(Section):
 
 
 class CheckpointSection(Section):
+    """`checkpoint_settings`."""
+
     run_id: str = "ppo"
     results_dir: str = "results"
     initialize_from: str | None = None
@@ -259,6 +277,8 @@ class CheckpointSection(Section):
 
 
 class TorchSection(Section):
+    """`torch_settings`."""
+
     device: str | None = None
 
 

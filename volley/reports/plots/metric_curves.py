@@ -37,6 +37,8 @@ def scored_by(run: Run, metric: str) -> Run:
 
 @dataclass(frozen=True, kw_only=True)
 class _MetricRun(Run):
+    """A view of the `source` run in which each episode's score is its value of `metric`."""
+
     source: Run
     metric: str
 
