@@ -14,7 +14,7 @@ from actors.envs.unity.protocol.messages import AgentRows, Behaviour
 from actors.envs.unity.sensor_decoder import SensorDecoder
 from actors.nstep import NStepAssembler
 from protos.errors import InputError
-from protos.spec import ActionSpec, EnvSpec, describe_actions, describe_sensors
+from protos.spec import ActionSpec, EnvSpec, describe_actions, describe_sensors, without_team
 from protos.transitions import TransitionLayout, Transitions, float_columns
 
 MOST_BYTES = 2 * 2**30
@@ -65,7 +65,7 @@ def read_demonstration(
 def recorded_behaviour(name: str, data: bytes) -> str:
     """The name of the behaviour that a .demo file was recorded for."""
     with _blaming(name):
-        return parse_demo(data).behaviour.name.partition("?team=")[0]
+        return without_team(parse_demo(data).behaviour.name)
 
 
 @contextmanager

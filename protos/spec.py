@@ -163,3 +163,8 @@ def sensor_slices(sensors: Iterable[Sensor]) -> tuple[slice, ...]:
         ends[sensor.dtype] += sensor.size
         slices.append(slice(start, ends[sensor.dtype]))
     return tuple(slices)
+
+
+def without_team(behaviour: str) -> str:
+    """Unity names a behaviour in one team `Name?team=N`. This gives `Name`."""
+    return behaviour.partition("?team=")[0]

@@ -10,6 +10,7 @@ from typing import Any, Self
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from protos.settings import Settings, first_problem
+from protos.spec import without_team
 
 KEY = "curriculum"
 
@@ -37,7 +38,7 @@ class Criterion(Settings):
         """`by_default` says whether that behaviour's episodes count where none is named."""
         if self.behaviour is None:
             return by_default
-        return behaviour in (self.behaviour, self.behaviour.partition("?team=")[0])
+        return behaviour in (self.behaviour, without_team(self.behaviour))
 
     @model_validator(mode="after")
     def _check(self) -> Self:

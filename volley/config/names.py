@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from protos.errors import InputError, suggestion
 from protos.settings import Settings
+from protos.spec import without_team
 from volley.config.schema import Config
 from volley.config.values import entry_type
 
@@ -60,7 +61,7 @@ def canonical(name: str) -> str:
 
 def scopes_of(behaviour: str) -> tuple[str, ...]:
     """The keys under `behaviours` that apply to one, from the weakest to the strongest."""
-    return tuple(dict.fromkeys((EACH_BEHAVIOUR, behaviour.partition("?team=")[0], behaviour)))
+    return tuple(dict.fromkeys((EACH_BEHAVIOUR, without_team(behaviour), behaviour)))
 
 
 def given_for(config: Config, behaviour: str) -> set[str]:

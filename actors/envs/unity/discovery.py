@@ -11,6 +11,7 @@ from actors.envs.unity.protocol.communicator import Communicator
 from actors.envs.unity.protocol.messages import AgentRows, Behaviour, PlayerState
 from actors.envs.unity.settings import UnitySettings
 from protos.errors import EnvError, InputError, suggestion
+from protos.spec import without_team
 
 _DISCOVERY_STEPS = 20
 """Enough steps to see every agent decide, because ML-Agents' longest decision period is 20."""
@@ -118,7 +119,7 @@ def _requested_name(communicator: Communicator, unity: UnitySettings) -> str | N
     behaviour.
     """
     name = unity.behaviour
-    return name if not name or name in communicator.behaviours else name.partition("?team=")[0]
+    return name if not name or name in communicator.behaviours else without_team(name)
 
 
 def _first_state(connection: Connection, unity: UnitySettings, fast: bool) -> PlayerState:

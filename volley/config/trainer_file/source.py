@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from protos.errors import InputError, suggestion
+from protos.spec import without_team
 from volley.config import names
 from volley.config.overrides import Assignment, Overrides, assigned_values
 from volley.config.trainer_file.behaviours import translate_behaviour
@@ -45,7 +46,7 @@ class TrainerOverrides(Overrides):
         if name is not None:
             if chosen is None:
                 yield Taken(("behaviors", name), {_BEHAVIOUR: name})
-            elif name != _without_team(chosen):
+            elif name != without_team(chosen):
                 yield Caution(f"The file's only entry is {name}. Its settings are used for {chosen}.")
             entry = options.behaviors[name]
             yield from translate_behaviour(entry, ("behaviors", name), others, self.file.path)
@@ -58,7 +59,7 @@ class TrainerOverrides(Overrides):
             yield from translate_behaviour(entry, ("default_settings",), others, self.file.path)
         if chosen is not None and (left := [each for each in options.behaviors if each != name]):
             yield Left(", ".join(left), "unity.behaviour chooses another behaviour")
-        trained = {each for each in (name, chosen and _without_team(chosen)) if each}
+        trained = {each for each in (name, chosen and without_team(chosen)) if each}
         for key, parameter in options.environment_parameters.items():
             yield from translate_parameter(key, parameter, trained)
         yield from translate_sections(options)
@@ -88,8 +89,8 @@ class TrainerOverrides(Overrides):
     def entry_for(self, chosen: str | None) -> str | None:
         """The one key in `behaviors` that applies. None if several do, or default_settings."""
         entries = list(self.file.options.behaviors)
-        if chosen is not None and _without_team(chosen) in entries:
-            return _without_team(chosen)
+        if chosen is not None and without_team(chosen) in entries:
+            return without_team(chosen)
         if self.file.options.default_settings is not None or not entries:
             return None
         if len(entries) == 1:
@@ -112,7 +113,7 @@ def check_entries(overrides: Sequence[Overrides], found: Collection[str], *, uni
     if trainer is None or assigned_values(overrides).get(_BEHAVIOUR) or trainer.entry_for(None):
         return
     options = trainer.file.options
-    without = [name for name in found if options.behaviors and _without_team(name) not in options.behaviors]
+    without = [name for name in found if options.behaviors and without_team(name) not in options.behaviors]
     if len(without) == len(found) and options.default_settings is None:
         has = f"the {'build has only' if unity else 'environment is'} {', '.join(found)}"
         remedy = "Correct the name, or add default_settings" if unity else "Choose one with unity.behaviour"
@@ -152,7 +153,3 @@ def _warn(decisions: Iterable[Decision]) -> None:
 
 def _settings_in(decisions: Collection[Decision]) -> set[str]:
     return {key for each in decisions if isinstance(each, Taken) for key in each.settings}
-
-
-def _without_team(behaviour: str) -> str:
-    return behaviour.partition("?team=")[0]

@@ -29,6 +29,7 @@ from actors.envs.unity.settings import UnitySettings
 from protos.arrays import Bools, Floats
 from protos.choices import zero_actions
 from protos.generated import unity_api1x_pb2 as wire
+from protos.spec import without_team
 from protos.statistics import Statistic
 
 _VERSION = "1.5.0"
@@ -244,7 +245,7 @@ def decode_behaviour(spec: wire.Behaviour, agent: wire.Agent, package_version: s
     if min((continuous, *branches)) < 0:
         raise ProtocolError(f"declared an impossible size for its behaviour {spec.name!r}")
     return Behaviour(
-        spec.name.partition("?team=")[0] or spec.name,
+        without_team(spec.name) or spec.name,
         formats=sensor_formats(agent.observations, package_version),
         continuous_actions=continuous,
         discrete_branches=branches,
