@@ -13,7 +13,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: registry.example.com/volley:0.1.0
+  image: registry.example.com/volley:0.2.0
   container_name: volley
   run_options:
     - --ulimit nofile=65536:65536

@@ -38,7 +38,7 @@ spec:
             fsGroup: 1000
           containers:
             - name: head
-              image: registry.example.com/volley:0.1.0
+              image: registry.example.com/volley:0.2.0
               env:
                 - name: VOLLEY_TOKEN
                   valueFrom:
@@ -99,7 +99,7 @@ spec:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:
               - name: learner
-                image: registry.example.com/volley:0.1.0
+                image: registry.example.com/volley:0.2.0
                 # When the cluster is removed, all pods end at once. The head's last checkpoint needs the learner
                 # and the shards, so their pods wait.
                 lifecycle: &wait-for-the-checkpoint
@@ -121,7 +121,7 @@ spec:
               runAsNonRoot: true
             containers:
               - name: workers
-                image: registry.example.com/volley:0.1.0
+                image: registry.example.com/volley:0.2.0
                 lifecycle: *wait-for-the-checkpoint
                 resources:
                   limits: {cpu: "4", memory: 8Gi}

@@ -18,7 +18,7 @@ spec:
         runAsNonRoot: true
       containers:
         - name: serve
-          image: registry.example.com/volley:0.1.0
+          image: registry.example.com/volley:0.2.0
           command: [volley, serve, /storage/reacher, --serve, "0.0.0.0:50051"]
           env:
             - name: VOLLEY_TOKEN

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from volley.shadowing import refuse_shadowing
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 refuse_shadowing()
 
