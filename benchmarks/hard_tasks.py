@@ -22,7 +22,7 @@ from actors.settings import ExplorationSettings
 from benchmarks import harness
 from benchmarks.harness import FRESH_EPISODES, OUT, ROOT, SEEDS, note
 from tests.players import real_gridworld, real_player, stand_in
-from volley.planning import open_here
+from volley.planning.environment import open_here
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A plan for tests that need no machine and no Ray."""
 
-from volley.planning import Plan, examine_environment
+from volley.planning.environment import examine_environment
+from volley.planning.plans import Plan
 
 
 def make_plan(env, overrides):

@@ -20,7 +20,7 @@ from volley.config.flags import user_overrides
 from volley.config.overrides import resolve, value_overrides
 from volley.config.schema import Config
 from volley.messages import log
-from volley.planning import Specs, is_unity, open_here
+from volley.planning.environment import Specs, is_unity, open_here
 from volley.reports.formatting import lesson
 from volley.scoring import REDUCTIONS
 from volley.store import inheritance

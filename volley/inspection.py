@@ -21,7 +21,7 @@ from protos.spec import Bounds, EnvSpec, Shapes
 from protos.statistics import values_of
 from volley.config.overrides import Overrides
 from volley.config.schema import Config
-from volley.planning import blaming_input, describe, open_here
+from volley.planning.environment import blaming_input, describe, open_here
 from volley.reports import formatting
 from volley.scoring import REDUCTIONS
 

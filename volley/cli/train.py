@@ -88,7 +88,7 @@ def config(
     from volley.config.trainer_file.source import report_trainer_file
     from volley.config.writing import to_yaml
     from volley.messages import notices
-    from volley.planning import config_to_print
+    from volley.planning.environment import config_to_print
 
     overrides = user_overrides(
         config, given({"max_episode_steps": max_episode_steps}), COMMAND_LINE, assignments or ()

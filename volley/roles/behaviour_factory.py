@@ -12,7 +12,7 @@ from learner.ray_actor import LearnerActor, LearnerRequest
 from protos.loop import StatusRequest
 from replay_server.clients import ReplayReader, ReplayWriter
 from replay_server.ray_actor import ShardActor, ShardReport
-from volley.planning import BehaviourPlan, LearnerStart, learner_task
+from volley.planning.plans import BehaviourPlan, LearnerStart, learner_task
 from volley.roles.encoder_locator import EncoderLocator
 from volley.roles.env_factory import serialise
 from volley.roles.factory import HubHandle, RoleFactory

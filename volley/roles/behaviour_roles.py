@@ -17,7 +17,7 @@ from learner.ray_actor import LearnerRequest
 from protos import policy_format
 from protos.errors import RunError
 from protos.loop import StatusRequest
-from volley.planning import BehaviourPlan
+from volley.planning.plans import BehaviourPlan
 from volley.roles import scaling
 from volley.roles.behaviour_factory import BehaviourRoleFactory, LearnerHandle
 from volley.roles.clock import awake_seconds

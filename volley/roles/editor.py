@@ -12,7 +12,7 @@ from actors.envs.source import EnvSource
 from actors.ray_actors import WorkerActor
 from protos.loop import Answer
 from volley.cluster.cluster import Cluster
-from volley.planning import Specs
+from volley.planning.environment import Specs
 from volley.roles.env_factory import EnvFactory
 
 log = logging.getLogger("volley")

@@ -10,7 +10,7 @@ from actors.envs.interface import Launch
 from actors.ray_actors import WorkerActor
 from actors.worker import WorkerCommand, WorkerReport
 from volley.cluster.cluster import Cluster
-from volley.planning import RunPlan
+from volley.planning.plans import RunPlan
 from volley.roles.env_factory import EnvFactory
 from volley.roles.poller import RoleHandle
 from volley.roles.seeds import Seeds

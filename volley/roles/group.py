@@ -10,7 +10,7 @@ from actors.envs.curricula import Lessons
 from actors.self_play import Pairing
 from actors.worker import WorkerCommand
 from protos.spec import EnvSpec
-from volley.planning import RunPlan
+from volley.planning.plans import RunPlan
 from volley.roles import scaling
 from volley.roles.behaviour_roles import BehaviourRoles
 from volley.roles.counters import FinishedEpisode

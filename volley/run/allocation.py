@@ -10,7 +10,8 @@ from protos.transitions import TransitionLayout
 from replay_server.settings import ReplaySettings
 from volley.cluster.resources import ClusterResources, Machine, Resources
 from volley.config.schema import ClusterSettings, Config
-from volley.planning import Plan, Specs, shard_bytes
+from volley.planning.environment import Specs
+from volley.planning.plans import Plan, shard_bytes
 from volley.reports.formatting import count
 
 REPLAY_MEMORY_SHARE = 1 / 3

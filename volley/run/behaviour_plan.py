@@ -15,7 +15,8 @@ from volley.config.algorithms import check_action_settings, ignored_settings
 from volley.config.names import given_for
 from volley.config.overrides import Overrides, resolve, value_overrides
 from volley.config.schema import Config
-from volley.planning import BehaviourPlan, EnvFacts, LearnerStart, Plan, chosen_algo, describe, learner_task
+from volley.planning.environment import EnvFacts, chosen_algo, describe
+from volley.planning.plans import BehaviourPlan, LearnerStart, Plan, learner_task
 from volley.reports.formatting import count
 from volley.run import preflight
 from volley.run.demonstrations import find_recordings, recorded_transitions

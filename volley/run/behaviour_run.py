@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from actors.envs.curricula import Criterion, Lessons
-from volley.planning import BehaviourPlan
+from volley.planning.plans import BehaviourPlan
 from volley.reports.reporter import Reporter
 from volley.roles.behaviour_factory import BehaviourRoleFactory
 from volley.roles.behaviour_roles import BehaviourRoles

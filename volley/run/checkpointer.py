@@ -13,7 +13,7 @@ from ray.exceptions import RayError
 
 from protos.errors import RunError
 from replay_server.shard import Slice
-from volley.planning import Plan
+from volley.planning.plans import Plan
 from volley.roles.behaviour_factory import LearnerHandle, ShardHandle
 from volley.roles.clock import awake_seconds
 from volley.roles.replay_transfer import read_replay

@@ -12,7 +12,7 @@ from protos.spec import EnvSpec
 from volley.cluster.cluster import measure_machine
 from volley.control.server import ControlServer
 from volley.control.tokens import admin_token, save_admin_token
-from volley.planning import BehaviourPlan, RunPlan
+from volley.planning.plans import BehaviourPlan, RunPlan
 from volley.reports.formatting import lesson
 from volley.reports.loggers.prometheus import Prometheus
 from volley.reports.reporter import Reporter

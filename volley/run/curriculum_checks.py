@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from actors.envs.curricula import Criterion, Lessons
 from actors.envs.curriculum_env import check_same_specs
 from protos.errors import InputError
-from volley.planning import EnvFacts, Plan, is_unity, probe
+from volley.planning.environment import EnvFacts, is_unity, probe
+from volley.planning.plans import Plan
 from volley.scoring import share_of_limit
 from volley.store.records import Counts
 

@@ -11,7 +11,7 @@ from volley.cluster.embedded import keep_output
 from volley.config.overrides import Overrides, resolve
 from volley.config.schema import Config
 from volley.messages import log_file, notices
-from volley.planning import RunPlan
+from volley.planning.plans import RunPlan
 from volley.reports.formatting import count
 from volley.rpc.access import Access
 from volley.rpc.addresses import check_address_free

@@ -14,16 +14,8 @@ from protos.spec import EnvSpec
 from volley.config import names
 from volley.config.overrides import Overrides, assigned_values, resolve, value_overrides
 from volley.config.schema import Config
-from volley.planning import (
-    BehaviourPlan,
-    EnvFacts,
-    RunPlan,
-    Specs,
-    draw_seed,
-    examine_environment,
-    is_unity,
-    probe,
-)
+from volley.planning.environment import EnvFacts, Specs, examine_environment, is_unity, probe
+from volley.planning.plans import BehaviourPlan, RunPlan, draw_seed
 from volley.run import preflight
 from volley.run.allocation import Platform, allocate, late_capacity
 from volley.run.behaviour_plan import BehaviourDraft, absolute

@@ -11,7 +11,7 @@ from protos.errors import InputError
 from protos.policy import Policy
 from protos.spec import EnvSpec
 from volley.config.schema import Config, EvaluationSettings
-from volley.planning import layout_for
+from volley.planning.plans import layout_for
 from volley.store.checkpoints import Checkpoint
 from volley.store.inheritance import NETWORK_SETTINGS
 

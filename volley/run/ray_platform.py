@@ -8,7 +8,8 @@ from volley.cluster.cluster import Cluster, measure_machine
 from volley.cluster.connect import connect, is_local
 from volley.cluster.resources import ClusterResources, Machine, Resources
 from volley.config.schema import ClusterSettings, Config
-from volley.planning import Specs, draw_seed
+from volley.planning.environment import Specs
+from volley.planning.plans import draw_seed
 from volley.roles.editor import open_editor
 from volley.roles.seeds import Seeds
 from volley.run.signals import Signals

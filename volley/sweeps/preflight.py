@@ -11,7 +11,7 @@ from volley.cluster.resources import WORKER_BYTES, ClusterResources, Machine, Re
 from volley.config.overrides import Overrides, resolve, value_overrides
 from volley.config.schema import ClusterSettings, Config, StopSettings
 from volley.config.serve_settings import ServeSettings
-from volley.planning import RunPlan
+from volley.planning.plans import RunPlan
 from volley.rpc.access import Access
 from volley.rpc.addresses import Address, check_address_free
 from volley.run.plan import RunRequest, plan_run

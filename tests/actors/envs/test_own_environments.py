@@ -17,7 +17,7 @@ from protos.errors import EnvError, InputError, VolleyError
 from tests.environments import Pays
 from tests.rollouts import random_episodes, random_rollout
 from volley.config.schema import Config
-from volley.planning import probe
+from volley.planning.environment import probe
 from volley.store.inheritance import is_same_env
 
 

@@ -16,7 +16,8 @@ from volley.config.flags import COMMAND_LINE, user_overrides
 from volley.config.overrides import file_overrides, resolve
 from volley.config.trainer_file import schema
 from volley.config.writing import to_yaml
-from volley.planning import Plan, examine_environment
+from volley.planning.environment import examine_environment
+from volley.planning.plans import Plan
 
 ONE = """\
 behaviors:

@@ -3,7 +3,7 @@ from unittest.mock import Mock
 
 from protos import policy_format
 from tests.policies import constant_policy
-from volley.planning import LearnerStart
+from volley.planning.plans import LearnerStart
 from volley.roles.behaviour_roles import BehaviourRoles
 from volley.roles.counters import Counters
 from volley.weights.ray_actor import PublishedPolicy

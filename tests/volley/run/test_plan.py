@@ -15,7 +15,8 @@ from tests.support import unit_bounds
 from tests.volley.convert.unity_models import saved, unity_model
 from tests.volley.run.samples import config, overrides
 from volley.cluster.resources import ClusterResources, Machine, Resources
-from volley.planning import LearnerStart, describe
+from volley.planning.environment import describe
+from volley.planning.plans import LearnerStart
 from volley.run.plan import RunRequest, plan_run
 from volley.store.checkpoints import Progress
 from volley.store.run_store import RunStore

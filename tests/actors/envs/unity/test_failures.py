@@ -79,7 +79,7 @@ import os, signal, sys, threading, time
 import numpy as np
 from actors.envs.interface import Launch
 from volley.config.overrides import value_overrides
-from volley.planning import examine_environment
+from volley.planning.environment import examine_environment
 
 facts = examine_environment(sys.argv[1], [value_overrides({"unity.step_timeout_seconds": 2}, "the test")])
 with facts.source.open(Launch(0)) as env:

@@ -1,81 +1,26 @@
-"""The plan's data, and the part of planning that follows from the environment alone."""
+"""Opens an environment to learn its specs, and finds the settings that follow from them."""
 
 import logging
-import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from actors.envs.interface import Environment, Launch
 from actors.envs.source import EnvArgument, EnvSource, identify
 from actors.envs.tasks import task_spec
 from actors.envs.unity.discovery import UnknownBehaviourError
-from learner.messages import LearnerTask
 from protos.errors import EnvError, InputError, VolleyError, explain_error
 from protos.spec import EnvSpec, describe_actions, describe_sensors
-from protos.transitions import TransitionLayout, Transitions
-from replay_server.settings import ReplaySettings
 from volley.config.algorithms import defaults_for_spec
 from volley.config.overrides import Overrides, assigned_values, resolve, value_overrides
 from volley.config.presets import preset_for
 from volley.config.schema import Config
 from volley.config.trainer_file.source import check_entries, report_trainer_file, trainer_file_in
 
-PRIORITY_BYTES = 16
-"""A row's share of the sum tree."""
-
 Specs = Mapping[str, EnvSpec]
 """By the behaviour's name."""
 
 log = logging.getLogger("volley")
-
-
-@dataclass(frozen=True)
-class Plan:
-    """One behaviour of an environment, and the settings to use with it."""
-
-    config: Config
-    source: EnvSource
-    spec: EnvSpec
-
-    @property
-    def layout(self) -> TransitionLayout:
-        return layout_for(self.spec, self.config.learner.agents)
-
-    @property
-    def fetch_rows(self) -> int:
-        return self.config.learner.fetch_batches(self.layout) * self.config.learner.batch_size
-
-    @property
-    def shard_bytes(self) -> int:
-        return shard_bytes(self.config.replay, self.layout)
-
-
-@dataclass(frozen=True)
-class LearnerStart:
-    """What a new learner starts from. With nothing here, it initialises its networks at random."""
-
-    state: bytes | None = None
-    """A checkpoint's learner state."""
-    policy: bytes | None = None
-    """A policy, which is used only if there is no `state`."""
-    critics: bytes | None = None
-    """With `policy`, the learner state of the run that it came from, for its critics."""
-
-
-@dataclass(frozen=True)
-class BehaviourPlan(Plan):
-    """The finished plan for training one behaviour. Its config has a seed and a number of workers."""
-
-    stored_config: Config
-    """For config.yaml. It leaves the folder and the device open, since a resume may find others."""
-    learner_gpus: float
-    """The learners of several behaviours share one."""
-    learner_start: LearnerStart
-    recordings: Mapping[str, bytes] = field(default_factory=dict, repr=False)
-    """The contents of each file of run.demos."""
-    demonstrations: Transitions | None = field(default=None, compare=False, repr=False)
-    """Their transitions."""
 
 
 @dataclass(frozen=True)
@@ -105,54 +50,6 @@ class EnvFacts:
 
     def config_for(self, spec: EnvSpec) -> Config:
         return resolve(self.layers_for(spec))
-
-
-@dataclass(frozen=True)
-class RunPlan:
-    """The finished plan of a training run."""
-
-    config: Config
-    stored_config: Config
-    """Both are as in `BehaviourPlan`. They are those of the `owner`, if there is one."""
-    behaviours: tuple[BehaviourPlan, ...]
-    owner: str | None
-    """The one behaviour that the run began with, which has the run's folder itself."""
-    env: EnvFacts
-    """Its overrides are those for a behaviour that has yet to appear."""
-
-    @property
-    def source(self) -> EnvSource:
-        return self.env.source
-
-    @property
-    def may_grow(self) -> bool:
-        """Whether more behaviours may appear."""
-        return is_unity(self.env.spec) and not self.source.unity.behaviour
-
-
-def layout_for(spec: EnvSpec, agents: str) -> TransitionLayout:
-    """`agents` is the setting learner.agents."""
-    return TransitionLayout.of(spec, 1 if agents == "shared" else spec.scene_size)
-
-
-def learner_task(config: Config, spec: EnvSpec, start: LearnerStart) -> LearnerTask:
-    """All of a learner's task that is known before the run starts."""
-    return LearnerTask(
-        settings=config.learner,
-        spec=spec,
-        layout=layout_for(spec, config.learner.agents),
-        prioritised=config.replay.prioritised,
-        state=start.state,
-        policy=start.policy,
-        critics=start.critics,
-        fine_tune=config.run.init is not None,
-        has_target=config.stop.has_target and not config.stop.past_target,
-    )
-
-
-def shard_bytes(replay: ReplaySettings, layout: TransitionLayout) -> int:
-    """The memory that one full shard takes."""
-    return replay.shard_capacity * (layout.stored_row_bytes + PRIORITY_BYTES * replay.prioritised)
 
 
 def probe(source: EnvSource, *, warn: bool = True) -> Specs:
@@ -264,10 +161,6 @@ def open_here(
         for setting in facts.source.curricula:
             log.info("%s follows a curriculum, so its last lesson is used.", setting)
         yield facts, opened[0]
-
-
-def draw_seed() -> int:
-    return secrets.randbelow(2**31)
 
 
 def describe(spec: EnvSpec) -> str:

@@ -1,0 +1,116 @@
+"""The plan of a run and of each behaviour, and the sizes that follow from it."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from actors.envs.source import EnvSource
+from learner.messages import LearnerTask
+from protos.spec import EnvSpec
+from protos.transitions import TransitionLayout, Transitions
+from replay_server.settings import ReplaySettings
+from volley.config.schema import Config
+from volley.planning.environment import EnvFacts, is_unity
+
+PRIORITY_BYTES = 16
+"""A row's share of the sum tree."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One behaviour of an environment, and the settings to use with it."""
+
+    config: Config
+    source: EnvSource
+    spec: EnvSpec
+
+    @property
+    def layout(self) -> TransitionLayout:
+        return layout_for(self.spec, self.config.learner.agents)
+
+    @property
+    def fetch_rows(self) -> int:
+        return self.config.learner.fetch_batches(self.layout) * self.config.learner.batch_size
+
+    @property
+    def shard_bytes(self) -> int:
+        return shard_bytes(self.config.replay, self.layout)
+
+
+@dataclass(frozen=True)
+class LearnerStart:
+    """What a new learner starts from. With nothing here, it initialises its networks at random."""
+
+    state: bytes | None = None
+    """A checkpoint's learner state."""
+    policy: bytes | None = None
+    """A policy, which is used only if there is no `state`."""
+    critics: bytes | None = None
+    """With `policy`, the learner state of the run that it came from, for its critics."""
+
+
+@dataclass(frozen=True)
+class BehaviourPlan(Plan):
+    """The finished plan for training one behaviour. Its config has a seed and a number of workers."""
+
+    stored_config: Config
+    """For config.yaml. It leaves the folder and the device open, since a resume may find others."""
+    learner_gpus: float
+    """The learners of several behaviours share one."""
+    learner_start: LearnerStart
+    recordings: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """The contents of each file of run.demos."""
+    demonstrations: Transitions | None = field(default=None, compare=False, repr=False)
+    """Their transitions."""
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """The finished plan of a training run."""
+
+    config: Config
+    stored_config: Config
+    """Both are as in `BehaviourPlan`. They are those of the `owner`, if there is one."""
+    behaviours: tuple[BehaviourPlan, ...]
+    owner: str | None
+    """The one behaviour that the run began with, which has the run's folder itself."""
+    env: EnvFacts
+    """Its overrides are those for a behaviour that has yet to appear."""
+
+    @property
+    def source(self) -> EnvSource:
+        return self.env.source
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether more behaviours may appear."""
+        return is_unity(self.env.spec) and not self.source.unity.behaviour
+
+
+def layout_for(spec: EnvSpec, agents: str) -> TransitionLayout:
+    """`agents` is the setting learner.agents."""
+    return TransitionLayout.of(spec, 1 if agents == "shared" else spec.scene_size)
+
+
+def learner_task(config: Config, spec: EnvSpec, start: LearnerStart) -> LearnerTask:
+    """All of a learner's task that is known before the run starts."""
+    return LearnerTask(
+        settings=config.learner,
+        spec=spec,
+        layout=layout_for(spec, config.learner.agents),
+        prioritised=config.replay.prioritised,
+        state=start.state,
+        policy=start.policy,
+        critics=start.critics,
+        fine_tune=config.run.init is not None,
+        has_target=config.stop.has_target and not config.stop.past_target,
+    )
+
+
+def shard_bytes(replay: ReplaySettings, layout: TransitionLayout) -> int:
+    """The memory that one full shard takes."""
+    return replay.shard_capacity * (layout.stored_row_bytes + PRIORITY_BYTES * replay.prioritised)
+
+
+def draw_seed() -> int:
+    return secrets.randbelow(2**31)
