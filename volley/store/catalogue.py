@@ -54,9 +54,10 @@ def read_catalogue(folder: RunFolder, metadata: RunMetadata) -> Catalogue:
 
 def kept_policies(folder: RunFolder, run_id: str) -> dict[int, KeptPolicy]:
     """By version. It leaves out files that are not policies of that run."""
-    snapshots = {folder.snapshot(number): number for number in folder.snapshot_numbers()}
+    snapshots = {folder.snapshot(number): number for number in reversed(folder.snapshot_numbers())}
     policies = {}
-    # Of several files with one version the last counts, so those that last longest come last.
+    # Of several files with one version the last counts. Those that last longest come last, and the earliest
+    # snapshot after the others, so that a version's snapshot number never changes.
     for file in (folder.best, *folder.evaluated_policies(), *folder.kept_policies(), *snapshots):
         if (origin := _origin(str(file), signature(file))) and origin.run_id == run_id:
             name = file.relative_to(folder.path).as_posix()

@@ -55,6 +55,12 @@ def test_every_listed_version_can_be_pulled(run):
             client.get(version=2)
 
 
+def test_a_version_keeps_the_number_of_its_first_snapshot(run):
+    run.snapshot(30)
+    with served(run.store.folder.path) as client:
+        assert {each.version: each.snapshot for each in client.versions()}[30] == 2
+
+
 def test_a_minimum_gets_the_newest_version_whose_own_score_reaches_it(run):
     with served(run.store.folder.path) as client:
         for minimum, version in {-math.inf: 40, 0: 40, 2: 40, 2.1: 30, 5: 30, 9: 20}.items():
