@@ -4,6 +4,7 @@ import pytest
 import volley
 from learner.networks.actor_critic import ActorNetwork
 from learner.settings import LearnerSettings
+from learner.state import decode_state
 from learner.stored_critics import critics_in
 from protos import policy_format
 from protos.errors import InputError, RunError
@@ -93,6 +94,13 @@ def test_an_initial_policy_is_kept_until_its_critic_has_learnt():
     expected = policy_of(start).act(OBSERVATIONS[:, :3] * [1, 0, 0.001])
     np.testing.assert_allclose(policy_of(run).act(OBSERVATIONS * [1, 0, 0.001]), expected, atol=1e-3)
     assert np.abs(policy_of(run.train(96)).act(OBSERVATIONS * [1, 0, 0.001]) - expected).max() > 1e-2
+
+
+@pytest.mark.parametrize(("fine_tune", "expected"), [(False, 32), (True, 4000)])
+def test_new_critics_learn_alone_no_longer_than_the_lost_ones_had_learnt(fine_tune, expected):
+    lost = LocalRun(ECHO, SMALL).train(32)
+    run = LocalRun(ECHO, SMALL, policy=lost.hub.policy, fine_tune=fine_tune)
+    assert decode_state(run.learner.state()).critic_only_updates == expected
 
 
 def test_observations_in_large_units_are_standardised():
