@@ -86,7 +86,9 @@ class LocalRun:
         self._env.close()
 
     def report(self):
-        return self.worker.report().behaviours[self.plan.spec.name]
+        report = self.worker.report()
+        assert not report.new_behaviours, "the worker would wait for another learner for ever"
+        return report.behaviours[self.plan.spec.name]
 
     def train(self, updates):
         goal = self.learner.report().updates + updates

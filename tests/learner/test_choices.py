@@ -38,7 +38,8 @@ def test_it_learns(game, settings, updates, least):
 
 @pytest.mark.parametrize("agents", ["shared", "independent", "maddpg"])
 def test_agents_with_different_choices_keep_to_their_own(agents):
-    run = LocalRun(f"{GAMES}:speaker_and_listener", SMALL | {"agents": agents, "warmup": 100}).train(64)
+    settings = SMALL | {"agents": agents, "warmup": 100, "split_agents": False}
+    run = LocalRun(f"{GAMES}:speaker_and_listener", settings).train(64)
     policy = policy_of(run)
     choices = policy.act(np.random.default_rng(0).normal(size=(500, 2, policy.observation_size)) * 9)
     assert choices.shape == (500, 2, 1)
