@@ -85,9 +85,8 @@ def test_a_policy_that_reads_both_rackets_plays_and_can_be_trained_on(data, tmp_
     assert volley("import", data / "checkpoints" / "tennis-joint48.pth", "-o", tmp_path / "p").returncode == 0
     assert len(api.evaluate(tmp_path / "p", "tennis").agent_scores) == 2
     fitted = api.load_policy(tmp_path / "p").fitted_to(LocalRun("tennis", {}).plan.spec)
-    run = LocalRun("tennis", {"agents": "maddpg", "warmup": 100}, policy=policy_format.encode(fitted)).train(
-        32
-    )
+    start = {"policy": policy_format.encode(fitted), "fine_tune": True}
+    run = LocalRun("tennis", {"agents": "maddpg", "warmup": 100}, **start).train(32)
     observations = np.random.default_rng(0).normal(size=(9, 2, 24))
     np.testing.assert_allclose(
         policy_format.decode(run.hub.policy).act(observations), fitted.act(observations), atol=1e-3
