@@ -37,6 +37,8 @@ class LearnerTask:
     """Without `state`: a policy to start from."""
     critics: bytes | None = None
     """With `policy`: another run's learner state, for its critics."""
+    from_scratch: bool = False
+    """With `policy`: a learner that was lost made it from nothing, so it counts all its updates."""
     fine_tune: bool = False
     """The run began with --init."""
     locate_encoder: Callable[[], str] | None = None

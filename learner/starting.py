@@ -114,8 +114,8 @@ def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Sta
         rule.policy.normaliser.continue_from(NORMALISER_ROWS * updates // rule.hyper.batches)
     rule.restart_actor_from_policy()
     critic_only_updates = task.settings.init_critic_updates
-    if not task.fine_tune:
-        # The policy is the run's own, and the critics that were lost had no more updates than it has.
+    if task.from_scratch:
+        # The critics that were lost had no more updates than that.
         critic_only_updates = min(critic_only_updates, policy.updates)
     return Start(rule, facts, critic_only_updates, policy.mlp_networks)
 

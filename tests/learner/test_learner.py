@@ -96,10 +96,10 @@ def test_an_initial_policy_is_kept_until_its_critic_has_learnt():
     assert np.abs(policy_of(run.train(96)).act(OBSERVATIONS * [1, 0, 0.001]) - expected).max() > 1e-2
 
 
-@pytest.mark.parametrize(("fine_tune", "expected"), [(False, 32), (True, 4000)])
-def test_new_critics_learn_alone_no_longer_than_the_lost_ones_had_learnt(fine_tune, expected):
+@pytest.mark.parametrize(("from_scratch", "expected"), [(True, 32), (False, 4000)])
+def test_new_critics_learn_alone_no_longer_than_the_lost_ones_had_learnt(from_scratch, expected):
     lost = LocalRun(ECHO, SMALL).train(32)
-    run = LocalRun(ECHO, SMALL, policy=lost.hub.policy, fine_tune=fine_tune)
+    run = LocalRun(ECHO, SMALL, policy=lost.hub.policy, from_scratch=from_scratch)
     assert decode_state(run.learner.state()).critic_only_updates == expected
 
 

@@ -47,6 +47,8 @@ class LearnerStart:
     """A policy, which is used only if there is no `state`."""
     critics: bytes | None = None
     """With `policy`, the learner state of the run that it came from, for its critics."""
+    from_scratch: bool = False
+    """As in `LearnerTask`."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ def learner_task(config: Config, spec: EnvSpec, start: LearnerStart) -> LearnerT
         state=start.state,
         policy=start.policy,
         critics=start.critics,
+        from_scratch=start.from_scratch,
         fine_tune=config.run.init is not None,
         has_target=config.stop.has_target and not config.stop.past_target,
     )

@@ -197,7 +197,7 @@ class BehaviourRoles:
         self._versions = self._reserve_versions("the versions of a new learner")
         start = self.learner_start
         if start.state is None and self.policy is not None:
-            start = replace(start, policy=self.policy.data)
+            start = replace(start, policy=self.policy.data, from_scratch=start.policy is None)
         self.counters.learner = None
         return self._factory.learner(
             start, self._versions, self.counters.updates, self.shards, self._hub, replacement=replacement
