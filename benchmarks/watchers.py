@@ -24,7 +24,7 @@ from protos.mlp_network import Layer, MlpNetwork
 from protos.policy import Policy
 from volley.rpc.access import Access
 from volley.rpc.tokens import bearer
-from volley.weights.hub import Hub
+from volley.weights.hub import Hub, dedicate_process
 from volley.weights.service import SERVICE
 
 TOKEN = "benchmark"
@@ -66,6 +66,7 @@ def hub_process(pipe: Connection, policy_bytes: int, rate: float, seconds: float
         await asyncio.to_thread(pipe.recv)
         await hub.stop()
 
+    dedicate_process()
     asyncio.run(run())
 
 

@@ -138,6 +138,7 @@ def serve(
 
     from volley.config.serve_settings import ServeSettings
     from volley.rpc.access import Access
+    from volley.weights.hub import dedicate_process
     from volley.weights.standalone import serve_files
 
     settings = ServeSettings(
@@ -155,5 +156,6 @@ def serve(
     def announce(endpoint: str) -> None:
         print(f"Serving {policy} at {endpoint}", flush=True)
 
+    dedicate_process()
     asyncio.run(serve_files(policy, address, access, announce, stopping=lambda: bool(signals_received)))
     raise Exit(128 + signals_received[0])

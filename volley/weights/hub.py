@@ -1,6 +1,7 @@
 """The hub serves a run's policies over gRPC."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
@@ -19,6 +20,11 @@ from volley.weights.service import NO_POLICY_YET, SERVICE, check_choice
 _FIRST_POLICY_SECONDS = 5.0
 _GRACE_SECONDS = 2.0
 _WATCH_STARTED_METADATA = (("volley-watching", "true"),)
+
+
+def dedicate_process() -> None:
+    """For a process that only serves. Searching its modules for garbage would stall all clients for 20 ms."""
+    gc.freeze()
 
 
 class Hub:

@@ -53,8 +53,10 @@ class HubActor:
     """Takes policies from the learner, and serves them to workers, the coordinator and gRPC clients."""
 
     def __init__(self, run_id: str, access: "Access", behaviours: Sequence[str], default: str | None) -> None:
-        from volley.weights.hub import Hub  # Workers import this module, and should not pay for gRPC.
+        # Workers import this module, and should not pay for gRPC.
+        from volley.weights.hub import Hub, dedicate_process
 
+        dedicate_process()
         self._hub = Hub(run_id, access, behaviours, default, self._load)
         self._wanted: dict[tuple[str, int], asyncio.Future[bytes | None]] = {}
         self._published = asyncio.Event()
