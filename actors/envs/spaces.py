@@ -187,7 +187,7 @@ def _check_mask_space(space: spaces.Space[Any], actions: Space, owner: str) -> N
         raise InputError(f"{owner} observes the {MASK_KEY} {space}, which does not fit. {error}") from None
 
 
-def _describe_discrete(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> Space:
+def _describe_discrete(space: "spaces.Discrete[Any] | spaces.MultiDiscrete") -> Space:
     single = isinstance(space, spaces.Discrete)
     sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return Space(
