@@ -59,9 +59,9 @@ def test_a_users_encoder_learns(encoder):
 
 
 def test_pixels_are_learnt_from_with_the_default_encoder():
-    run = LocalRun(f"{ENVIRONMENTS}:Dot", SMALL).train(600)
+    run = LocalRun(f"{ENVIRONMENTS}:Dot", SMALL).train(1100)
     assert run.replay.shards[0].slice(0, 1).rows["frames"].dtype == np.uint8
-    assert volley.evaluate(policy_of(run), f"{ENVIRONMENTS}:Dot", episodes=20).mean_score > -1
+    assert volley.evaluate(policy_of(run), f"{ENVIRONMENTS}:Dot", episodes=20).mean_score > -0.3
 
 
 @pytest.mark.parametrize("agents", ["independent", "maddpg"])
