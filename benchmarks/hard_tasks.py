@@ -1,28 +1,20 @@
-"""Trains hard tasks with default settings for a limited time, and scores the last policy on fresh episodes.
+"""Trains discrete and visual tasks with default settings for a limited time, and scores the last policy.
 
 The limit runs from the command to its exit, with an empty compile cache. The run folders and a plot for each
-task are left in runs/benchmarks. The MuJoCo tasks need the `mujoco` extra, LunarLander needs
-`gymnasium[box2d]`, and the real players need `make players`.
+task are left in runs/benchmarks. The real players need `make players`.
 
-python -m benchmarks.hard_tasks Hopper-v5 Walker2d-v5 --seeds 0 1 2
+python -m benchmarks.hard_tasks mask pixels --seeds 0 1 2
 """
 
 import argparse
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import volley
-from actors.controller import Controller
-from actors.envs.interface import Launch
-from actors.evaluate import play
-from actors.rollout import Rollout
-from actors.settings import ExplorationSettings
 from benchmarks import harness
 from benchmarks.harness import FRESH_EPISODES, OUT, ROOT, SEEDS, note
 from tests.players import real_gridworld, real_player, stand_in
-from volley.planning.environment import open_here
 
 
 @dataclass(frozen=True)
@@ -31,10 +23,8 @@ class Goal:
 
     score: float
     minutes: float
-    over_seeds: Callable[[Sequence[float]], float]
-    """Gives the one score of several seeds that is held against the goal."""
-    environment: Callable[[], object] | None = None
-    """Gives the ENV, where that is not the task's name."""
+    environment: Callable[[], object]
+    """Gives the ENV."""
     episodes: int = FRESH_EPISODES
     """Those that score the last policy. Short ones that vary widely need many."""
 
@@ -44,39 +34,21 @@ def _game(name: str) -> Callable[[], object]:
 
 
 GOALS = {
-    "Hopper-v5": Goal(3000, 8, min),
-    "Walker2d-v5": Goal(4000, 12, statistics.median),
-    "HalfCheetah-v5": Goal(9600, 10, statistics.median),
-    "MountainCarContinuous-v0": Goal(90, 3, min),
-    "CartPole-v1": Goal(475, 1, min),
-    "LunarLander-v3": Goal(200, 5, min),
-    "3DBall-discrete": Goal(2.5, 5, min, lambda: real_player(continuous=False), 600),
-    "GridWorld": Goal(0.8, 5, min, real_gridworld, 300),
-    "mask": Goal(-0.1, 5, min, _game("Market"), 300),
-    "hybrid": Goal(-2.0, 5, min, _game("Crane"), 300),
-    "pixels": Goal(9.5, 5, min, lambda: stand_in(OUT / "stand-in", "1.x", "camera")),
-    "entities": Goal(9.5, 5, min, lambda: stand_in(OUT / "stand-in", "1.x", "entities")),
+    "3DBall-discrete": Goal(2.5, 5, lambda: real_player(continuous=False), 600),
+    "GridWorld": Goal(0.8, 5, real_gridworld, 300),
+    "mask": Goal(-0.1, 5, _game("Market"), 300),
+    "hybrid": Goal(-2.0, 5, _game("Crane"), 300),
+    "pixels": Goal(9.5, 5, lambda: stand_in(OUT / "stand-in", "1.x", "camera")),
+    "entities": Goal(9.5, 5, lambda: stand_in(OUT / "stand-in", "1.x", "entities")),
 }
-
-
-def environment_of(task: str) -> object:
-    make = GOALS[task].environment
-    return task if make is None else make()
-
-
-def _random_score(task: str, episodes: int) -> float:
-    with open_here(environment_of(task), [], Launch(seed=1000)) as (_, env):
-        rollout = Rollout(env, lambda spec: Controller.of(spec, None, ExplorationSettings(longest_hold=1)))
-        played = play(rollout, env.spec.name, episodes)
-        return statistics.fmean(each.returns[0] for ended in played for each in ended)
 
 
 def attempt(task: str, goal: Goal, seeds: Sequence[int], spare_seconds: float, *, end_early: bool) -> None:
     name, limit_seconds = f"{task}-early" if end_early else task, 60 * goal.minutes
-    arguments = (environment_of(task), "--max-seconds", limit_seconds - spare_seconds)
+    arguments = (goal.environment(), "--max-seconds", limit_seconds - spare_seconds)
     if end_early:
         arguments += ("--target-evaluation", goal.score)
-    note(f"{task}: random play scores {_random_score(task, goal.episodes):,.3g}")
+    note(f"{task}: random play scores {harness.random_score(goal.environment(), goal.episodes):,.3g}")
     runs, scores = [], []
     for seed in seeds:
         seconds, run = harness.train(name, seed, *arguments)
@@ -88,7 +60,7 @@ def attempt(task: str, goal: Goal, seeds: Sequence[int], spare_seconds: float, *
     print(
         f"{task}: {sum(score >= goal.score for score in scores)} of {len(scores)} seeds reached "
         f"{goal.score:,g} within {goal.minutes:g} minutes; "
-        f"the goal is {'met' if goal.over_seeds(scores) >= goal.score else 'missed'}",
+        f"the goal is {'met' if min(scores) >= goal.score else 'missed'}",
         flush=True,
     )
     volley.plot(runs, OUT / f"{name}.png", x="time", window=10, title=task)
@@ -112,7 +84,7 @@ def main() -> None:
     if unknown := set(arguments.tasks) - set(GOALS):
         parser.error(f"no task is called {', '.join(unknown)}")
     tasks = arguments.tasks or list(GOALS)
-    harness.warm_up(environment_of(tasks[0]))
+    harness.warm_up(GOALS[tasks[0]].environment())
     for task in tasks:
         goal = replace(GOALS[task], minutes=arguments.minutes or GOALS[task].minutes)
         attempt(task, goal, arguments.seeds, arguments.spare_seconds, end_early=arguments.target_evaluation)

@@ -3,15 +3,24 @@
 import contextlib
 import os
 import shlex
+import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 import volley
+from actors.controller import Controller
+from actors.envs.interface import Launch
+from actors.evaluate import play
+from actors.rollout import Rollout
+from actors.settings import ExplorationSettings
+from volley.config.overrides import set_overrides
+from volley.planning.environment import open_here
 
 ROOT = Path(__file__).resolve().parent.parent
 OUT = ROOT / "runs" / "benchmarks"
@@ -93,6 +102,14 @@ def warm_up(environment: object, checkout: Path = ROOT) -> None:
 
 def last_policy_score(run: volley.Run, episodes: int = FRESH_EPISODES) -> float:
     return volley.evaluate(run.path, episodes=episodes, seed=1000).mean_score
+
+
+def random_score(environment: object, episodes: int, settings: Sequence[str] = ()) -> float:
+    """The mean return of an agent whose every action is drawn afresh."""
+    with open_here(environment, [set_overrides(settings)], Launch(seed=1000), episodes) as (_, env):
+        rollout = Rollout(env, lambda spec: Controller.of(spec, None, ExplorationSettings(longest_hold=1)))
+        played = play(rollout, env.spec.name, episodes)
+        return statistics.fmean(statistics.fmean(each.returns) for ended in played for each in ended)
 
 
 def describe(seconds: float, run: volley.Run) -> str:

@@ -156,3 +156,65 @@ def spread():
     from mpe2 import simple_spread_v4
 
     return simple_spread_v4.parallel_env(N=3, continuous_actions=True)
+
+
+class Lottery(gymnasium.Env):
+    """One choice between a `wage`, and a ticket that pays `prize` with that `chance`."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (1,), np.float32)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, wage=1.0, prize=20.0, chance=0.1):
+        self._wage, self._prize, self._chance = wage, prize, chance
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.float32([0]), {}
+
+    def step(self, action):
+        ticket = self._prize if self.np_random.random() < self._chance else 0.0
+        return np.float32([0]), ticket if action else self._wage, True, False, {}
+
+
+class Insurer(gymnasium.Env):
+    """Ten risks each cause a loss of 50, with the chance that is shown. Insuring a share c costs 5 c².
+
+    The best share is 5 times the chance, and scores -33.3. No insurance scores -50, as does full insurance.
+    """
+
+    observation_space = gymnasium.spaces.Box(0, 0.2, (1,), np.float32)
+    action_space = gymnasium.spaces.Box(0, 1, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._left = 10
+        return self._observe(), {}
+
+    def step(self, action):
+        share, self._left = float(action[0]), self._left - 1
+        cost = 5 * share**2 + 50 * (1 - share) * (self.np_random.random() < self._chance)
+        return self._observe(), -cost, False, not self._left, {}
+
+    def _observe(self):
+        self._chance = self.np_random.uniform(0, 0.2)
+        return np.float32([self._chance])
+
+
+class Doors(gymnasium.Env):
+    """Two doors look alike, and one opens. An agent that always tries the same one may never get out."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (1,), np.float32)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, limit=12, prize=1.0):
+        self._limit, self._prize = limit, prize
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._open, self._steps = self.np_random.integers(2), 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self._steps += 1
+        out = bool(action == self._open)
+        return np.float32([0]), self._prize * out, out, self._steps == self._limit, {}

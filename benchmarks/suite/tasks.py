@@ -1,0 +1,52 @@
+"""The suite's tasks, with their budgets and reference scores."""
+
+from dataclasses import dataclass
+
+from benchmarks.harness import ROOT
+
+_ENVIRONMENTS, _GAMES = ROOT / "tests" / "environments.py", ROOT / "tests" / "games.py"
+_MAZES = ROOT / "benchmarks" / "suite" / "mazes.py"
+
+_THRESHOLD = "Gymnasium's threshold"
+_TD3 = "about TD3's after a million steps"
+
+
+@dataclass(frozen=True)
+class Task:
+    """A small task's steps are about three times those that solve it, so that unlearning shows."""
+
+    environment: str
+    steps: int
+    reference: float
+    basis: str
+    """What the reference is."""
+    episodes: int = 30
+    """Those that score a policy. Short ones that vary widely need many."""
+    settings: tuple[str, ...] = ()
+    """They describe the task, and never tune the learner."""
+    held_out: bool = False
+    """No default may be chosen by looking at its scores."""
+
+
+TASKS = {
+    "lottery": Task(f"{_ENVIRONMENTS}:Lottery", 20_000, 2.0, "the best", 20_000),
+    "insurer": Task(f"{_ENVIRONMENTS}:Insurer", 60_000, -33.3, "the best", 10_000),
+    "point-wall": Task(f"{_ENVIRONMENTS}:Point", 45_000, -3.2, "the best", 300, ("env.kwargs.wall=1000",)),
+    "crane": Task(f"{_GAMES}:Crane", 60_000, -1.5, "about the best", 300),
+    "pendulum": Task("Pendulum-v1", 120_000, -150, "about the best", 200),
+    "cartpole": Task("CartPole-v1", 100_000, 500, "the best"),
+    "frozen-lake": Task("FrozenLake-v1", 100_000, 0.7, _THRESHOLD, 2000),
+    "door-key": Task(f"{_MAZES}:door_key", 60_000, 0.96, "about the best", 200),
+    "mountain-car": Task("MountainCarContinuous-v0", 200_000, 90, _THRESHOLD),
+    "lunar-lander": Task("LunarLander-v3", 200_000, 200, _THRESHOLD, 100),
+    "reacher": Task("reacher", 3_000_000, 39.5, "about the best", 5),
+    "hopper": Task("Hopper-v5", 300_000, 3100, _TD3),
+    "ant": Task("Ant-v5", 500_000, 4400, _TD3),
+    "walker": Task("Walker2d-v5", 800_000, 4000, _TD3),
+    "half-cheetah": Task("HalfCheetah-v5", 1_000_000, 9600, _TD3),
+    "blackjack": Task("Blackjack-v1", 100_000, -0.042, "the basic strategy", 30_000, held_out=True),
+    "acrobot": Task("Acrobot-v1", 100_000, -100, _THRESHOLD, 100, held_out=True),
+    "lava-gap": Task(f"{_MAZES}:lava_gap", 60_000, 0.94, "about the best", 200, held_out=True),
+    "spread": Task(f"{_ENVIRONMENTS}:spread", 300_000, -6.1, "a script's", 300, held_out=True),
+    "bipedal-walker": Task("BipedalWalker-v3", 300_000, 300, _THRESHOLD, held_out=True),
+}
