@@ -12,9 +12,10 @@ from replay_server.shard import Reply, Request, Shard, Slice
 
 @dataclass(frozen=True)
 class ShardReport:
-    """The number of transitions that a shard holds."""
+    """The number of transitions that a shard holds, and a description of any glitch among them."""
 
     size: int
+    glitch: str | None = None
 
 
 class ShardActor:
@@ -46,4 +47,4 @@ class ShardActor:
         self._shard.insert(part.rows, part.priorities)
 
     async def poll(self, request: StatusRequest) -> Answer[ShardReport]:
-        return Answer(Vitals(), ShardReport(len(self._shard.ring)))
+        return Answer(Vitals(), ShardReport(len(self._shard.ring), self._shard.glitches.describe()))

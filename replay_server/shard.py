@@ -6,6 +6,7 @@ import numpy as np
 
 from protos.arrays import Floats, Ints
 from protos.transitions import TransitionLayout, Transitions
+from replay_server.glitches import GlitchFilter
 from replay_server.ring import Ring
 from replay_server.settings import ReplaySettings
 
@@ -55,6 +56,7 @@ class Shard:
 
     def __init__(self, settings: ReplaySettings, layout: TransitionLayout, seed: int) -> None:
         self.ring = Ring(settings.shard_capacity, layout)
+        self.glitches = GlitchFilter(layout)
         self._random = np.random.default_rng(seed)
         self._exponent = settings.priority_exponent
         self._highest = 1.0
@@ -68,6 +70,7 @@ class Shard:
         """New rows get the highest recent priority, so that each is soon seen."""
         ring = self.ring
         ring.insert(rows)
+        self.glitches.see(rows)
         if self._tree is not None:
             slots = np.arange(ring.inserted - len(rows), ring.inserted) % ring.capacity
             self._tree[slots] = (
@@ -79,7 +82,7 @@ class Shard:
         count = request.rows if len(ring) else 0
         if tree is None:
             slots = self._random.integers(max(len(ring), 1), size=count)
-            return Reply(ring.take(slots), len(ring), ring.inserted, len(ring))
+            return Reply(self._sample(slots), len(ring), ring.inserted, len(ring))
         for ids, errors in request.feedback:
             current = (ids >= ring.oldest) & np.isfinite(errors)
             if current.any():
@@ -90,7 +93,7 @@ class Shard:
         slots = tree.find(self._random.random(count))
         probabilities = tree[slots] * np.float32(request.share / (tree.total or 1))
         return Reply(
-            ring.take(slots), len(ring), ring.inserted, tree.total, ring.ids_at(slots), probabilities
+            self._sample(slots), len(ring), ring.inserted, tree.total, ring.ids_at(slots), probabilities
         )
 
     def slice(self, first_id: int, most_rows: int) -> Slice:
@@ -100,3 +103,9 @@ class Shard:
         stop = min(first + most_rows, ring.inserted)
         slots = np.arange(first, stop) % ring.capacity
         return Slice(ring.take(slots), None if self._tree is None else self._tree[slots], stop, len(ring))
+
+    def _sample(self, slots: Ints) -> Transitions:
+        rows = self.ring.take(slots)
+        if len(rows):
+            self.glitches.repair(rows)
+        return rows
