@@ -47,6 +47,8 @@ class CollectorTask:
     seed: int
     random_start: bool = True
     """Act at random until the learner has made an update, instead of waiting for a policy."""
+    strays_until_updates: int = 0
+    """Mix random actions with a policy's until then, so that new critics see more than its old habits."""
     group_gamma: float = 1.0
     """The discount of what a group earns after an agent has left."""
 
@@ -146,6 +148,8 @@ class Collector:
         """Without room in replay, its agents play on but their transitions are left out."""
         task, command = self.task, self.command
         self.controller.explorer.set_progress(command.transitions, command.episodes)
+        policy = self.controller.policy
+        self.controller.strays = policy is not None and policy.updates < task.strays_until_updates
         self._collecting = command.learns and self._full_since == math.inf
         self.is_active, self._chunk_end = False, math.inf
         if self._collecting:

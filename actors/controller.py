@@ -10,7 +10,7 @@ from actors.envs.interface import Step
 from actors.exploration import Explorer
 from actors.settings import ExplorationSettings
 from protos.arrays import Floats
-from protos.choices import choose, closed_branches, own_choices
+from protos.choices import choose, closed_branches, own_choices, with_gumbel_noise
 from protos.errors import InputError
 from protos.policy import Policy
 from protos.spec import EnvSpec
@@ -26,6 +26,8 @@ class Controller:
 
     def __init__(self, spec: EnvSpec, explorer: Explorer, policy: Policy | None = None) -> None:
         self.spec, self.explorer, self.policy = spec, explorer, policy
+        self.strays = False
+        """Whether some actions are random, although there is a policy."""
         self._size = spec.scene_size
         self._continuous_size, self._branches = spec.actions.continuous_size, spec.actions.branches
         self._warned_about_mask = False
@@ -59,6 +61,9 @@ class Controller:
             values, logits = outputs[:, :size], outputs[:, size:]
             if size and not explorer.samples(policy):
                 explorer.perturb(agents, values)
+            if self.strays:
+                straying = explorer.strays(agents)
+                values[straying], logits[straying] = explorer.random_actions(agents)[straying], 0
         return np.concatenate([values, self._choices(step, logits)], 1) if self._branches else values
 
     def noise_free_values(self, step: Step) -> Floats:
@@ -98,7 +103,10 @@ class Controller:
             return choose(self.explorer.choice_noise(agents), branches, masks)
         best = choose(logits, branches, masks)
         if not self.explorer.explores_choices:
-            return best
+            samples = self.policy is not None and self.policy.samples
+            return (
+                choose(with_gumbel_noise(logits, self.explorer.random), branches, masks) if samples else best
+            )
         choices = choose(logits + self.explorer.choice_noise(agents), branches, masks)
         if not self._continuous_size:
             share, before = np.count_nonzero(choices != best) / choices.size, self._policy_noise or 0.0

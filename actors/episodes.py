@@ -70,6 +70,11 @@ class EpisodeScorer:
         longest = self._lengths.max(initial=0)
         return bool(longest >= max(LONG_EPISODE_STEPS, LONG_EPISODE_FACTOR * self._longest_ended))
 
+    @property
+    def return_so_far(self) -> float:
+        """Of the agent that has played for longest."""
+        return float(self._returns[self._lengths.argmax()])
+
     def see(self, step: Step, lessons: Lessons) -> list[Episode]:
         """Returns the episodes that the step ended. `lessons` are those that new episodes begin in."""
         finished = [] if step.ends is None else self._finish(step.ends, lessons)

@@ -4,13 +4,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from actors.settings import ExplorationSettings
-from protos.arrays import Floats, Ints
+from protos.arrays import Bools, Floats, Ints
 from protos.policy import Policy
 
 LONGEST_HOLD = 16
 WARMUP_HOLD_FACTOR = 4
 RANDOM_CHOICE_SHARE = 0.02
 """So many of the discrete choices ignore the policy, which would never try again what once went badly."""
+HELD_CHOICE_SHARE = 0.25
+"""Choices are held in so many episodes. That gathers speed, but in a maze it only turns in circles."""
 
 
 class RewardProbe:
@@ -79,6 +81,19 @@ class HeldChoiceNoise(HeldNoise):
     A few draws are so large that the logits do not count.
     """
 
+    def __init__(self, size: int, power: float, random: np.random.Generator) -> None:
+        super().__init__(size, power, random)
+        self._holds = np.zeros(0, bool)
+
+    def begin(self, agents: Ints) -> None:
+        super().begin(agents)
+        self._holds = np.pad(self._holds, (0, len(self._values) - len(self._holds)))
+        self._holds[agents] = self._random.random(len(agents)) < HELD_CHOICE_SHARE
+
+    def draw(self, agents: Ints) -> Floats:
+        self._steps_left[agents] *= self._holds[agents]
+        return super().draw(agents)
+
     def _new_values(self, rows: int, size: int) -> ArrayLike:
         scales = np.where(self._random.random((rows, 1)) < RANDOM_CHOICE_SHARE, 1e6, 1)
         return scales * self._random.gumbel(size=(rows, size))
@@ -92,14 +107,15 @@ class Explorer:
 
     def __init__(self, settings: ExplorationSettings, action_size: int, seed: int, choices: int = 0) -> None:
         self._settings = settings
-        self._random = np.random.default_rng(seed)
+        self.random = np.random.default_rng(seed)
         self._decay = 1.0
         self._drawn = np.zeros((0, 1), np.float32)
         self._scales = self._drawn
+        self._stray_chances = np.zeros(0)
         self._state = np.zeros((0, action_size), np.float32)
-        self._noise = HeldNoise(action_size, 2.0, self._random)
-        self._random_play = HeldNoise(action_size, 1.5, self._random)
-        self._choice_noise = HeldChoiceNoise(choices, 2.0, self._random)
+        self._noise = HeldNoise(action_size, 2.0, self.random)
+        self._random_play = HeldNoise(action_size, 1.5, self.random)
+        self._choice_noise = HeldChoiceNoise(choices, 2.0, self.random)
         self.explores_choices = choices > 0 and settings.noise != "off"
         self._hold_for(settings.longest_hold or 1)
         self._probe = None if settings.longest_hold else RewardProbe()
@@ -123,6 +139,10 @@ class Explorer:
         """To add to the logits."""
         return self._choice_noise.draw(agents)
 
+    def strays(self, agents: Ints) -> Bools:
+        """Which agents act at random in this step. Each draws its chance of that for a whole episode."""
+        return self.random.random(len(agents)) < self._stray_chances[agents]
+
     def set_progress(self, transitions: int, episodes: int) -> None:
         """Takes the whole run's counts."""
         by_transitions, by_episodes = self._settings.half_life_transitions, self._settings.half_life_episodes
@@ -134,10 +154,12 @@ class Explorer:
         settings = self._settings
         if (missing := agents[-1] + 1 - len(self._drawn)) > 0:
             self._drawn, self._state = (np.pad(a, ((0, missing), (0, 0))) for a in (self._drawn, self._state))
+            self._stray_chances = np.pad(self._stray_chances, (0, missing))
         scale = 0.0 if settings.noise == "off" else settings.scale
         lowest = min(settings.lowest_scale or scale, scale)
-        mix = self._random.random((len(agents), 1))
+        mix = self.random.random((len(agents), 1))
         self._drawn[agents] = lowest**mix * scale ** (1 - mix)
+        self._stray_chances[agents] = mix[:, 0]
         self._state[agents] = settings.ou_mean
         self._noise.begin(agents)
         self._random_play.begin(agents)
@@ -168,7 +190,7 @@ class Explorer:
         """Uniform without holds. Held ones lean towards the bounds, which go furthest."""
         if self._holds:
             return np.tanh(1.5 * self._random_play.draw(agents))
-        return self._random.random((len(agents), self._state.shape[1]), np.float32) * 2 - 1
+        return self.random.random((len(agents), self._state.shape[1]), np.float32) * 2 - 1
 
     def _hold_for(self, longest: int) -> None:
         self._holds = longest > 1

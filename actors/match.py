@@ -73,7 +73,7 @@ class Match:
             yield from match.play(against, len(range(index, episodes, len(teams))), None if index else camera)
 
     def _opponent(self, spec: EnvSpec, policy: Policy | None) -> Controller:
-        return Controller.of(spec, policy and policy.fitted_to(spec))
+        return Controller.of(spec, policy and policy.fitted_to(spec), seed=self.seed + 1)
 
     def _controller(self, spec: EnvSpec, policy: Policy | None) -> Controller | None:
         if policy is None:

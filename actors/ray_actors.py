@@ -3,26 +3,19 @@
 import queue
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 
-import psutil
 from threadpoolctl import threadpool_limits
 
 from actors.collector import Collector, CollectorTask
-from actors.controller import Controller
-from actors.envs.curricula import Lessons
 from actors.envs.interface import Environment
-from actors.episodes import Episode
-from actors.evaluate import Camera, metrics_of, play
-from actors.rollout import Rollout
+from actors.evaluator import EvaluationRequest, EvaluationResult, Evaluator, Recorder
 from actors.self_play import Pairing
 from actors.worker import WAIT_SECONDS, Worker, WorkerCommand, WorkerReport
-from protos import policy_format
 from protos.loop import Answer, Loop, StatusRequest
 from protos.roles import PolicySource, TransitionSink
 from protos.spec import EnvSpec
-from protos.statistics import Statistic
 
 
 @dataclass(frozen=True)
@@ -32,17 +25,6 @@ class BehaviourLinks:
     task: CollectorTask
     replay: TransitionSink
     hub: PolicySource
-
-
-@dataclass(frozen=True)
-class EvaluationResult:
-    """The episodes that one version of the policy played without noise."""
-
-    version: int
-    episodes: tuple[Episode, ...]
-    cpu_seconds: float = 0.0
-    """The processor time that they took, in the evaluator and its players."""
-    metrics: Mapping[str, Statistic] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -131,64 +113,36 @@ class EvaluatorActor(_EnvHost):
     """A worker with no noise and no replay. `recorder` gives a camera for a policy version."""
 
     def __init__(
-        self,
-        open_env: Callable[[], Environment],
-        behaviour: str,
-        episodes: int,
-        recorder: Callable[[int], AbstractContextManager[Camera]] | None,
+        self, open_env: Callable[[], Environment], behaviour: str, recorder: Recorder | None, seed: int = 0
     ) -> None:
-        self._behaviour, self._episodes, self._recorder = behaviour, episodes, recorder
-        self._policies: queue.SimpleQueue[tuple[Mapping[str, bytes], Lessons]] = queue.SimpleQueue()
+        self._behaviour, self._evaluator = behaviour, Evaluator(behaviour, recorder, seed)
+        self._requests: queue.SimpleQueue[EvaluationRequest] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[EvaluationResult] = queue.SimpleQueue()
-        self._rollout: Rollout | None = None
         super().__init__(open_env, self._work().__next__)
 
-    def evaluate(self, policies: Mapping[str, bytes], lessons: Lessons) -> None:
-        """Takes each behaviour's policy, and abandons any evaluation under way."""
-        self._policies.put((policies, lessons))
+    def evaluate(self, request: EvaluationRequest) -> None:
+        """Abandons any evaluation under way."""
+        self._requests.put(request)
 
     def poll(self, request: StatusRequest) -> Answer[EvaluatorReport]:
         result = None if self._results.empty() else self._results.get()
         players = self._env.player_pids() if self._env else ()
-        rollout = self._rollout
+        rollout = self._evaluator.rollout
         report = EvaluatorReport(players, result, rollout is not None and self._behaviour in rollout.endless)
         return Answer(self._loop.vitals(first_time=rollout is None), report)
 
     def _work(self) -> Iterator[None]:
         while True:
             with suppress(queue.Empty):
-                yield from self._evaluate(*self._policies.get(timeout=WAIT_SECONDS))
+                yield from self._evaluate(self._requests.get(timeout=WAIT_SECONDS))
             yield
 
-    def _evaluate(self, data: Mapping[str, bytes], lessons: Lessons) -> Iterator[None]:
+    def _evaluate(self, request: EvaluationRequest) -> Iterator[None]:
         assert self._env is not None
-        if lessons != self._env.lessons:
-            self._env.begin_lessons(lessons)
-        policies = {name: policy_format.decode(each) for name, each in data.items()}
-        policy = policies[self._behaviour]
-        self._rollout = rollout = Rollout(
-            self._env,
-            lambda spec: Controller.of(spec, policies[spec.name]) if spec.name in policies else None,
-        )
-        self._env.take_statistics()
-        yield
-        episodes: list[Episode] = []
-        began = _cpu_seconds()
-        with self._recorder(policy.version) if self._recorder else nullcontext() as camera:
-            for finished in play(rollout, self._behaviour, self._episodes, camera):
-                episodes += finished
-                if not self._policies.empty():
+        with closing(self._evaluator.steps(self._env, request)) as steps:
+            for result in steps:
+                if not self._requests.empty():
                     return
+                if result is not None:
+                    self._results.put(result)
                 yield
-        seconds, metrics = _cpu_seconds() - began, metrics_of(episodes, self._env)
-        self._results.put(EvaluationResult(policy.version, tuple(episodes), seconds, metrics))
-
-
-def _cpu_seconds() -> float:
-    """The processor time that this process and its living descendants have used."""
-    own, seconds = psutil.Process(), 0.0
-    for process in (own, *own.children(recursive=True)):
-        with suppress(psutil.Error):
-            times = process.cpu_times()
-            seconds += times.user + times.system
-    return seconds

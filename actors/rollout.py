@@ -47,6 +47,10 @@ class Rollout:
             self._warn_of_endless_episodes()
         return finished
 
+    def is_stuck(self, behaviour: str, score: float) -> bool:
+        """Whether an episode seems endless, and has yet to earn this score."""
+        return behaviour in self.endless and self._scorers[behaviour].return_so_far < score
+
     def _warn_of_endless_episodes(self) -> None:
         for name, scorer in self._scorers.items():
             if name not in self.endless and scorer.seems_endless:

@@ -23,7 +23,7 @@ import onnxruntime
 import weights_pb2
 import weights_pb2_grpc
 
-OUTPUTS = {"deterministic_continuous_actions": "continuous", "deterministic_discrete_actions": "discrete"}
+OUTPUTS = {"continuous_actions": "continuous", "discrete_actions": "discrete"}
 
 
 class Model:

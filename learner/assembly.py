@@ -13,7 +13,7 @@ from learner.networks.mlp import MlpShape
 from learner.networks.normaliser import Normaliser
 from learner.policy_heads import DeterministicHead, GaussianHead, PolicyHead
 from learner.update import UpdateRule
-from learner.value_heads import GrowingHead, ScalarHead, SymlogHead, ValueHead
+from learner.value_heads import CategoricalHead, ScalarHead, SymlogHead, ValueHead
 from protos.spec import Sensor
 from protos.transitions import TransitionLayout
 
@@ -75,4 +75,4 @@ def _policy_head(hyper: Hyperparameters, layout: TransitionLayout) -> PolicyHead
 def _value_head(hyper: Hyperparameters) -> ValueHead:
     if not hyper.categorical:
         return ScalarHead()
-    return SymlogHead(hyper.atoms) if hyper.normalise_rewards else GrowingHead(hyper.atoms)
+    return SymlogHead(hyper.atoms) if hyper.normalise_rewards else CategoricalHead(hyper.atoms)

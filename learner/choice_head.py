@@ -1,7 +1,7 @@
 """The head for discrete actions, which works beside the policy head of the continuous ones.
 
 The actor network gives a logit for each choice of each branch. The critic gives the value head's inputs once
-for the state, and once for each choice. Those of a joint choice are the state's plus the mean of its
+for the state, and once for each choice. Those of a joint choice are the state's plus the sum of its
 branches', so the cost grows with the sum of the branches and not with their product.
 
 A *choice* here is [agents, batch, branches], and counts through the choices of all branches in a row.
@@ -59,15 +59,14 @@ class ChoiceHead(nn.Module):
     def joint(self, outputs: Tensor, choice: Tensor) -> Tensor:
         """From the critic's outputs to the value head's inputs for that choice."""
         state, _, chosen = self._parts(outputs, choice)
-        return state + chosen.mean(-2)
+        return state + chosen.sum(-2)
 
     def alternatives(self, outputs: Tensor, choice: Tensor) -> Tensor:
         """[..., choices, inputs]: as `joint`, with each choice in turn in place of its own branch's."""
         state, every, chosen = self._parts(outputs, choice)
         if len(self.branches) == 1:
             return state.unsqueeze(-2) + every
-        change = (every - chosen.index_select(-2, self._branch_of)) / len(self.branches)
-        return (state + chosen.mean(-2)).unsqueeze(-2) + change
+        return (state + chosen.sum(-2)).unsqueeze(-2) + every - chosen.index_select(-2, self._branch_of)
 
     def learn(self, logits: Tensor, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """From the alternatives' values to their expectation, and the logits' loss. Moves the temperature.

@@ -40,6 +40,7 @@ class Hyperparameters:
     normalise_rewards: bool = False
     saturation_penalty: float = 0.0
     policy_average_updates: int = 0
+    lr_decay: bool = False
     actor_lr: float = 1e-3
     critic_lr: float = 1e-3
     actor_weight_decay: float = 0.0
@@ -50,14 +51,3 @@ class Hyperparameters:
     observation_floor: float = 0.0
     critic_layer_norm: bool = False
     prioritised: bool = False
-
-
-@dataclass(frozen=True)
-class Adjustments:
-    """The values that change from fetch to fetch."""
-
-    rate_share: float = 1.0
-    """Multiplies the learning rates."""
-    reward_scale: float = 1.0
-    discount_power: float = 1.0
-    """Raising a row's discount to this power turns the workers' γ into the learner's."""

@@ -9,7 +9,6 @@ from functools import partial
 
 import torch
 
-from learner.adaptation import adjustments, describe_choices
 from learner.compilation import Compilation, wants_compiling
 from learner.demonstrations import DemonstrationMixer
 from learner.imitation import IMITATION_UPDATES, Imitation
@@ -17,6 +16,7 @@ from learner.messages import LearnerReport, LearnerTask
 from learner.mlp_policies import mlp_networks
 from learner.networks.policy import PolicyModule
 from learner.pipeline import Outcome, Pipeline
+from learner.reward_scale import endless_returns, reward_unit
 from learner.settings import LearnerSettings
 from learner.starting import hold_networks, start
 from learner.state import LearnerState, encode_state
@@ -39,6 +39,8 @@ class Learner:
         self.progress: float | None = None
         """The share of the run that is over, if its end is known."""
         self.longest_episode = 0
+        self.samples = task.samples
+        """As in `Policy`."""
         self._task, self._settings = task, task.settings
         self._version, self._updates = task.versions.start - 1, task.updates
         self._published: tuple[PolicySink, int] | None = None
@@ -47,7 +49,8 @@ class Learner:
         self._lock = threading.Lock()
         began = start(task, _prepare_device(task.settings))
         self._rule, self._held_networks = began.rule, began.held_networks
-        self._facts, self._critic_only_updates = began.facts, began.critic_only_updates
+        self._reward_unit, self._schedule = began.reward_unit, began.schedule
+        self._horizon = began.horizon
         recorded = task.demonstrations
         self._mixer = None if recorded is None else DemonstrationMixer(recorded, task.seed)
         # A policy that was given to start from may be better than the demonstrator.
@@ -106,6 +109,7 @@ class Learner:
                 run_id=task.run_id,
                 version=self._version + 1,
                 updates=self._updates,
+                samples=self.samples,
             )
             hub.publish(policy.version, policy_format.encode(policy))
             self._version, self._published = policy.version, (hub, self._updates)
@@ -113,9 +117,7 @@ class Learner:
 
     def report(self) -> LearnerReport:
         outcome = self._outcome
-        compilation, learnt = self._compilation, self._updates > self._task.updates
-        choices = learnt and describe_choices(self._settings, self._facts, self._rule.hyper.twin_critics)
-        notes = (choices, compilation and compilation.note)
+        note = self._compilation.note if self._compilation else None
         return LearnerReport(
             self._updates,
             self._version,
@@ -123,9 +125,9 @@ class Learner:
             self._rule.device.type,
             critic_loss=outcome.critic_loss if outcome else None,
             actor_loss=outcome.actor_loss if outcome else None,
-            gamma=self._facts.gamma if self._settings.gamma is None else self._settings.gamma,
+            gamma=self._horizon.gamma if self._settings.gamma is None else self._settings.gamma,
             compiled=self._pipeline.compiled,
-            notes=tuple(note for note in notes if isinstance(note, str)),
+            notes=(note,) if note else (),
         )
 
     def state(self) -> bytes:
@@ -154,12 +156,12 @@ class Learner:
                 imitate = None
                 if self._imitation is not None and self._updates < IMITATION_UPDATES:
                     imitate = partial(self._imitation.step, self._updates)
-                outcome = self._pipeline.submit(sample, not self._critic_only_updates, imitate)
+                critic_only = self._schedule.critic_only_updates > 0
+                outcome = self._pipeline.submit(sample, not critic_only, imitate)
                 self._updates += self._rule.hyper.batches
-                if self._critic_only_updates:
-                    self._critic_only_updates = max(0, self._critic_only_updates - self._rule.hyper.batches)
-                    if self._held_networks:
-                        hold_networks(self._rule, self._held_networks)
+                self._schedule = self._schedule.after(self._rule.hyper.batches)
+                if critic_only and self._held_networks:
+                    hold_networks(self._rule, self._held_networks)
             if outcome is not None:
                 if not math.isfinite(outcome.critic_loss):
                     raise self._divergence()
@@ -168,15 +170,18 @@ class Learner:
                 replay.reprioritise(outcome.ticket, errors)
 
     def _adapt(self, rows: Transitions) -> None:
-        settings, rule = self._settings, self._rule
-        facts = self._facts = self._facts.after(rows, self.longest_episode, settings.n_step)
-        if settings.has_twins(facts.terminates, self._task.spec.actions) and not rule.hyper.twin_critics:
-            rule.add_twin()
-            self._pipeline.capture()
-            self.close()
-            self._compilation = None
-        rule.adjust(adjustments(settings, facts, rows, self._updates, self.progress))
-        # Only now is it known how many critics there are to compile.
+        settings, rule, schedule = self._settings, self._rule, self._schedule
+        decay = schedule.decay if settings.lr_decay else 1.0
+        rule.set_rates(decay * schedule.actor_share, decay)
+        self._horizon, power = self._horizon.after(rows, self.longest_episode), 1.0
+        if settings.gamma is None:
+            power = math.log(self._horizon.gamma, settings.workers_gamma)
+        rule.set_discount_power(power)
+        returns = endless_returns(rows, power)
+        unit = self._reward_unit = reward_unit(self._reward_unit, returns, categorical=rule.hyper.categorical)
+        if not (settings.normalise_rewards and unit):
+            unit = 1 / settings.reward_scale
+        rule.set_returns(unit, float(returns.min()), float(returns.max()))
         if self._compilation is None and self._wants_compiling:
             self._compilation = Compilation(rule, self._task)
 
@@ -198,9 +203,10 @@ class Learner:
             actor=hyper.actor,
             critic_layer_norm=hyper.critic_layer_norm,
             updates=self._updates,
-            critic_only_updates=self._critic_only_updates,
+            schedule=self._schedule,
+            horizon=self._horizon,
             tensors={name: tensor.cpu().numpy() for name, tensor in rule.state_dict().items()},
-            facts=self._facts,
+            reward_unit=self._reward_unit,
             normalised_rewards=self._settings.normalise_rewards,
             branches=hyper.branches,
         )

@@ -35,8 +35,10 @@ class LearnerTask:
     """A checkpoint's learner state, to go on from."""
     policy: bytes | None = None
     """Without `state`: a policy to start from."""
-    critics: bytes | None = None
-    """With `policy`: another run's learner state, for its critics."""
+    new_rewards: bool = False
+    """With `state`: its critics learnt from other rewards, so new ones start."""
+    samples: bool = False
+    """As in `Policy`."""
     from_scratch: bool = False
     """With `policy`: a learner that was lost made it from nothing, so it counts all its updates."""
     fine_tune: bool = False

@@ -69,6 +69,15 @@ def load_mlp_networks(policy: PolicyModule, networks: tuple[MlpNetwork, ...]) ->
     first.weight.div_(scale.unsqueeze(2))
 
 
+def load_statistics(policy: PolicyModule, networks: tuple[MlpNetwork, ...]) -> None:
+    """Gives the normaliser the networks' own mean and scale, until it has seen observations."""
+    if not policy.actor.sees_scene:
+        for agent in range(policy.actor.agents):
+            network = networks[agent % len(networks)]
+            policy.normaliser.mean[agent] = torch.tensor(network.mean)
+            policy.normaliser.scale[agent] = torch.tensor(np.where(network.scale, network.scale, 1))
+
+
 def mlp_shape(networks: tuple[MlpNetwork, ...]) -> ActorShape:
     """The smallest trunk that holds each of these networks."""
     widths = [[len(layer.bias) for layer in network.layers[:-1]] for network in networks]

@@ -57,14 +57,9 @@ class Pipeline:
         self._module = torch.get_device_module(rule.device)
         self._transfers = self._module.Stream()
         self._slots = [_Slot(rule), _Slot(rule)]
-        self._graph = graph
-        self.capture()
-
-    def capture(self) -> None:
-        """Takes the rule as it is now, uncompiled."""
-        replay = backends.cuda_graph(self._rule) if self._graph else None
-        self._learn, self.graphed = replay or self._rule.learn, replay is not None
-        self._round: Round = self._rule.learn_round
+        replay = backends.cuda_graph(rule) if graph else None
+        self._learn, self.graphed = replay or rule.learn, replay is not None
+        self._round: Round = rule.learn_round
         self.compiled = False
 
     def use_compiled(self, learn_round: Round) -> None:

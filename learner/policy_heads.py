@@ -26,8 +26,8 @@ class PolicyHead(nn.Module, ABC):
         return outputs[..., : self.actions].tanh()
 
     @abstractmethod
-    def target_action(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The next action in the critic's target, and any bonus to add to its value."""
+    def target_action(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """The next action in the critic's target."""
 
     @abstractmethod
     def learning_action(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -44,11 +44,11 @@ class DeterministicHead(PolicyHead):
     def forward(self, outputs: Tensor) -> Tensor:
         return outputs.tanh()
 
-    def target_action(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, None]:
+    def target_action(self, outputs: Tensor, noise: Tensor) -> Tensor:
         action = outputs.tanh()
         if self._noise:
             action.add_((noise * self._noise).clamp_(-self._noise_clip, self._noise_clip)).clamp_(-1, 1)
-        return action, None
+        return action
 
     def learning_action(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor | None]:
         # Far into tanh's tails no gradient is left to bring an action back.
@@ -57,7 +57,9 @@ class DeterministicHead(PolicyHead):
 
 
 class GaussianHead(PolicyHead):
-    """The action is tanh of a Gaussian, and its entropy is rewarded, as in SAC.
+    """The action is tanh of a Gaussian, and the actor network's loss rewards its entropy, as in SAC.
+
+    The critic's target has no such bonus, which would pay the agent for a longer or a shorter episode.
 
     The outputs are the means, and then the deviations before a softplus. Each agent's temperature, which is
     the entropy's weight, moves until the entropy is that of a Gaussian with `target_deviation`.
@@ -78,9 +80,8 @@ class GaussianHead(PolicyHead):
     def deviation(self, outputs: Tensor) -> Tensor:
         return functional.softplus(outputs[..., self.actions :]) + LEAST_DEVIATION
 
-    def target_action(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        action, entropy = self._sample(outputs, noise)
-        return action, self.log_temperature.exp() * entropy
+    def target_action(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        return torch.addcmul(outputs[..., : self.actions], self.deviation(outputs), noise).tanh()
 
     def learning_action(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Also moves the temperature."""

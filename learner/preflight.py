@@ -18,7 +18,7 @@ _SMALL = {"batch_size": 4, "batches_per_fetch": 1}
 def check_networks(task: LearnerTask) -> None:
     """Builds the networks on the CPU, exports them and makes an update. Raises InputError for a failure."""
     name = task.settings.encoder or "The encoder"
-    small = replace(task, settings=task.settings.model_copy(update=_SMALL), critics=None)
+    small = replace(task, settings=task.settings.model_copy(update=_SMALL))
     try:
         # This runs in the user's own process, whose random numbers must not change.
         with torch.random.fork_rng(devices=[]):
@@ -34,9 +34,7 @@ def check_networks(task: LearnerTask) -> None:
 
 def updates_per_second(task: LearnerTask) -> float:
     """How fast this machine's CPU would make the task's updates, from a second or less of them."""
-    one_round = replace(
-        task, settings=task.settings.model_copy(update={"batches_per_fetch": 1}), critics=None
-    )
+    one_round = replace(task, settings=task.settings.model_copy(update={"batches_per_fetch": 1}))
     threads = torch.get_num_threads()
     seconds: list[float] = []
     torch.set_num_threads(task.settings.threads)

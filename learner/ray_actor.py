@@ -23,6 +23,8 @@ class LearnerRequest:
     """How far the whole run is towards its nearest limit, from 0 to 1. None if it has no limit."""
     longest_episode: int = 0
     """The steps of the longest training episode so far."""
+    samples: bool = False
+    """As in `Policy`."""
     paused: bool = False
     """Its behaviour has met a stop rule, while others go on."""
 
@@ -45,7 +47,7 @@ class LearnerActor:
         if (learner := self._learner) is None:
             return Answer(self._loop.vitals(), None)
         learner.last_version, learner.progress = request.last_version, request.progress
-        learner.longest_episode = request.longest_episode
+        learner.longest_episode, learner.samples = request.longest_episode, request.samples
         vitals = self._loop.vitals(learner.updates_made, first_time=learner.in_first_updates)
         return Answer(vitals, learner.report())
 

@@ -56,12 +56,12 @@ class LearnerSettings(Settings):
     critic_lr: PositiveFloat = 1e-3
     """Adam's learning rate for the critic."""
     lr_decay: bool = True
-    """Lower both rates as the updates add up, and nearly to nothing at the end of a run that has a limit."""
+    """Lower both rates as the updates add up, and average the published policy over more of them."""
     batch_size: PositiveInt = 128
     """Transitions in one update. With cameras the default is 32, or 256 on a GPU."""
     gamma: float | None = Field(default=None, ge=0, le=1)
-    """The discount per step, γ. Unset, it is 0.995 if episodes can terminate, and otherwise from 0.95 to 0.99
-    by their length."""
+    """The discount per step, γ. Unset, it is 0.995 if episodes can terminate. Otherwise it is
+    1 - 1 / (their length), within 0.95 and 0.99."""
     tau: float = Field(default=0.05, gt=0, le=1)
     """How far the targets move towards the networks at each update of the actor network, τ."""
     n_step: int = Field(default=2, ge=1, le=100)
@@ -75,22 +75,22 @@ class LearnerSettings(Settings):
     critic_max_grad_norm: PositiveFloat | None = None
     """Clip the gradient of each agent's critics to this norm."""
     normalise_rewards: bool = True
-    """Scale rewards by their typical size, so that their units do not matter. Scores are never scaled."""
+    """Scale rewards by their size under random play, so that their units do not matter. Scores are never
+    scaled."""
     reward_scale: PositiveFloat = 1.0
-    """Without normalise_rewards, multiplies rewards for learning."""
+    """Multiplies rewards for learning. If it is given, normalise_rewards is off by default."""
     target_deviation: float = Field(default=0.15, gt=0, le=0.4)
     """Sac tunes its temperature until the policy has the entropy of a Gaussian with this deviation."""
     target_entropy: float = Field(default=0.2, gt=0, lt=1)
     """The entropy that each discrete branch keeps, as a share of random play's among the allowed choices."""
     saturation_penalty: NonNegativeFloat = 1e-3
     """The weight of the mean square of a deterministic actor network's outputs before tanh, in its loss.
-    It competes with the values, so raise reward_scale if returns are far below 1. It is off after --init."""
+    It is off after --init."""
     policy_average_updates: NonNegativeInt = 300
-    """Publish a running average of the actor network over about this many updates, which is steadier than
+    """Publish a running average of the actor network over at least this many updates, which is steadier than
     its newest weights. 0 publishes those."""
     twin_critics: bool | None = None
-    """Train two critics, and bootstrap from the lower. Unset, sac adds the second when an episode
-    terminates, unless all actions are discrete."""
+    """Train two critics, and bootstrap from the lower. Unset, sac has two for continuous actions."""
     target_noise: NonNegativeFloat | None = None
     """The deviation of the noise that smooths target actions."""
     target_noise_clip: PositiveFloat = 0.5
@@ -98,8 +98,7 @@ class LearnerSettings(Settings):
     policy_delay: PositiveInt | None = None
     """Updates of the critic for each one of the actor network."""
     categorical: bool | None = None
-    """The critic gives a distribution over returns. Its range is fixed if rewards are normalised, and
-    otherwise follows the rewards seen."""
+    """The critic gives a distribution over returns, whose range grows to hold all that are possible."""
     atoms: int = Field(default=64, ge=2)
     """The points of that distribution. Only a categorical critic has any."""
     layer_norm: bool | None = None
@@ -109,10 +108,10 @@ class LearnerSettings(Settings):
     the statistics stay as they were."""
     observation_floor: NonNegativeFloat = 0.0
     """Added to each observation's deviation. Any floor but 0 hides observations that are smaller than it."""
-    init_critic_updates: NonNegativeInt = 4000
-    """After --init, the updates in which only the critic learns."""
+    init_critic_updates: NonNegativeInt = 1000
+    """After --init or a change of rewards, the updates in which only the critic learns."""
     init_actor_lr_scale: PositiveFloat = 0.03
-    """After --init, multiplies actor_lr."""
+    """The share of actor_lr that the actor network then starts with. It keeps doubling, up to 1."""
     batches_per_fetch: PositiveInt = 64
     """Batches in one fetch from replay, and in one transfer to a GPU. Lowered to keep a fetch within
     64 MiB, and rounded up to whole policy delays."""
@@ -141,13 +140,10 @@ class LearnerSettings(Settings):
         value = getattr(self, name)
         return ALGORITHMS[self.algo].get(name) if value is None else value
 
-    def has_twins(self, terminates: bool, actions: ActionSpec) -> bool:
-        """A continuous action climbs to wherever a value is too high, which is costly near a fall.
-
-        Anywhere else a twin only slows the learner.
-        """
+    def has_twins(self, actions: ActionSpec) -> bool:
+        """A continuous action climbs to wherever a value is too high. Choices have double Q-learning."""
         twins: bool | None = self.switch("twin_critics")
-        return terminates and bool(actions.continuous_size) if twins is None else twins
+        return bool(actions.continuous_size) if twins is None else twins
 
     def device_defaults(self, *, gpu: bool, cameras: bool = False) -> dict[str, Any]:
         """Those for settings that neither the user nor a preset has given."""

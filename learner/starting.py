@@ -1,18 +1,18 @@
 """Makes the update rule that a learner starts with: new, from a checkpoint, or from a policy."""
 
-import logging
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 
 import torch
 
-from learner.adaptation import TaskFacts
 from learner.assembly import build_rule
+from learner.horizon import Horizon
 from learner.hyperparameters import ActorShape, Hyperparameters
 from learner.messages import LearnerTask
-from learner.mlp_policies import load_mlp_networks, mlp_networks, mlp_shape
+from learner.mlp_policies import load_mlp_networks, load_statistics, mlp_networks, mlp_shape
 from learner.networks.user_encoder import UserEncoder
+from learner.schedule import Schedule
 from learner.settings import LearnerSettings
-from learner.state import decode_state
+from learner.state import LearnerState, decode_state
 from learner.update import NORMALISER_ROWS, UpdateRule
 from protos import policy_format
 from protos.errors import InputError
@@ -20,9 +20,11 @@ from protos.mlp_network import MlpNetwork
 from protos.policy import Policy
 from protos.tensors import Tensors
 
-log = logging.getLogger("volley.learner")
-
-_CRITICS = ("critic.", "value_head.", "policy.normaliser.", "policy.head.", "policy.choice_head.")
+_OF_REWARDS = (
+    *("critic.online.trunk.", "critic.target.trunk.", "critic.adam.", "value_head."),
+    *("policy.head.", "policy.choice_head."),
+)
+"""The state that depends on the rewards: the critics, and the temperatures."""
 _ASSUMED_UPDATES = 50_000
 """What a policy's statistics rest on, if it does not say."""
 
@@ -32,10 +34,11 @@ class Start:
     """A rule that is ready to learn."""
 
     rule: UpdateRule
-    facts: TaskFacts
-    critic_only_updates: int = 0
+    schedule: Schedule = field(default_factory=Schedule)
     held_networks: tuple[MlpNetwork, ...] = ()
-    """What the policy must go on computing during those updates, while its normalisation moves."""
+    """What the policy must go on computing while only the critic learns, as its normalisation moves."""
+    reward_unit: float = 0.0
+    horizon: Horizon = field(default_factory=Horizon)
 
 
 def start(task: LearnerTask, device: torch.device) -> Start:
@@ -43,15 +46,15 @@ def start(task: LearnerTask, device: torch.device) -> Start:
         return _from_state(task, task.state, device)
     if task.policy is not None:
         return _from_policy(task, policy_format.decode(task.policy), device)
-    return Start(_new_rule(task, device, TaskFacts()), TaskFacts())
+    return Start(_new_rule(task, device))
 
 
-def hyperparameters(task: LearnerTask, terminates: bool = False) -> Hyperparameters:
+def hyperparameters(task: LearnerTask) -> Hyperparameters:
     settings = task.settings
-    same = {field.name for field in fields(Hyperparameters)} & LearnerSettings.model_fields.keys()
+    same = {each.name for each in fields(Hyperparameters)} & LearnerSettings.model_fields.keys()
     return Hyperparameters(
         **{name: settings.switch(name) for name in same - {"twin_critics"}},
-        twin_critics=settings.has_twins(terminates, task.spec.actions),
+        twin_critics=settings.has_twins(task.spec.actions),
         stochastic=settings.algo == "sac",
         batches=settings.fetch_batches(task.layout),
         actor=ActorShape(settings.actor_hidden, bool(settings.layer_norm)),
@@ -72,14 +75,21 @@ def _from_state(task: LearnerTask, data: bytes, device: torch.device) -> Start:
             f"The checkpoint has branches of {list(state.branches)} choices, but {task.spec.name} has "
             f"{list(task.spec.actions.branches)}. Use the environment that the run began with."
         )
-    rule = _new_rule(task, device, state.facts, state.actor)
-    if not _load(rule, state.tensors, ("",)):
+    rule = _new_rule(task, device, state.actor, state)
+    tensors, unit, schedule = state.tensors, state.reward_unit, state.schedule
+    if task.new_rewards:
+        new = {name: t.cpu().numpy() for name, t in rule.state_dict().items() if name.startswith(_OF_REWARDS)}
+        tensors, unit, settings = tensors | new, 0.0, task.settings
+        # A critic that learnt alone would change the features that the actor network reads.
+        critic_only_updates = 0 if state.shares_encoder else settings.init_critic_updates
+        schedule = Schedule(0, critic_only_updates, settings.init_actor_lr_scale)
+    if not _load(rule, tensors):
         raise InputError(
             "The checkpoint's networks do not fit these learner settings. Keep the run's algorithm, "
             "layers and encoder, or start a new run from this one with --init."
         )
     held = () if rule.policy.needs_graph else mlp_networks(rule.policy, shared=state.mode == "shared")
-    return Start(rule, state.facts, state.critic_only_updates, held)
+    return Start(rule, schedule, held, unit, state.horizon)
 
 
 def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Start:
@@ -89,17 +99,9 @@ def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Sta
         shape = graph_shape(policy.graph_networks, hyperparameters(task).actor)
     else:
         shape = mlp_shape(policy.mlp_networks)
-    critics = None if task.critics is None else decode_state(task.critics)
-    facts = critics.facts if critics else TaskFacts()
-    if policy.environment != task.spec.name:
-        facts = TaskFacts(terminates=facts.terminates)  # That decides how many critics there are.
-    rule = _new_rule(task, device, facts, shape)
-    same_units = critics and critics.normalised_rewards == task.settings.normalise_rewards
-    if critics and not (same_units and _load(rule, critics.tensors, _CRITICS)):
-        log.warning("The critics of --init do not fit these learner settings, so new ones start.")
-        facts = TaskFacts()
-        rule = _new_rule(task, device, facts, shape)
+    rule = _new_rule(task, device, shape)
     if policy.mlp_networks and not rule.policy.needs_graph:
+        load_statistics(rule.policy, policy.mlp_networks)
         load_mlp_networks(rule.policy, policy.mlp_networks)
     elif policy.mlp_networks:
         cause = "learner.encoder" if task.settings.encoder else "learner.attention"
@@ -117,25 +119,32 @@ def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Sta
     if task.from_scratch:
         # The critics that were lost had no more updates than that.
         critic_only_updates = min(critic_only_updates, policy.updates)
-    return Start(rule, facts, critic_only_updates, policy.mlp_networks)
+    actor_share = task.settings.init_actor_lr_scale if task.fine_tune else 1.0
+    return Start(rule, Schedule(0, critic_only_updates, actor_share), policy.mlp_networks)
 
 
 def _new_rule(
-    task: LearnerTask, device: torch.device, facts: TaskFacts, actor: ActorShape | None = None
+    task: LearnerTask,
+    device: torch.device,
+    actor: ActorShape | None = None,
+    state: LearnerState | None = None,
 ) -> UpdateRule:
-    settings = task.settings
-    hyper = hyperparameters(task, facts.terminates)
+    settings, hyper = task.settings, hyperparameters(task)
     hyper = replace(
         hyper,
         prioritised=task.prioritised,
         actor=actor or hyper.actor,
         branches=task.spec.actions.branches,
-        # After --init the critic learns alone at first, which must not change what the actor network reads.
+        # Beside a given policy the critic learns alone at first, which must not change what that one reads.
         shares_encoder=task.has_encoders and settings.encoder is None and not task.fine_tune,
     )
+    if state is not None:
+        hyper = replace(hyper, shares_encoder=state.shares_encoder)
+        if settings.switch("twin_critics") is None:
+            hyper = replace(hyper, twin_critics=state.twin_critics)
     if task.fine_tune:
         # Many trained networks live in tanh's tails, and the penalty would drag them out.
-        hyper = replace(hyper, actor_lr=hyper.actor_lr * settings.init_actor_lr_scale, saturation_penalty=0.0)
+        hyper = replace(hyper, saturation_penalty=0.0)
         if task.has_encoders or hyper.branches:
             # New statistics cannot be folded into a graph, so they would change the policy's actions.
             hyper = replace(hyper, normalise_observations=False)
@@ -144,11 +153,10 @@ def _new_rule(
     return build_rule(hyper, task.sensors, task.layout, device, task.seed, encoder)
 
 
-def _load(rule: UpdateRule, stored: Tensors, prefixes: tuple[str, ...]) -> bool:
-    """Loads the state whose names have these prefixes. Loads nothing and returns False if it does not fit."""
-    tensors = {name: torch.tensor(array) for name, array in stored.items() if name.startswith(prefixes)}
-    wanted = {name: tensor.shape for name, tensor in rule.state_dict().items() if name.startswith(prefixes)}
-    if wanted != {name: tensor.shape for name, tensor in tensors.items()}:
+def _load(rule: UpdateRule, stored: Tensors) -> bool:
+    """Loads nothing and returns False if the state does not fit."""
+    wanted = {name: tuple(tensor.shape) for name, tensor in rule.state_dict().items()}
+    if wanted != {name: array.shape for name, array in stored.items()}:
         return False
-    rule.load_state_dict(tensors, strict=False)
+    rule.load_state_dict({name: torch.tensor(array) for name, array in stored.items()})
     return True

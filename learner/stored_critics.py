@@ -30,13 +30,13 @@ def critics_in(data: bytes) -> tuple[Critic, ...]:
     tensors, whole_scene = state.tensors, state.mode == "maddpg"
     last = sum(name.startswith(_LAYERS) for name in tensors) // 2 - 1
     count, inputs, _ = tensors[f"{_LAYERS}.0.weight"].shape
-    critics = []
+    prior, critics = tensors.get("value_head.prior", 0), []
     for index in range(count):
         twin, agent = divmod(index, state.agents)
         layers = tuple(
             Layer(
                 tensors[f"{_LAYERS}.{i}.weight"][index].T,
-                tensors[f"{_LAYERS}.{i}.bias"][index, 0],
+                tensors[f"{_LAYERS}.{i}.bias"][index, 0] + (prior if i == last else 0),
                 "relu" if i < last else "linear",
                 layer_norm=state.critic_layer_norm and i < last,
             )

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from learner.networks.actor_critic import CriticNetwork, StackedNetwork
+from learner.networks.actor_critic import StackedNetwork
 from learner.networks.encoders import StackedEncoder
 from learner.networks.mlp import Mlp
 
@@ -111,26 +111,3 @@ class RunningAverage:
 def frozen_copy(network: ModuleType) -> ModuleType:
     """A copy in evaluation mode that takes no gradients."""
     return copy.deepcopy(network).requires_grad_(False).eval()
-
-
-@torch.no_grad()
-def with_twin(single: Trainable[CriticNetwork]) -> Trainable[CriticNetwork]:
-    """The critic and a twin, whose weights are the critic's plus new random ones.
-
-    Once there have been updates, the twin's target starts as the critic's. The lower of the two is the one
-    that is learnt from, so an untrained target would wipe out the values.
-    """
-    adam, twins = single.adam, single.online.new_twins()
-    both = Trainable(
-        twins, lr=float(adam.lr), weight_decay=adam.weight_decay, max_grad_norm=single.max_grad_norm
-    )
-    if adam.steps:
-        known = single.state_dict()
-        for name, tensor in both.state_dict().items():
-            if tensor.shape == known[name].shape:
-                tensor.copy_(known[name])
-                continue
-            first, second = tensor.chunk(2)
-            first.copy_(known[name])
-            second.copy_(second + first if name.startswith("online.") else first)
-    return both

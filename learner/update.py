@@ -5,7 +5,6 @@ can replay it.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,18 +13,20 @@ from torch import Tensor, nn
 
 from learner.augmentation import shift_cameras
 from learner.choice_head import ChoiceHead
-from learner.hyperparameters import Adjustments, Hyperparameters
+from learner.hyperparameters import Hyperparameters
 from learner.networks.actor_critic import ActorNetwork, CriticNetwork
 from learner.networks.encoders import StackedEncoder
 from learner.networks.normaliser import Normaliser
 from learner.networks.policy import PolicyModule
 from learner.policy_heads import PolicyHead
-from learner.trainable import RunningAverage, Trainable, frozen_copy, with_twin
+from learner.trainable import RunningAverage, Trainable, frozen_copy
 from learner.value_heads import ValueHead
 from protos.transitions import TransitionLayout
 
 NORMALISER_ROWS = 1024
 """Rows of each fetch that go into the observations' statistics. More would cost time and change little."""
+AVERAGED_SHARE = 0.05
+"""Where the rates decay, the published policy averages at least this share of the updates, so it settles."""
 
 
 class Batch(NamedTuple):
@@ -88,7 +89,7 @@ class UpdateRule(nn.Module):
         self._shares_encoder = bool(critic.encoder.agents) and not actor.encoder.agents
         self.policy = PolicyModule(normaliser, frozen_copy(actor), policy_head, choice_head)
         self.policy.actor.encoder = frozen_copy(self._policy_encoders()[0])
-        self._policy_average = self._new_policy_average()
+        self._policy_average = RunningAverage(self.policy.actor, self._policy_encoders()[0], actor.trunk)
 
         shape = (hyper.batches, hyper.batch_size)
         self.rows = torch.zeros(shape[0] * shape[1], layout.row_bytes, dtype=torch.uint8, device=self.device)
@@ -98,13 +99,20 @@ class UpdateRule(nn.Module):
         self.errors = torch.zeros(shape, device=self.device)
         self.losses = torch.zeros(2, device=self.device)
         """The critic's and the actor network's, in the last update."""
-        self._reward_scale, self._discount_power = torch.ones(2, device=self.device)
+        self._reward_unit, self._discount_power = torch.ones(2, device=self.device)
 
-    def adjust(self, adjustments: Adjustments) -> None:
-        self.actor.adam.lr.fill_(self.hyper.actor_lr * adjustments.rate_share)
-        self.critic.adam.lr.fill_(self.hyper.critic_lr * adjustments.rate_share)
-        self._reward_scale.fill_(adjustments.reward_scale)
-        self._discount_power.fill_(adjustments.discount_power)
+    def set_rates(self, actor_share: float, critic_share: float) -> None:
+        self.actor.adam.lr.fill_(self.hyper.actor_lr * actor_share)
+        self.critic.adam.lr.fill_(self.hyper.critic_lr * critic_share)
+
+    def set_discount_power(self, power: float) -> None:
+        """Raising each row's discount to this power turns the workers' γ into the learner's."""
+        self._discount_power.fill_(power)
+
+    def set_returns(self, unit: float, lowest: float, highest: float) -> None:
+        """The critic counts returns in this unit, and has room for this range. All in the task's units."""
+        self._reward_unit.fill_(unit)
+        self.value_head.cover(lowest / unit, highest / unit)
 
     def learn(self, train_actor: bool = True, learn_round: Round | None = None) -> None:
         """One update on each batch in `rows`. A back end may bring its own version of `learn_round`."""
@@ -114,9 +122,7 @@ class UpdateRule(nn.Module):
             torch.cat(errors, out=self.errors.view(-1))
         self.losses[: len(losses[-1])] = losses[-1]
         if train_actor:
-            # Until there have been enough updates, the average is over those, and not over the random start.
-            span = (self.actor.adam.steps * hyper.policy_delay).clamp_(max=hyper.policy_average_updates)
-            self._policy_average.update(hyper.batches / span.clamp_(min=hyper.batches))
+            self._policy_average.update(hyper.batches / self._averaged_updates().clamp_(min=hyper.batches))
 
     def learn_round(self, joined: Batch, train_actor: bool = True) -> tuple[Tensor, Tensor]:
         """A policy delay's updates of the critic, and one of the actor network. Gives errors and losses."""
@@ -138,11 +144,11 @@ class UpdateRule(nn.Module):
         """Normalises the whole fetch and draws its noise. Gives each round's rows, in contiguous memory."""
         hyper, columns = self.hyper, self.columns
         normaliser, choices = self.policy.normaliser, self.policy.choice_head
+        # What follows an episode's end is never used, and may be anything.
+        following = torch.where(columns["discount"] > 0, columns["next_observation"], columns["observation"])
         if hyper.normalise_observations:
             normaliser.observe(columns["observation"][:NORMALISER_ROWS])
             normaliser.make_room_for(columns["observation"])
-            # What follows an episode's end is never used, and may be anything.
-            following = torch.where(columns["discount"] > 0, columns["next_observation"], normaliser.mean)
             normaliser.make_room_for(following)
         action, choice = columns["action"].tensor_split([self.policy.head.actions], -1)
         frames = columns["frames"].unbind(1)
@@ -154,15 +160,14 @@ class UpdateRule(nn.Module):
             mask=columns["mask"],
             action=action,
             choice=choice if choices is None else choice.long() + choices.starts,
-            next_observation=normaliser(columns["next_observation"]),
+            next_observation=normaliser(following),
             next_frame=frames[1],
             next_mask=columns["next_mask"],
-            reward=columns["reward"] * self._reward_scale,
+            reward=columns["reward"] / self._reward_unit,
             discount=columns["discount"] ** self._discount_power,
             weight=self.weights.view(-1, 1, 1),
             noise=torch.randn_like(action),
         )
-        self.value_head.observe(by_row.reward, by_row.discount)
         rounds = hyper.batches // hyper.policy_delay
         fields = (field.unflatten(0, (rounds, -1)).transpose(1, 2).contiguous() for field in by_row)
         return list(map(Batch._make, zip(*(field.unbind() for field in fields), strict=True)))
@@ -170,12 +175,6 @@ class UpdateRule(nn.Module):
     def tensors(self) -> list[Tensor]:
         """All that a round reads or changes, apart from its batch."""
         return [*self.parameters(), *self.buffers()]
-
-    def add_twin(self) -> None:
-        """Gives a single critic a twin. A back end that has captured the rule must be made again."""
-        self.hyper = replace(self.hyper, twin_critics=True)
-        self.critic = with_twin(self.critic)
-        self._policy_average = self._new_policy_average()
 
     def restart_actor_from_policy(self) -> None:
         """Gives the actor network and its target the published policy's weights."""
@@ -189,21 +188,23 @@ class UpdateRule(nn.Module):
         owner = self.critic if self._shares_encoder else self.actor
         return owner.online.encoder, owner.target.encoder
 
-    def _new_policy_average(self) -> RunningAverage:
-        return RunningAverage(self.policy.actor, self._policy_encoders()[0], self.actor.online.trunk)
+    def _averaged_updates(self) -> Tensor:
+        """Until there have been enough updates, the average is over those, and not over the random start."""
+        hyper = self.hyper
+        updates = self.actor.adam.steps * hyper.policy_delay
+        share = AVERAGED_SHARE if hyper.lr_decay and hyper.policy_average_updates else 0.0
+        return updates.minimum((share * updates).clamp_(min=hyper.policy_average_updates))
 
     @torch.no_grad()
     def _target(self, batch: Batch) -> Tensor:
-        following, reward = (batch.next_observation, batch.next_frame), batch.reward
+        following = batch.next_observation, batch.next_frame
         critic, choices = self.critic.target, self.policy.choice_head
         features = critic.encoder(*following)
         outputs, logits = self._act(self.actor.target, following, features)
-        action, bonus = self.policy.head.target_action(outputs, batch.noise)
-        if bonus is not None:
-            reward = torch.addcmul(reward, batch.discount, bonus)
+        action = self.policy.head.target_action(outputs, batch.noise)
         choice = batch.choice if choices is None else choices.best(logits, batch.next_mask)
         return self.value_head.target(
-            self._criticise(critic, features, action, choice), reward, batch.discount
+            self._criticise(critic, features, action, choice), batch.reward, batch.discount
         )
 
     def _update_critic(self, batch: Batch, features: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -222,12 +223,12 @@ class UpdateRule(nn.Module):
         outputs, logits = self._act(self.actor.online, (batch.observation, batch.frame), features)
         action, penalty = self.policy.head.learning_action(outputs, batch.noise)
         if choices is None:
-            loss = total = -self.value_head.value(critic.judge(features, action, batch.action)).mean()
+            loss = total = -self.value_head.objective(critic.judge(features, action, batch.action)).mean()
         else:
             with torch.set_grad_enabled(bool(self.policy.head.actions)):
                 outputs = critic.judge(features, action, batch.action, self._chosen(batch.choice))
                 alternatives = choices.alternatives(outputs, choices.best(logits, batch.mask))
-                values = self.value_head.value(alternatives).squeeze(-1)
+                values = self.value_head.objective(alternatives).squeeze(-1)
             value, choice_loss = choices.learn(logits, values, batch.mask)
             loss, total = -value, choice_loss - value
         self.actor.minimise(total if penalty is None else total + penalty)

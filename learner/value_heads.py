@@ -3,7 +3,6 @@
 Shapes: outputs [twins, agents, batch, inputs]; rewards and discounts [agents, batch, 1].
 """
 
-import math
 from abc import ABC, abstractmethod
 
 import torch
@@ -15,12 +14,16 @@ class ValueHead(nn.Module, ABC):
 
     inputs: int
 
-    def observe(self, rewards: Tensor, discounts: Tensor) -> None:
-        """Sees each fetch before its updates."""
+    def cover(self, lowest: float, highest: float) -> None:
+        """Makes room for the returns in this range too."""
 
     @abstractmethod
     def value(self, outputs: Tensor) -> Tensor:
-        """What the actor network maximises."""
+        """The mean return."""
+
+    def objective(self, outputs: Tensor) -> Tensor:
+        """What the actor network maximises. It rises with the value, so the best action is the same."""
+        return self.value(outputs)
 
     @abstractmethod
     def target(self, next_outputs: Tensor, rewards: Tensor, discounts: Tensor) -> Tensor:
@@ -55,97 +58,92 @@ class ScalarHead(ValueHead):
 
 
 class CategoricalHead(ValueHead):
-    """The outputs are logits over the returns in `support`, and the loss is the cross-entropy."""
+    """The outputs are logits over the returns in `support`, and the loss is the cross-entropy, as in D4PG.
+
+    Their range only grows. They are evenly spaced, so one large reward makes them all coarse.
+    """
 
     support: Tensor
+    _fractions: Tensor
 
-    def __init__(self, support: Tensor) -> None:
+    def __init__(self, atoms: int) -> None:
         super().__init__()
-        self.inputs = len(support)
-        self.register_buffer("support", support)
+        self.inputs = atoms
+        self.register_buffer("support", torch.linspace(-5e-7, 5e-7, atoms))
+        self.register_buffer("_fractions", torch.linspace(0, 1, atoms, dtype=torch.float64), persistent=False)
+
+    def cover(self, lowest: float, highest: float) -> None:
+        low, high = self.support[0].double(), self.support[-1].double()
+        first, last = self._level(low.clamp(max=lowest)), self._level(high.clamp(min=highest))
+        self.support.copy_(self._return(torch.lerp(first, last, self._fractions)))
 
     def value(self, outputs: Tensor) -> Tensor:
-        return self._mean(outputs.softmax(-1))
+        return self._mean(self._logits(outputs).softmax(-1))
 
     def target(self, next_outputs: Tensor, rewards: Tensor, discounts: Tensor) -> Tensor:
-        """The distribution of r + d · Z'(s', a'), with each atom's mass split between its two neighbours."""
-        twins = next_outputs.softmax(-1)
+        """The distribution of r + d · Z'(s', a'). Two neighbours share each atom's mass, keeping its mean."""
+        twins, support = self._logits(next_outputs).softmax(-1), self.support
         mass = twins[0]
         if len(twins) > 1:
             means = self._mean(twins)
             mass = torch.where(means[0] <= means[1], twins[0], twins[1])
-        last = self.inputs - 1
-        position = (
-            self._position(torch.addcmul(rewards, discounts, self.support)).nan_to_num_().clamp_(0, last)
-        )
-        below = position.floor().clamp_(max=last - 1)
-        upper_mass = (position - below).mul_(mass)
-        index = below.long()
+        returns, gaps = torch.addcmul(rewards, discounts, support), self.inputs - 1
+        first, last = self._level(support[:1]), self._level(support[-1:])
+        position = (self._level(returns) - first) * (gaps / (last - first))
+        index = position.nan_to_num_().clamp_(0, gaps - 1).long()
+        below, above = support[index], support[index + 1]
+        upper_mass = ((returns - below) / (above - below)).clamp_(0, 1).mul_(mass)
         target = torch.zeros_like(mass).scatter_add_(-1, index, mass - upper_mass)
         return target.scatter_add_(-1, index + 1, upper_mass)
 
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
-        return -(target * outputs.log_softmax(-1)).sum(-1, keepdim=True)
+        return -(target * self._logits(outputs).log_softmax(-1)).sum(-1, keepdim=True)
 
     def error(self, outputs: Tensor, target: Tensor) -> Tensor:
         return self.value(outputs) - self._mean(target)
 
-    @abstractmethod
-    def _mean(self, mass: Tensor) -> Tensor:
-        """The value of a distribution."""
-
-    @abstractmethod
-    def _position(self, returns: Tensor) -> Tensor:
-        """Where these returns lie, counted in atoms from the first. It may overwrite them."""
-
-
-class GrowingHead(CategoricalHead):
-    """Evenly spaced atoms in the rewards' own units, as in D4PG.
-
-    A return that is r + d · (another return) cannot leave the range of r / (1 - d) over all rows, so the
-    support grows to cover that range. One freak reward coarsens it for good.
-    """
-
-    _fractions: Tensor
-
-    def __init__(self, atoms: int) -> None:
-        fractions = torch.linspace(0, 1, atoms)
-        super().__init__((fractions - 0.5) * 1e-6)
-        self.register_buffer("_fractions", fractions, persistent=False)
-
-    def observe(self, rewards: Tensor, discounts: Tensor) -> None:
-        low, high = (rewards / (1 - discounts).clamp_(min=1e-3)).aminmax()
-        low, high = low.minimum(self.support[0]), high.maximum(self.support[-1])
-        self.support.copy_(torch.lerp(low, high, self._fractions))
-
     def _mean(self, mass: Tensor) -> Tensor:
         return (mass * self.support).sum(-1, keepdim=True)
 
-    def _position(self, returns: Tensor) -> Tensor:
-        low, high = self.support[0], self.support[-1]
-        return returns.sub_(low).mul_((self.inputs - 1) / (high - low))
+    def _logits(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def _level(self, returns: Tensor) -> Tensor:
+        """The scale on which the atoms are evenly spaced."""
+        return returns
+
+    def _return(self, levels: Tensor) -> Tensor:
+        return levels
 
 
 class SymlogHead(CategoricalHead):
-    """Fixed atoms for normalised rewards, evenly spaced in symlog(x) = sign(x) · log(1 + |x|).
+    """For normalised rewards. The atoms are evenly spaced in symlog(x) = sign(x) · log(1 + |x|).
 
-    They are fine where returns usually are, and still reach a rare prize. The value is the mean of the
-    symlog, so that a little mass on a far atom cannot drown the differences between actions.
+    So they are fine where returns usually are, and still reach a rare large one.
     """
 
-    REACH = math.log1p(50)
-    """The symlog of the last atom."""
-
-    _levels: Tensor
+    prior: Tensor
+    """Added to the logits. Without it, the mass that far atoms start with would drown the mean."""
 
     def __init__(self, atoms: int) -> None:
-        levels = torch.linspace(-self.REACH, self.REACH, atoms)
-        super().__init__(levels.abs().expm1().copysign(levels))
-        self.register_buffer("_levels", levels, persistent=False)
+        super().__init__(atoms)
+        self.register_buffer("prior", torch.zeros(atoms))
 
-    def _mean(self, mass: Tensor) -> Tensor:
-        return (mass * self._levels).sum(-1, keepdim=True)
+    def cover(self, lowest: float, highest: float) -> None:
+        super().cover(lowest, highest)
+        self.prior.copy_(-2 * (self.support.abs().log1p() - 2).clamp(min=0))
 
-    def _position(self, returns: Tensor) -> Tensor:
-        middle = (self.inputs - 1) / 2
-        return returns.abs().add_(1).log_().copysign_(returns).mul_(middle / self.REACH).add_(middle)
+    def objective(self, outputs: Tensor) -> Tensor:
+        """The symlog of the mean, so that states with large values do not take all of the gradient."""
+        value = self.value(outputs)
+        size = value.detach().abs()
+        return self._level(value.detach()) + (value - value.detach()) / (1 + size)
+
+    def _logits(self, outputs: Tensor) -> Tensor:
+        return outputs + self.prior
+
+    def _level(self, returns: Tensor) -> Tensor:
+        return (returns.abs() + 1).log().copysign(returns)
+
+    def _return(self, levels: Tensor) -> Tensor:
+        return levels.abs().expm1().copysign(levels)

@@ -26,6 +26,11 @@ def choose(scores: Floats, branches: tuple[int, ...], masks: Bools | None = None
     return choices
 
 
+def with_gumbel_noise(logits: Floats, random: np.random.Generator) -> Floats:
+    """Scores whose highest is a sample of the logits' softmax."""
+    return logits + random.gumbel(size=logits.shape).astype(np.float32)
+
+
 def own_choices(actions: ActionSpec) -> Bools:
     """[agents, choices]: the choices that each agent of a scene has. One row stands for all."""
     places = np.concatenate([np.arange(size) for size in actions.branches])

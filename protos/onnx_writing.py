@@ -56,7 +56,8 @@ def _model(policy: Policy, agent: int) -> ModelProto:
         model.graph.output.append(helper.make_tensor_value_info(name, output.type, output.shape))
     model.producer_name, model.producer_version = "volley", ""
     origin = ("environment", "run_id", "version", "updates")
-    helper.set_model_props(model, {key: str(getattr(policy, key)) for key in origin})
+    properties = {key: str(getattr(policy, key)) for key in origin}
+    helper.set_model_props(model, properties | ({"samples": "true"} if policy.samples else {}))
     return model
 
 
@@ -84,8 +85,11 @@ def _discrete_outputs(graph: GraphBuilder, policy: Policy, agent: int) -> dict[s
     masked, sampled, best = graph.add("Add", LOGITS, penalty), [], []
     for at in branch_slices(branches):
         logits = graph.add("Gather", masked, graph.constant(range(at.start, at.stop), np.int64), axis=1)
-        log_probabilities = graph.add("LogSoftmax", logits, axis=1)
-        sampled.append(graph.add("Multinomial", log_probabilities, dtype=TensorProto.INT64, sample_size=1))
+        if policy.samples:
+            log_probabilities = graph.add("LogSoftmax", logits, axis=1)
+            sampled.append(
+                graph.add("Multinomial", log_probabilities, dtype=TensorProto.INT64, sample_size=1)
+            )
         best.append(graph.add("ArgMax", logits, axis=1, keepdims=1))
     leaves = policy.action_space.leaves if policy.action_space else ()
     starts = [start for _, leaf in leaves for start in leaf.starts]
@@ -97,7 +101,7 @@ def _discrete_outputs(graph: GraphBuilder, policy: Policy, agent: int) -> dict[s
         return _Output(x, ["batch", len(branches)], TensorProto.INT64)
 
     return {
-        "discrete_actions": joined(sampled),
+        "discrete_actions": joined(sampled if policy.samples else best),
         "discrete_action_output_shape": _Output(graph.constant([branches]), [1, len(branches)]),
         "deterministic_discrete_actions": joined(best),
     }

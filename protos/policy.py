@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from protos.arrays import Bools, Bytes, Floats
-from protos.choices import choose, closed_branches, own_choices
+from protos.choices import choose, closed_branches, own_choices, with_gumbel_noise
 from protos.errors import InputError
 from protos.files import user_path
 from protos.graph_network import GraphNetwork
@@ -57,6 +57,8 @@ class Policy:
     """Whether it wraps an ONNX model. Such a policy acts, but has no layers to train."""
     joins_vectors: bool = False
     """Whether the imported model takes all vector sensors as one input, before the others."""
+    samples: bool = False
+    """Whether it draws its discrete choices by their probabilities. Otherwise it takes the best ones."""
 
     @classmethod
     def for_environment(cls, networks: Networks, spec: EnvSpec) -> Self:
@@ -110,12 +112,14 @@ class Policy:
         """The networks of a format 2 policy. Empty for one of format 1."""
         return tuple(network for network in self.networks if isinstance(network, GraphNetwork))
 
-    def act(self, observations: SensorValues, masks: Any = None) -> Any:
-        """The noise-free action, as the environment takes it. In `masks`, true allows a discrete choice.
+    def act(self, observations: SensorValues, masks: Any = None, *, sample: bool | None = None) -> Any:
+        """The action, as the environment takes it. In `masks`, true allows a discrete choice.
 
         It takes an observation as the environment gives it, a list or a dict of the sensors, or their values
         flattened and joined. Leading dimensions are a batch. Where the agents have networks or actions of
         their own, the last of those dimensions is the agents'.
+
+        Continuous actions have no noise. Choices are taken as `samples` says, unless `sample` is given.
         """
         x, frames, observed_masks = self._read(observations)
         if (agents := self.distinct_agents) > 1 or not self.shared:
@@ -130,7 +134,10 @@ class Policy:
             return values
         # A model that takes the masks has the last word, as it has in Unity.
         masked_already = any(network.mask_size for network in self.graph_networks)
-        choices = choose(outputs[..., size:], self.branches, None if masked_already else allowed)
+        logits = outputs[..., size:]
+        if self.samples if sample is None else sample:
+            logits = with_gumbel_noise(logits, np.random.default_rng())
+        choices = choose(logits, self.branches, None if masked_already else allowed)
         if self.action_space is not None:
             return write_action(self.action_space, np.concatenate([values, choices], -1))
         return (values, choices.astype(np.int64)) if size else choices.astype(np.int64)
@@ -167,7 +174,16 @@ class Policy:
             version=self.version,
             updates=self.updates,
             imported=self.imported,
+            samples=self.samples,
         )
+
+    def sampling(self, sample: bool | None) -> "Policy":
+        """This policy, made to sample its choices or to take the best ones. None leaves that as it is."""
+        if sample and not self.branches:
+            raise InputError(
+                "Only discrete choices can be sampled, and this policy has none. Leave that out."
+            )
+        return self if sample is None else replace(self, samples=sample)
 
     def _outputs(
         self, observations: Floats, frames: Bytes | None, noise: Floats | None, masks: Bools | None

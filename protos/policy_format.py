@@ -42,6 +42,7 @@ def encode(policy: Policy) -> bytes:
         "action_space": policy.action_space and policy.action_space.as_json(),
         "imported": policy.imported,
         "joins_vectors": policy.joins_vectors,
+        "samples": policy.samples,
     }
     description |= {key: value for key, value in only_some_have.items() if value}
     if policy.graph_networks:
@@ -76,6 +77,7 @@ def decode(data: bytes, source: str = "The data", *, check: bool = True) -> Poli
             action_space=_space(description.get("action_space")),
             imported=version == GRAPH_VERSION and bool(description.get("imported")),
             joins_vectors=bool(description.get("joins_vectors")),
+            samples=bool(description.get("samples")),
         )
         if check:
             _check(policy)

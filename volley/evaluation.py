@@ -59,6 +59,7 @@ def evaluate(
     behaviour: str | None = None,
     opponent: PolicyArgument | int | None = None,
     noise: float = 0.0,
+    sample: bool | None = None,
     watch: bool = False,
     video: str | os.PathLike[str] | None = None,
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
@@ -69,8 +70,8 @@ def evaluate(
 
     `behaviour` chooses among several, and a run's others play along with their newest policies. `opponent`
     plays the other teams: it is given as `policy` is, or as another of the run's snapshots.
-    `noise` is the deviation of Gaussian noise on the continuous actions. `watch` plays at real speed in the
-    environment's window, and `video` records the first episode.
+    `noise` is the deviation of Gaussian noise on the continuous actions, and `sample` is as in `Policy.act`.
+    `watch` plays at real speed in the environment's window, and `video` records the first episode.
     `assignments` are KEY=VALUE, as for `--set`.
     """
     for name, value, least, limit in (
@@ -104,7 +105,8 @@ def evaluate(
 
             camera = stack.enter_context(VideoWriter(Path(video), opened.spec.step_seconds)).add
         never_ended = not opened.limits_episodes and _has_no_episodes(policies.folder)
-        match = Match(name, policies.partners | {name: policies.policy}, noise, seed, never_ended)
+        scored = policies.policy.sampling(sample)
+        match = Match(name, policies.partners | {name: scored}, noise, seed, never_ended)
         opened.take_statistics()
         for other in opened.specs.keys() - match.policies.keys() - opponents.keys():
             log.warning("There is no policy for %s, so its agents get zero actions.", other)

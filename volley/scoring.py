@@ -3,9 +3,8 @@
 import math
 import statistics
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from volley.config.schema import ScoreSettings, StopSettings
 from volley.store.records import Counts, State
@@ -17,10 +16,8 @@ REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
     "sum": math.fsum,
 }
 
-JUDGED_EPISODES = 30
-"""A confirmed policy should reach its target again when someone plays it for this many episodes."""
-STANDARD_ERRORS = 1.7
-"""Student's t for a one-sided bound of 95% from 30 episodes."""
+GLITCH_FACTOR = 100
+"""A lone score that lies so many times the others' size above them is taken for a glitch."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,9 @@ class ScoreWindow:
 
     def reaches(self, target: float | None) -> bool:
         full = len(self.scores) == self.scores.maxlen
-        return full and target is not None and math.fsum(self.scores) / len(self.scores) >= target
+        if not full or target is None or math.fsum(self.scores) / len(self.scores) < target:
+            return False
+        return trusted_mean(self.scores) >= target
 
     def agent_means(self) -> list[float]:
         """Empty where scenes have only one agent."""
@@ -63,22 +62,13 @@ class ScoreWindow:
         return means if len(means) > 1 else []
 
 
-def judge_confirmation(
-    scores: Sequence[float], target: float, episodes: int
-) -> Literal["passed", "failed", "undecided"]:
-    """Judges the scores so far of a confirmation that is to have that many episodes.
-
-    To pass, their mean must clear the target by the margin that makes it a prediction bound for the mean of
-    `JUDGED_EPISODES` more. It fails early once the episodes that remain are unlikely to get it there.
-    """
-    if (played := len(scores)) < 2:
-        return "undecided"
-    episodes, spread = max(episodes, played), STANDARD_ERRORS * statistics.stdev(scores)
-    margin = spread * math.sqrt(1 / episodes + 1 / JUDGED_EPISODES)
-    possible_gain = spread * math.sqrt(1 / played - 1 / episodes)
-    if statistics.mean(scores) + possible_gain < target + margin:
-        return "failed"
-    return "passed" if played == episodes else "undecided"
+def trusted_mean(scores: Collection[float]) -> float:
+    """The mean that may meet a target. A glitch counts as the next best score."""
+    if len(scores) < 3:
+        return statistics.fmean(scores)
+    *others, best = sorted(scores)
+    size = max(-others[0], others[-1]) or 1.0
+    return statistics.fmean([*others, others[-1] if best > GLITCH_FACTOR * size else best])
 
 
 def apply_stop_rules(

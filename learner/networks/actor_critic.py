@@ -3,7 +3,6 @@
 A network is called with the features that its `encoder` gives. Tensors are [agents, batch, values].
 """
 
-import copy
 from collections.abc import Sequence
 
 import torch
@@ -92,16 +91,6 @@ class CriticNetwork(StackedNetwork):
         if self._sees_scene:
             action = torch.where(self._own_action, _whole_scene(action), _whole_scene(taken))
         return self.trunk(self._inputs(features, action, chosen))
-
-    def new_twins(self) -> "CriticNetwork":
-        """Two critics of this one's shape, with a copy of its encoder and new random trunks."""
-        twins, layers = copy.deepcopy(self), self.trunk.layers
-        inputs, outputs = layers[0].weight.shape[1], layers[-1].weight.shape[2]
-        twins.trunk = Mlp.stacked(2 * self.agents, inputs, self.trunk.shape, outputs).to(
-            self._own_action.device
-        )
-        twins._twins = 2
-        return twins
 
     def _inputs(self, features: Tensor, action: Tensor, chosen: Tensor | None) -> Tensor:
         if not self._sees_scene:

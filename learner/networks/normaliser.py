@@ -11,6 +11,10 @@ CONSTANT_SHARE = 1e-6
 """An observation whose deviation is below this share of its mean is a constant, and is scaled by its size."""
 MOST_DEVIATIONS = 50
 """Without a floor, the deviation is widened until no value lies further than this from the mean."""
+USUAL_LENGTH = 8.0
+"""The most that a whole vector of usual values measures, so that a long one does not swamp the actions."""
+PARTS = 8
+"""A value is usual if each of so many parts of a fetch has one as far out."""
 
 
 class Standardise(nn.Module):
@@ -37,6 +41,8 @@ class Normaliser(Standardise):
 
     variance: Tensor
     count: Tensor
+    usual_reach: Tensor
+    """The largest that a usual value may be, once it is scaled."""
     _is_vector: Tensor
 
     def __init__(self, sensors: Sequence[Sensor], agents: int, floor: float = 0.0) -> None:
@@ -46,6 +52,7 @@ class Normaliser(Standardise):
         self.sensors, self._floor = sensors, floor
         self.register_buffer("variance", torch.zeros_like(self.mean))
         self.register_buffer("count", torch.zeros(1))
+        self.register_buffer("usual_reach", torch.tensor(USUAL_LENGTH / max(sum(is_vector), 1) ** 0.5))
         self.register_buffer("_is_vector", torch.tensor(is_vector, dtype=torch.bool), persistent=False)
 
     def observe(self, values: Tensor) -> None:
@@ -61,16 +68,19 @@ class Normaliser(Standardise):
         self._set_scale()
 
     def make_room_for(self, values: Tensor) -> None:
-        """Keeps an observation that has hardly moved so far from swamping the networks when it does."""
+        """Keeps an observation that is mostly still, as a contact force is, from swamping the others."""
         if not self._floor:
-            furthest = (values - self.mean).abs_().amax(0) * self._is_vector
-            self.variance.clamp_(min=(furthest / MOST_DEVIATIONS).square_())
+            distances = (values - self.mean).abs_()
+            nearest, furthest = torch.stack([part.amax(0) for part in distances.chunk(PARTS)]).aminmax(dim=0)
+            least = (nearest / self.usual_reach).maximum(furthest / MOST_DEVIATIONS) * self._is_vector
+            self.variance.clamp_(min=least.square_())
             self._set_scale()
 
     def continue_from(self, rows: int) -> None:
         """Takes the present mean and scale to be those of so many rows, where nothing else was stored."""
         self.variance.copy_((1 / self.scale - self._floor).square() * self._is_vector)
         self.count.fill_(rows)
+        self.usual_reach.fill_(MOST_DEVIATIONS)
 
     def single(self, agent: int) -> list[nn.Module]:
         """A module for each of an agent's sensors, on the same memory."""

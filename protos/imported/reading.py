@@ -110,6 +110,7 @@ class _Reader:
             branches=branches,
             action_space=_shifted_space(actions, starts) if starts else None,
             imported=True,
+            samples=self._is_ours and any(each.key == "samples" for each in self._model.metadata_props),
             joins_vectors=joins,
         )
         return ImportedModel(policy, tuple(self._notes))

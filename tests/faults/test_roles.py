@@ -159,7 +159,7 @@ def test_an_environment_that_hangs_is_noticed_though_its_worker_answers(tmp_path
 
 def test_a_diverged_learner_ends_the_run_and_leaves_its_last_good_policy(tmp_path):
     folder = tmp_path / "run"
-    flags = ("--workers", 1, "--algo", "td3", *waiting(0, reward_size="1.0e+30"))
+    flags = ("--workers", 1, "--algo", "td3", "--set", "reward_scale=1", *waiting(0, reward_size="1.0e+30"))
     with Live(folder, "train", ECHO, "--run-dir", folder, *UNHURRIED, *flags) as run:
         assert run.end() == 1
         assert "The learner diverged" in run.summary()["reason"]

@@ -73,7 +73,7 @@ def test_the_target_takes_the_value_of_an_allowed_choice(allowed):
     rows["reward"], rows["discount"], rows["next_mask"] = 0, 1, np.isin(range(5), (allowed, 4))
     rule.rows.copy_(torch.tensor(as_bytes(rows)))
     rule.learn()
-    assert rule.errors.unique().tolist() == [100 + (2 + 2 * allowed + 40) / 2]
+    assert rule.errors.unique().tolist() == [100 + 2 + 2 * allowed + 40]
 
 
 def test_masks_that_forbid_everything_give_no_nan():

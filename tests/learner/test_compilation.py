@@ -33,7 +33,8 @@ def compiler(monkeypatch):
 
 
 def tensors_after(updates, **settings):
-    run = LocalRun(ECHO, SETTINGS | settings).train(updates)
+    # With some seeds, a priority's last digit decides which row is drawn, and the runs then part.
+    run = LocalRun(ECHO, SETTINGS | settings, seed=1).train(updates)
     return run.learner.report(), decode_state(run.learner.state()).tensors
 
 

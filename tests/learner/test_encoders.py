@@ -83,7 +83,7 @@ def test_state_brings_an_encoder_back_and_refuses_another():
     run = LocalRun(ECHO, with_encoder("stateful")).train(64)
     state = run.learner.state()
     again = LocalRun(ECHO, with_encoder("stateful"), seed=1, state=state, updates=64)
-    np.testing.assert_equal(*(unpack(s, "volley-learner", 2)[2] for s in (again.learner.state(), state)))
+    np.testing.assert_equal(*(unpack(s, "volley-learner", 3)[2] for s in (again.learner.state(), state)))
     assert np.array_equal(policy_of(again).act(OBSERVATIONS), policy_of(run).act(OBSERVATIONS))
     for settings in (SMALL, with_encoder("Convolution")):
         with pytest.raises(InputError, match="do not fit"):

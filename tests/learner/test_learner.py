@@ -96,11 +96,11 @@ def test_an_initial_policy_is_kept_until_its_critic_has_learnt():
     assert np.abs(policy_of(run.train(96)).act(OBSERVATIONS * [1, 0, 0.001]) - expected).max() > 1e-2
 
 
-@pytest.mark.parametrize(("from_scratch", "expected"), [(True, 32), (False, 4000)])
+@pytest.mark.parametrize(("from_scratch", "expected"), [(True, 32), (False, 1000)])
 def test_new_critics_learn_alone_no_longer_than_the_lost_ones_had_learnt(from_scratch, expected):
     lost = LocalRun(ECHO, SMALL).train(32)
     run = LocalRun(ECHO, SMALL, policy=lost.hub.policy, from_scratch=from_scratch)
-    assert decode_state(run.learner.state()).critic_only_updates == expected
+    assert decode_state(run.learner.state()).schedule.critic_only_updates == expected
 
 
 def test_observations_in_large_units_are_standardised():
@@ -114,7 +114,7 @@ def test_with_normalisation_turned_off_training_and_acting_still_agree(start, mo
     first = LocalRun(ECHO, settings).train(64)
     begin = {"state": first.learner.state(), "updates": 64}
     if start == "policy":
-        begin = {"policy": first.hub.policy, "critics": first.learner.state()}
+        begin = {"policy": first.hub.policy}
     trained_on, forward = [], ActorNetwork.forward
     monkeypatch.setattr(ActorNetwork, "forward", lambda net, x: trained_on.append(x) or forward(net, x))
     run = LocalRun(ECHO, settings | {"normalise_observations": False}, **begin).train(32)
@@ -132,28 +132,16 @@ def test_a_fetch_is_sized_in_bytes():
     assert counts == [64, 14, 2]
 
 
-def test_critics_come_along_and_can_be_read_without_torch():
-    start = LocalRun("Pendulum-v1", SMALL | {"algo": "td3", "gamma": 0.0}).train(1000)
-    run = LocalRun(
-        "Pendulum-v1", SMALL | {"algo": "td3"}, policy=start.hub.policy, critics=start.learner.state()
-    )
-    rows = start.replay.shards[0].slice(0, 1000).rows
-    rewards = rows["reward"]
-    for critic in critics_in(run.learner.state()):
-        assert (
-            np.abs(critic.network(np.concatenate([rows["observation"], rows["action"]], 2)) - rewards).mean()
-            < 0.2 * rewards.std()
-        )
-
-
-@pytest.mark.parametrize("algo", ["td3", "d4pg"])
-@pytest.mark.parametrize(("before", "now"), [(False, False), (False, True), (True, False), (True, True)])
-def test_initial_critics_are_kept_only_if_their_values_are_in_the_same_units(algo, before, now, caplog):
-    start = LocalRun(ECHO, SMALL | {"algo": algo, "normalise_rewards": before}).train(32)
-    settings = SMALL | {"algo": algo, "normalise_rewards": now}
-    run = LocalRun(ECHO, settings, policy=start.hub.policy, critics=start.learner.state())
-    kept = int(run.learner._rule.critic.adam.steps) > 0
-    assert (kept, "new ones start" not in caplog.text) == (before == now, before == now)
+@pytest.mark.parametrize("algo", ["td3", "sac"])
+def test_critics_can_be_read_without_torch(algo):
+    run = LocalRun("Pendulum-v1", SMALL | {"algo": algo, "gamma": 0.0}).train(1000)
+    rows, state = run.replay.shards[0].slice(0, 1000).rows, run.learner.state()
+    rewards = rows["reward"] / decode_state(state).reward_unit
+    for critic in critics_in(state):
+        values = critic.network(np.concatenate([rows["observation"], rows["action"]], 2))
+        if critic.support is not None:
+            values = np.exp(values) @ critic.support[:, None] / np.exp(values).sum(-1, keepdims=True)
+        assert np.abs(values - rewards).mean() < 0.2 * rewards.std()
 
 
 @pytest.mark.parametrize("algo", ["td3", "d4pg"])

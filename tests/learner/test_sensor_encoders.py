@@ -103,7 +103,7 @@ def test_what_only_the_pixels_show_is_learnt(kwargs):
 def test_training_on_from_a_policy_with_a_default_encoder_keeps_its_actions_at_first():
     env, settings = f"{GAMES}:Spot", SMALL | {"env.kwargs.side": 5, "batch_size": 32}
     first = LocalRun(env, settings).train(64)
-    start = {"policy": first.hub.policy, "critics": first.learner.state(), "fine_tune": True}
+    start = {"policy": first.hub.policy, "fine_tune": True}
     run = LocalRun(env, settings | {"init_critic_updates": 64}, **start).train(64)
     frames = np.random.default_rng(0).integers(256, size=(9, 75), dtype=np.uint8)
     before, after = (policy_of(each).unit_actions(np.zeros((9, 0)), frames) for each in (first, run))

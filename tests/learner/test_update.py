@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 from torch.distributions import Normal, TanhTransform
 
-from learner.hyperparameters import ActorShape, Adjustments, Hyperparameters
-from learner.value_heads import GrowingHead, SymlogHead
+from learner.hyperparameters import ActorShape, Hyperparameters
+from learner.value_heads import CategoricalHead, SymlogHead
 from tests.learner.rules import filled, flat
 
 PLAIN = Hyperparameters(
@@ -29,7 +31,7 @@ def weight(network, layer):
 @pytest.mark.parametrize(("twins", "delay"), [(1, 1), (2, 2)])
 def test_updates_match_the_papers_written_plainly(twins, delay):
     rule = filled(replace(PLAIN, twin_critics=twins == 2, policy_delay=delay, tau=0.3))
-    rule.adjust(Adjustments(reward_scale=2.0))
+    rule.set_returns(0.5, -1, 1)
     actor, actor_target = module(rule.actor.online, 0), module(rule.actor.online, 0)
     critics, targets = (nn.ModuleList(module(rule.critic.online, i) for i in range(twins)) for _ in range(2))
     actor_adam, critic_adam = (torch.optim.Adam(part.parameters(), 1e-3) for part in (actor, critics))
@@ -58,7 +60,7 @@ def test_updates_match_the_papers_written_plainly(twins, delay):
         )
 
 
-def test_sac_matches_the_paper_written_plainly():
+def test_sac_matches_the_paper_written_plainly_but_for_the_bonus_in_its_target():
     hyper = replace(PLAIN, stochastic=True, twin_critics=False, policy_delay=1, batches=1, tau=0.3)
     rule = filled(hyper)
     head, [batch] = rule.policy.head, rule.prepare()
@@ -82,8 +84,7 @@ def test_sac_matches_the_paper_written_plainly():
         adam.step()
         return network[-1].bias.grad
 
-    inputs, entropy = sample(s2)
-    y = (r + d * (target(inputs) + 0.5 * entropy)).detach()
+    y = (r + d * target(sample(s2)[0])).detach()
     critic_gradient = step(critic, (critic(torch.cat([s, a], 1)) - y).square().mean()).clone()
     inputs, entropy = sample(s)
     actor_gradient = step(actor, -(critic(inputs) + 0.5 * entropy).mean())
@@ -103,39 +104,41 @@ def test_the_temperature_rises_while_the_policy_is_narrower_than_its_target(devi
     assert round((head.log_temperature.item() - before) / 2e-3) == direction
 
 
-def test_adjustments_scale_the_steps_and_change_the_discount():
+def test_the_rates_scale_the_steps():
     moves = []
     for share in (1.0, 0.25):
         rule = filled(replace(PLAIN, batches=1, policy_delay=1))
-        rule.adjust(Adjustments(rate_share=share, discount_power=2.0))
+        rule.set_rates(share, share)
         before = [flat(each.online) for each in (rule.actor, rule.critic)]
         rule.learn()
         moves += [
             (flat(n.online) - b).abs().max() for n, b in zip((rule.actor, rule.critic), before, strict=True)
         ]
     assert moves == pytest.approx([1e-3, 1e-3, 2.5e-4, 2.5e-4], rel=0.01)
-    assert rule.prepare()[0].discount.unique().tolist() == pytest.approx([0, 0.81])
 
 
-def test_a_twin_that_joins_late_changes_no_target_and_learns_on_its_own():
-    rule = filled(replace(PLAIN, twin_critics=False, agents="independent"), agents=2)
-    rule.learn()
-    batch, first = rule.prepare()[0], weight(rule.critic.online, 0).clone()
-    before = rule._target(batch)
-    rule.add_twin()
-    torch.testing.assert_close(rule._target(batch), before)
-    kept, added = weight(rule.critic.online, 0).clone().chunk(2)
-    assert (torch.equal(kept, first), torch.equal(added, first), rule.critic.adam.steps) == (True, False, 4)
-    rule.learn()
-    assert not torch.equal(weight(rule.critic.online, 0)[2:], added)
-
-
-def test_the_symlog_target_keeps_a_prize_and_bounds_a_freak():
-    head, rewards = SymlogHead(64), torch.tensor([0.0, 0.3, -4.0, 30.0, -1e9]).view(1, -1, 1)
-    target = head.target(torch.zeros(1, 1, 5, 64), rewards, torch.zeros_like(rewards))
-    assert (target * head.support).sum(-1).flatten().tolist() == pytest.approx(
-        [0, 0.3, -4, 30, -50], rel=0.01, abs=1e-3
+@given(
+    st.sampled_from([SymlogHead, CategoricalHead]),
+    st.lists(st.floats(-1e4, 1e4, width=32), min_size=1, max_size=30),
+    st.integers(0, 2**31),
+)
+def test_the_critics_value_of_its_own_target_is_the_mean_of_any_distribution(kind, returns, seed):
+    head, rewards = kind(64), torch.tensor(returns).view(1, -1, 1)
+    head.cover(min(*returns, -1), max(*returns, 1))
+    chances = torch.randn(len(returns), 1, generator=torch.Generator().manual_seed(seed)).mul(4).softmax(0)
+    targets = head.target(torch.zeros(1, 1, len(returns), 64), rewards, torch.zeros_like(rewards))
+    learnt = (chances * targets[0]).sum(0).log() - getattr(head, "prior", 0)
+    mean, size = (float((chances * each[0]).sum()) for each in (rewards, rewards.abs()))
+    assert float(head.value(learnt)) == pytest.approx(
+        mean, abs=1e-4 * size + 1e-6 * float(head.support.abs().max())
     )
+
+
+def test_the_actor_networks_objective_ranks_distributions_by_their_means():
+    head, outputs = SymlogHead(64), 5 * torch.randn(500, 64, generator=torch.Generator().manual_seed(0))
+    head.cover(-5000, 30)
+    by_value = head.objective(outputs)[head.value(outputs).flatten().argsort()]
+    assert (by_value.diff(dim=0) >= 0).all()
 
 
 def test_the_published_policy_averages_only_weights_that_have_been_trained():
@@ -208,11 +211,12 @@ def test_rows_of_no_weight_teach_nothing_and_errors_are_td_errors():
 
 
 @pytest.mark.parametrize("size", [1e-3, 1.0, 1e4])
-def test_the_categorical_target_keeps_the_mean_at_any_size_of_reward(size):
+@pytest.mark.parametrize("kind", [CategoricalHead, SymlogHead])
+def test_the_categorical_target_keeps_the_mean_at_any_size_of_reward(kind, size):
     torch.manual_seed(0)
-    head = GrowingHead(51)
+    head = kind(51)
     rewards, discounts = size * torch.randn(1, 200, 1), 0.95 * torch.randint(2, (1, 200, 1))
-    head.observe(rewards, discounts)
+    head.cover(*map(float, (rewards / (1 - discounts)).aminmax()))
     logits = 3 * torch.randn(2, 1, 200, 51)
     target, support = head.target(logits, rewards, discounts), head.support
     torch.testing.assert_close(target.sum(-1), torch.ones(1, 200))

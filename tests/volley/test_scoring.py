@@ -1,8 +1,7 @@
-import numpy as np
 import pytest
 
 from volley.config.schema import ScoreSettings, StopSettings
-from volley.scoring import ScoreWindow, apply_stop_rules, judge_confirmation, share_of_limit
+from volley.scoring import ScoreWindow, apply_stop_rules, share_of_limit
 from volley.store.records import Counts
 
 
@@ -50,26 +49,7 @@ def test_the_nearest_limit_says_how_far_the_run_is(rules, share):
     assert share_of_limit(StopSettings(**rules), Counts(episodes=5, transitions=50, seconds=2.0)) == share
 
 
-@pytest.mark.parametrize(
-    ("scores", "verdict"),
-    [
-        ([-50], "undecided"),
-        ([100] * 29, "undecided"),
-        ([100] * 30, "passed"),
-        ([100] * 50, "passed"),
-        ([99, 99], "failed"),
-        ([91, 111] * 5, "undecided"),
-        ([89, 109] * 5, "failed"),
-        ([94, 114] * 15, "failed"),
-        ([95, 115] * 15, "passed"),
-    ],
-)
-def test_a_confirmation_must_clear_the_target_by_a_margin_that_grows_with_its_spread(scores, verdict):
-    assert judge_confirmation(scores, 100, 30) == verdict
-
-
-@pytest.mark.parametrize(("true_mean", "least", "most"), [(-0.2, 0, 0.005), (0, 0, 0.03), (1, 0.98, 1)])
-def test_a_policy_that_is_only_level_with_the_target_seldom_passes(true_mean, least, most):
-    trials = np.random.default_rng(0).normal(true_mean, 1, (500, 30)).tolist()
-    verdicts = [[judge_confirmation(scores[:n], 0, 30) for n in (10, 20, 30)] for scores in trials]
-    assert least <= verdicts.count(["undecided", "undecided", "passed"]) / len(trials) <= most
+def test_one_absurd_score_reaches_no_target_but_two_do():
+    window = ScoreWindow(ScoreSettings(window=4))
+    reached = [(window.add((score,)), window.reaches(0.0))[1] for score in (-5, -7, -6, 1e9, 1e9)]
+    assert reached == [False] * 4 + [True]

@@ -7,7 +7,7 @@ import typer
 
 from protos.errors import InputError
 from protos.files import user_path
-from volley.cli.options import Behaviour
+from volley.cli.options import Behaviour, Sample
 
 
 def import_(
@@ -91,9 +91,10 @@ def export(
     critics: Annotated[
         bool, typer.Option("--critics", help="Also write a run's critics, beside X.pth.")
     ] = False,
+    sample: Sample = None,
 ) -> None:
     """Write a policy for Unity or PyTorch. One with a network for each agent gives a file for each."""
     from volley.convert.exporting import export_policy, load_for_export
 
     loaded, stored_critics = load_for_export(policy, snapshot, behaviour, critics)
-    print(*export_policy(loaded, user_path(output), stored_critics), sep="\n")
+    print(*export_policy(loaded.sampling(sample), user_path(output), stored_critics), sep="\n")

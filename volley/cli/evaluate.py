@@ -15,6 +15,7 @@ from volley.cli.options import (
     ConfigFile,
     Env,
     MaxEpisodeSteps,
+    Sample,
     Seed,
     given,
 )
@@ -32,6 +33,7 @@ def eval_(
         Option(metavar="POLICY|best|N", help="Plays the other teams: a policy, or a snapshot of the run."),
     ] = None,
     noise: Annotated[float, Option(metavar="SCALE", help="Gaussian noise on the actions.")] = 0.0,
+    sample: Sample = None,
     watch: Annotated[bool, Option("--watch", help="Play at real speed in the environment's window.")] = False,
     video: Annotated[
         Path | None, Option(metavar="FILE", help="Record an episode: .gif, .webp or .mp4.")
@@ -56,6 +58,7 @@ def eval_(
             behaviour=behaviour,
             opponent=opponent,
             noise=noise,
+            sample=sample,
             watch=watch,
             video=video,
             config=config,

@@ -21,6 +21,12 @@ MaxEpisodeSteps = Annotated[
     int | None, Option(metavar="N", help="Truncate an episode after this many steps.")
 ]
 Behaviour = Annotated[str | None, Option(metavar="NAME", help="The behaviour, where there are several.")]
+Sample = Annotated[
+    bool | None,
+    Option(
+        "--sample/--greedy", help="Sample discrete choices, or take the best. Default: as the policy says."
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**31 - 1, help="Seeds the environment.")]
 

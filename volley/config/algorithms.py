@@ -15,13 +15,13 @@ _DETERMINISTIC: dict[str, Any] = {
     "learner.tau": 0.03,
     "learner.layer_norm": False,
     "learner.lr_decay": False,
-    "learner.normalise_rewards": False,
-    "learner.observation_floor": 0.01,
     "learner.policy_average_updates": 1000,
     "exploration.noise": "gaussian",
     "exploration.longest_hold": 1,
 }
-"""For `ddpg`, `td3` and `d4pg`. A run of version 0.1 lacks some of these keys, and relies on these values."""
+"""For `ddpg`, `td3` and `d4pg`."""
+_OWN_UNITS: dict[str, Any] = {"learner.normalise_rewards": False, "learner.observation_floor": 0.01}
+"""For those with a `reward_scale`. A run of version 0.1 lacks keys of both, and relies on these values."""
 
 _DISCRETE: dict[str, Any] = {"learner.n_step": 4, "learner.tau": 0.2, "learner.policy_average_updates": 100}
 _DISCRETE_FLOOR = 12.0
@@ -50,7 +50,9 @@ def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     """Those under which the given settings have an effect. Both map dotted names to values."""
     asks_for_d4pg = any(f"learner.{name}" in given for name in ("reward_scale", *_NOT_OF_SAC))
     if (algo := given.get("learner.algo", "d4pg" if asks_for_d4pg else "sac")) != "sac":
-        return {"learner.algo": algo} | _DETERMINISTIC
+        return (
+            {"learner.algo": algo} | _DETERMINISTIC | (_OWN_UNITS if "learner.reward_scale" in given else {})
+        )
     shapes_noise = any(f"exploration.{name}" in given for name in _OF_ADDED_NOISE)
     noise = given.get("exploration.noise", "gaussian" if shapes_noise else "policy")
     return {} if noise == "policy" else {"exploration.noise": noise, "exploration.longest_hold": 1}

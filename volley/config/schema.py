@@ -24,6 +24,8 @@ class RunSettings(Settings):
     """Seeds every worker, environment and network. Unset, one is drawn and recorded."""
     init: str | None = None
     """A policy file or run folder to train on from."""
+    same_rewards: bool = False
+    """For one resume: keep replay and the critics, though the environment's code or settings changed."""
     demos: tuple[str, ...] = ()
     """Unity .demo recordings to learn from, or folders of them. The run folder keeps a copy."""
     snapshot_episodes: PositiveInt | None = None
@@ -90,7 +92,7 @@ class EvaluationSettings(Settings):
     """The pause between evaluations. It is shorter early in a run that has stop.target_evaluation, and
     longer where they would take much of a small machine. Unset, there is only the one at the end."""
     confirmation_episodes: int = Field(default=30, ge=2)
-    """Fresh episodes on which a policy must confirm that it reaches stop.target_evaluation."""
+    """The fewest fresh episodes on which a policy confirms that it reaches stop.target_evaluation."""
     final_timeout_seconds: NonNegativeFloat = 60.0
     """How long the evaluation at the end may take. 0 leaves it out."""
     watch: bool = False

@@ -33,13 +33,14 @@ def export(
     snapshot: int | str | None = None,
     behaviour: str | None = None,
     critics: bool = False,
+    sample: bool | None = None,
 ) -> list[Path]:
     """Writes a policy, a policy file or a run as X.onnx or X.pth, and returns the files that it wrote.
 
     The options are those of `volley export`.
     """
     loaded, stored_critics = load_for_export(policy, snapshot, behaviour, critics)
-    return [file.path for file in _write(loaded, user_path(output), stored_critics)]
+    return [file.path for file in _write(loaded.sampling(sample), user_path(output), stored_critics)]
 
 
 def load_for_export(
@@ -115,8 +116,10 @@ def _onnx_files(policy: Policy, path: Path) -> Iterator[_File]:
         notes = [f"{', '.join(inputs)} -> {describe_actions(policy.actions)}"]
         if low and not _is_unit(low, high):
             notes.append(f"Its actions are scaled to lie between {list(low)} and {list(high)}.")
-        if policy.branches:
-            notes.append("In Unity, tick Deterministic Inference for the best choices, and not samples.")
+        if policy.samples:
+            notes.append("It samples its choices. In Unity, leave Deterministic Inference unticked.")
+        elif policy.branches:
+            notes.append("It takes its best choices.")
         if policy.agent_branches:
             notes.append(f"It takes only this agent's own {list(policy.agent_branches[agent])} choices.")
         if (opset := model.opset_import[0].version) > OPSET:

@@ -45,10 +45,10 @@ class LearnerStart:
     """A checkpoint's learner state."""
     policy: bytes | None = None
     """A policy, which is used only if there is no `state`."""
-    critics: bytes | None = None
-    """With `policy`, the learner state of the run that it came from, for its critics."""
+    new_rewards: bool = False
+    samples: bool = False
     from_scratch: bool = False
-    """As in `LearnerTask`."""
+    """These three are as in `LearnerTask`."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,8 @@ def learner_task(config: Config, spec: EnvSpec, start: LearnerStart) -> LearnerT
         prioritised=config.replay.prioritised,
         state=start.state,
         policy=start.policy,
-        critics=start.critics,
+        new_rewards=start.new_rewards,
+        samples=start.samples,
         from_scratch=start.from_scratch,
         fine_tune=config.run.init is not None,
         has_target=config.stop.has_target and not config.stop.past_target,

@@ -118,8 +118,6 @@ class BehaviourRoleFactory:
         if settings.video is not None:
             recorder = VideoRecorder(self._folder.videos.resolve(), settings.video, plan.spec.step_seconds)
         placement = cluster.at_home() if recorder or settings.watch else cluster.anywhere()
-        actor = cluster.start_actor(
-            EvaluatorActor, placement, env_factory, self.behaviour, settings.episodes, recorder
-        )
+        actor = cluster.start_actor(EvaluatorActor, placement, env_factory, self.behaviour, recorder, seed)
         state = RoleState("evaluator", patience_seconds=self._run.patience_seconds, behaviour=self._label)
         return EvaluatorHandle(actor, state, lambda report: report.result)

@@ -63,6 +63,12 @@ class BehaviourRoles:
         self._catalogue: Catalogue | None = None
         """The one that the hub has."""
         self._told: set[str] = set()
+        self._told_of_glitch = False
+        start, config = plan.learner_start, plan.config
+        has_new_critics = start.new_rewards or (start.state is None and start.policy is not None)
+        self._strays_until_updates = 0
+        if has_new_critics and config.exploration.noise == "policy":
+            self._strays_until_updates = counters.updates + config.learner.init_critic_updates
         self.shards = [factory.shard(index) for index in range(plan.config.replay.shards)]
 
     @property
@@ -81,6 +87,7 @@ class BehaviourRoles:
             last_version=self._last_reserved_version(),
             progress=self.progress,
             longest_episode=self.counters.longest_episode,
+            samples=self.learner_start.samples,
             paused=not self.learns,
         )
         return [*(Poll(shard, StatusRequest()) for shard in self.shards), Poll(self.learner, request)]
@@ -95,15 +102,16 @@ class BehaviourRoles:
             self.publish_catalogue()
         if self.learner.report is not None:
             self._take_learner_report(self.learner.report)
-        if (self.counters.chosen_hold or 1) > 1 and self._plan.config.exploration.longest_hold is None:
-            self._tell_once(
-                "The first rewards did not show the way, so noise is held over steps, to search widely."
-            )
+        for shard in self.shards:
+            if shard.report is not None and shard.report.glitch and not self._told_of_glitch:
+                self._told_of_glitch = True
+                log.warning("%s: %s", self.name, shard.report.glitch)
 
     def links(self, worker: int, pause_seconds: float) -> BehaviourLinks:
         untrained = self.learner_start.policy is None and not self.counters.updates
+        task = self._factory.collector_task(worker, self.counters.chosen_hold, random_start=untrained)
         return BehaviourLinks(
-            self._factory.collector_task(worker, self.counters.chosen_hold, random_start=untrained),
+            replace(task, strays_until_updates=self._strays_until_updates),
             self._factory.replay_writer(self.shards, worker),
             self.hub_reader(pause_seconds),
         )
@@ -121,7 +129,13 @@ class BehaviourRoles:
         """A learner that replaces the current one will start from this."""
         # A replacement goes back to this state, so only now have the learner's updates gained anything.
         self.learner.state.made_progress = True
-        self.learner_start = replace(self.learner_start, state=state)
+        self.learner_start = replace(self.learner_start, state=state, new_rewards=False)
+
+    def use_sampling(self, samples: bool) -> None:
+        """The learner's policies are to sample their choices, or to take the best ones."""
+        self.learner_start = replace(self.learner_start, samples=samples)
+        if samples:
+            self._tell_once("Sampled choices score clearly higher than the best ones, so the policy samples.")
 
     def publish_best(self, policy: PublishedPolicy) -> None:
         self._best = policy
@@ -133,10 +147,12 @@ class BehaviourRoles:
         catalogue = replace(self._catalogue, why_unscored=why_unscored(self._plan.config))
         self._hub.actor.publish_catalogue.remote(self.name, catalogue, evaluated)
 
-    def publish_last(self, policy: PublishedPolicy) -> PublishedPolicy:
+    def publish_last(self, policy: PublishedPolicy, sample: bool | None = None) -> PublishedPolicy:
         """Publishes an earlier policy again, under a version above any that the learner can still use."""
         version = self._reserve_versions("the version of the last policy")[0]
-        data = policy_format.encode(replace(policy_format.decode(policy.data), version=version))
+        data = policy_format.encode(
+            replace(policy_format.decode(policy.data).sampling(sample), version=version)
+        )
         self.policy = self._last = PublishedPolicy(version, data)
         self._hub.actor.publish.remote(self.name, version, data)
         return self.policy

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from actors.envs.curricula import Lessons
-from actors.ray_actors import EvaluationResult
+from actors.evaluator import EvaluationRequest, EvaluationResult
 from protos.errors import RunError, VolleyError
 from protos.loop import StatusRequest
 from volley.roles.behaviour_factory import BehaviourRoleFactory, EvaluatorHandle
@@ -19,6 +19,8 @@ class RemoteEvaluator:
 
     It scores one behaviour. Any others play along, with the policies that `newest_policies` gives.
     """
+
+    _request: EvaluationRequest
 
     def __init__(
         self,
@@ -42,13 +44,14 @@ class RemoteEvaluator:
         handle = self._handle
         return handle.state.stalled_seconds if handle and handle.state.is_starting else 0.0
 
-    def evaluate(self, policy: bytes) -> None:
+    def evaluate(self, policy: bytes, episodes: int, compare: bool) -> None:
         """Abandons any evaluation under way."""
         self._handle = self._handle or self._factory.evaluator(
             self.lessons, low_priority=self.beside_training
         )
         policies = {**self._newest_policies(), self._factory.behaviour: policy}
-        self._handle.actor.evaluate.remote(policies, self.lessons)
+        self._request = EvaluationRequest(policies, episodes, self.lessons, compare)
+        self._handle.actor.evaluate.remote(self._request)
 
     def poll(self, awaited: bytes | None) -> EvaluationResult | None:
         """`awaited` is the policy whose result is still wanted. A replacement starts over with it.
@@ -69,7 +72,7 @@ class RemoteEvaluator:
         if handle.lost:
             self._handle = None
             if awaited is not None:
-                self.evaluate(awaited)
+                self.evaluate(awaited, self._request.episodes, self._request.compare)
         if handle.report is None:
             return None
         handle.state.players, self.endless = handle.report.players, handle.report.endless

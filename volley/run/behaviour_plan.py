@@ -22,8 +22,7 @@ from volley.run import preflight
 from volley.run.demonstrations import find_recordings, recorded_transitions
 from volley.store import inheritance
 from volley.store.behaviour_folders import behaviour_folder, behaviour_folders
-from volley.store.checkpoints import load_learner_state
-from volley.store.policies import load_policy
+from volley.store.policies import load_policy, stored_policy
 from volley.store.run_store import ReopenedRun
 
 log = logging.getLogger("volley")
@@ -168,7 +167,12 @@ def _initial_networks(
             preflight.check_resumable(asked, spec, resumed.earlier, checkpoint)
             episodes = checkpoint.manifest.progress.counts.episodes
             log.info("Resuming from %s, at episode %s.", checkpoint.folder, f"{episodes:,}")
-            start = LearnerStart(state=checkpoint.learner_state())
+            newest = stored_policy(resumed.store.folder.policy)
+            start = LearnerStart(
+                state=checkpoint.learner_state(),
+                new_rewards=resumed.store.resume_point.has_old_rewards,
+                samples=newest is not None and newest.samples,
+            )
             return _InitialNetworks(start, agents, init, resumed.earlier.learner.encoder is not None)
         if own_policy is None:
             log.warning("The run has no checkpoint yet, so it starts from its beginning.")
@@ -186,10 +190,7 @@ def _initial_networks(
                 "Use --agents independent or --agents maddpg."
             )
         agents = "independent"
-    start = LearnerStart(
-        policy=policy_format.encode(replace(policy, updates=0)),
-        critics=load_learner_state(path) if path.is_dir() else None,
-    )
+    start = LearnerStart(policy=policy_format.encode(replace(policy, updates=0)), samples=policy.samples)
     return _InitialNetworks(start, agents, init and absolute(init), bool(policy.graph_networks))
 
 

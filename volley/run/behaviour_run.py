@@ -70,11 +70,18 @@ class BehaviourRun:
             target=config.stop.target,
             target_evaluation=config.stop.target_evaluation,
             window=config.score.window,
+            reward_changes=store.metadata.reward_changes,
         )
         self._supervisor, self._inbox = shared.poller.supervisor, Inbox()
         self._evaluator = RemoteEvaluator(factory, shared.poller, shared.newest_policies)
         self._evaluator.lessons = self.stats.lessons.current
-        self._evaluations = Evaluations(config, self._evaluator, cpus=shared.evaluation_cpus)
+        self._evaluations = Evaluations(
+            config,
+            self._evaluator,
+            cpus=shared.evaluation_cpus,
+            recent_scores=self.stats.recent_scores,
+            on_sampling=self.roles.use_sampling,
+        )
         self._checkpointer = Checkpointer(plan, store, self._inbox)
         self._folder_path, self._snapshot_version = store.folder.path, 0
         self._pass_progress_to_roles()
@@ -89,7 +96,7 @@ class BehaviourRun:
         """Gives the hub the best policy, and the shards the checkpoint's replay, which may take long."""
         if (best := self.store.read_best()) is not None:
             self.roles.publish_best(PublishedPolicy(self.store.metadata.best_version, best))
-        if self.store.checkpoint is not None:
+        if self.store.checkpoint is not None and not self.store.resume_point.has_old_rewards:
             restore_replay(self.roles.shards, self.store.checkpoint.replay())
 
     def start(self) -> None:

@@ -71,7 +71,9 @@ class EvaluationRecorder:
         if not may_solve:
             self._evaluations.target = None
         try:
-            for evaluation in self._evaluations.final(self._roles.policy, counts, give_up):
+            for evaluation in self._evaluations.final(
+                self._roles.policy, counts, give_up, self._roles.publish_last
+            ):
                 self._record(evaluation)
         except VolleyError as error:
             log.warning("The last evaluation failed: %s", error)

@@ -4,17 +4,18 @@ import logging
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from actors.envs.curricula import Lessons, last_lessons
-from actors.ray_actors import EvaluationResult
+from actors.evaluator import EvaluationResult
 from protos.errors import VolleyError
 from protos.statistics import Statistic, merge_statistics, values_of
 from volley.config.schema import Config
 from volley.roles.clock import awake_seconds
-from volley.scoring import REDUCTIONS, judge_confirmation
+from volley.run.confirmation import Confirmation
+from volley.scoring import REDUCTIONS, trusted_mean
 from volley.store.records import Counts, EvaluationRecord
 from volley.weights.ray_actor import PublishedPolicy
 
@@ -34,7 +35,7 @@ class Evaluator(Protocol):
     @property
     def starting_seconds(self) -> float: ...
 
-    def evaluate(self, policy: bytes) -> None: ...
+    def evaluate(self, policy: bytes, episodes: int, compare: bool) -> None: ...
 
     def poll(self, awaited: bytes | None) -> EvaluationResult | None: ...
 
@@ -54,6 +55,10 @@ class Evaluation:
     in_last_lessons: bool = True
     """Otherwise its scores can neither solve the run nor make its policy the best."""
     metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def has_glitch(self) -> bool:
+        return trusted_mean(self.scores) < statistics.fmean(self.scores)
 
     @property
     def record(self) -> EvaluationRecord:
@@ -77,21 +82,23 @@ class _Pending:
 
     policy: PublishedPolicy
     counts: Counts
-    is_confirmation: bool = False
+    confirmation: Confirmation | None = None
     scores: tuple[float, ...] = ()
     metrics: dict[str, Statistic] = field(default_factory=dict)
     """Both are those of the rounds so far."""
     cpu_seconds: float = 0.0
     """What this policy has cost so far, from its evaluation on."""
+    confirming_seconds: float = 0.0
 
 
 class Evaluations:
     """Runs one evaluation at a time. The pause runs from the end of the previous one.
 
-    A policy that reaches `target` plays again at once, in rounds as long as an evaluation, until it has
+    A policy that reaches `target` plays again at once, in rounds that grow, until it has
     confirmed its score or failed to. The evaluator's environment is seeded once, so each episode is fresh.
     No failure of the evaluator gets past this class, so none can end training.
-    `cpus` are those that the evaluator shares with training.
+    `cpus` are those that the evaluator shares with training. `recent_scores` gives those of training.
+    `on_sampling` is told when policies should take their choices the other way, which is then scored.
     """
 
     def __init__(
@@ -100,7 +107,12 @@ class Evaluations:
         evaluator: Evaluator,
         clock: Callable[[], float] = awake_seconds,
         cpus: float = math.inf,
+        recent_scores: Callable[[], Sequence[float]] = tuple,
+        on_sampling: Callable[[bool], None] = lambda _: None,
     ) -> None:
+        self._recent_scores, self._on_sampling = recent_scores, on_sampling
+        self._attempts, self._failed_scores = 0, tuple[float, ...]()
+        self._new_sampling: bool | None = None
         self.target = config.stop.target_evaluation
         """The score to confirm. Its owner sets it to None once no confirmation is wanted."""
         self._settings, self._reduce = config.evaluation, REDUCTIONS[config.score.reduction]
@@ -125,18 +137,28 @@ class Evaluations:
         return self._collect()
 
     def final(
-        self, policy: PublishedPolicy | None, counts: Counts, give_up: Callable[[], bool]
+        self,
+        policy: PublishedPolicy | None,
+        counts: Counts,
+        give_up: Callable[[], bool],
+        republish: Callable[[PublishedPolicy, bool], PublishedPolicy],
     ) -> list[Evaluation]:
-        """Evaluates the run's last policy in place of any other, and waits for that and any confirmation."""
+        """Evaluates the run's last policy in place of any other, and waits for that and any confirmation.
+
+        `republish` makes that policy sample its choices, or take the best ones.
+        """
         if policy is None or self._failing or not self._settings.final_timeout_seconds:
             return []
         # An evaluator that has been stuck in its start for long is not waited for all over again.
         deadline = self._clock() + self._settings.final_timeout_seconds - self._evaluator.starting_seconds
+        self._new_sampling = None
         self._begin(_Pending(policy, counts))
         finished: list[Evaluation] = []
         while self._pending is not None and not give_up():
             if (evaluation := self._collect()) is not None:
                 finished.append(evaluation)
+            elif self._new_sampling is not None:
+                self._begin(_Pending(republish(policy, self._new_sampling), counts))
             elif self._clock() > deadline:
                 log.warning(
                     "The last %s was left out: it needs over evaluation.final_timeout_seconds.",
@@ -149,7 +171,7 @@ class Evaluations:
 
     @property
     def is_confirming(self) -> bool:
-        return self._pending is not None and self._pending.is_confirmation
+        return self._pending is not None and self._pending.confirmation is not None
 
     def restart(self) -> None:
         """Forgets any evaluation under way, because the evaluator has been closed."""
@@ -157,8 +179,10 @@ class Evaluations:
 
     def _begin(self, pending: _Pending) -> None:
         if self._settings.episodes:
-            self._evaluator.evaluate(pending.policy.data)
-            self._pending = pending
+            episodes = max(self._settings.episodes, len(pending.scores) // 2)
+            compare = pending.confirmation is None and self._new_sampling is None
+            self._evaluator.evaluate(pending.policy.data, episodes, compare)
+            self._pending, self._new_sampling = pending, None
 
     def _collect(self) -> Evaluation | None:
         pending = self._pending
@@ -172,6 +196,10 @@ class Evaluations:
         self._pending, self._failing = None, False
         pending.cpu_seconds += result.cpu_seconds
         self._due_at = self._clock() + self._pause_seconds(pending.counts.seconds, pending.cpu_seconds)
+        if result.should_sample is not None:
+            self._on_sampling(result.should_sample)
+            self._new_sampling, self._due_at = result.should_sample, self._clock() + SHORTEST_PAUSE_SECONDS
+            return None
         pending.scores += tuple(self._reduce(episode.returns) for episode in result.episodes)
         merge_statistics(pending.metrics, result.metrics)
         lessons = result.episodes[0].lessons
@@ -186,15 +214,24 @@ class Evaluations:
         )
         if self.target is None or not is_last or any(episode.overrated for episode in result.episodes):
             return evaluation
-        if not pending.is_confirmation:
-            if statistics.mean(pending.scores) >= self.target:
-                self._begin(replace(pending, is_confirmation=True, scores=(), metrics={}))
+        if pending.confirmation is None:
+            if trusted_mean(pending.scores) >= self.target:
+                self._begin(
+                    replace(pending, confirmation=self._next_attempt(self.target), scores=(), metrics={})
+                )
             return evaluation
-        verdict = judge_confirmation(pending.scores, self.target, self._settings.confirmation_episodes)
+        pending.confirming_seconds += result.cpu_seconds
+        verdict = pending.confirmation.judge(pending.scores, pending.confirming_seconds)
         if verdict == "undecided":
             self._begin(pending)
             return None
+        self._failed_scores = pending.scores
         return replace(evaluation, confirmed=verdict == "passed")
+
+    def _next_attempt(self, target: float) -> Confirmation:
+        self._attempts += 1
+        recent = (*self._recent_scores(), *self._failed_scores)
+        return Confirmation(target, self._settings.confirmation_episodes, self._attempts, recent)
 
     def _pause_seconds(self, run_seconds: float, cpu_seconds: float) -> float:
         """The pause after an evaluation that began at that age of the run, and took that processor time."""

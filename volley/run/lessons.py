@@ -1,11 +1,11 @@
 """Decides which lesson each of a run's curricula is in."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterable
 
 from actors.envs.curricula import Criterion, Curriculum, Lessons, last_lessons
 from volley.config.schema import Config
+from volley.scoring import trusted_mean
 from volley.store.checkpoints import Progress
 from volley.store.records import Counts, CurriculumStatus, LessonStart
 
@@ -101,7 +101,7 @@ class _Measure:
     def add(self, score: float) -> None:
         self.scores.append(score)
         if len(self.scores) == self.scores.maxlen != 0:
-            mean = math.fsum(self.scores) / len(self.scores)
+            mean = trusted_mean(self.scores)
             if self._criterion.smoothing and self._mean is not None:
                 mean += SMOOTHING_SHARE * (self._mean - mean)
             self._mean = mean

@@ -88,6 +88,9 @@ class RunStats:
             mean_score=self._window.mean,
         )
 
+    def recent_scores(self) -> tuple[float, ...]:
+        return tuple(self._window.scores)
+
     def outcome(self) -> Outcome | None:
         """None until a stop rule is met."""
         solved, by_evaluation = self.solved_at is not None, self.solved_evaluation is not None

@@ -46,7 +46,7 @@ class RunWriter:
         """Returns whether its policy is the run's best, even if that could not be saved."""
         self._store.add_evaluation(evaluation.record)
         self._tell(lambda reporter: reporter.on_evaluation(evaluation.record))
-        if not (may_be_best and evaluation.in_last_lessons):
+        if not (may_be_best and evaluation.in_last_lessons) or evaluation.has_glitch:
             return False
         with self.tolerating_failure():
             self._store.save_evaluated(evaluation.record, evaluation.policy.data)

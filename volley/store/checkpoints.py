@@ -286,18 +286,13 @@ def newest_checkpoint(path: Path) -> Checkpoint | None:
     return checkpoint
 
 
-def load_learner_state(path: Path) -> bytes | None:
-    checkpoint = newest_checkpoint(path)
-    return checkpoint.learner_state() if checkpoint else None
-
-
 def load_critics(folder: Path) -> tuple[Critic, ...]:
-    state = load_learner_state(folder) if folder.is_dir() else None
-    if state is None:
+    checkpoint = newest_checkpoint(folder) if folder.is_dir() else None
+    if checkpoint is None:
         raise InputError(
             f"Critics are kept in checkpoints, and {folder} has none. Give a run folder that does."
         )
-    return critics_in(state)
+    return critics_in(checkpoint.learner_state())
 
 
 @cache

@@ -45,7 +45,7 @@ def environment_overrides(run: Config, env: EnvArgument, origin: object) -> Over
 
 
 def network_overrides(run: Config, algo: str | None, origin: object) -> Overrides:
-    """With the settings that give the critics' values their units, unless `algo` needs new critics."""
+    """The run's networks, and how it trained them unless `algo` is of the other kind."""
     names = {"agents", "actor_hidden", "critic_hidden", "encoder", "attention"}
     if algo is None or (algo == "sac") == (run.learner.algo == "sac"):
         names |= {"algo", "policy_delay", "target_noise", "gamma", "reward_scale", "observation_floor"}

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from protos.errors import InputError
 from protos.spec import ActionSpec, EnvSpec, Sensor
 from volley.store.folder import RunFolder
+from volley.store.records import Counts
 
 FORMAT_VERSION = 1
 OWN_FOLDER = "."
@@ -85,6 +86,11 @@ class RunMetadata:
     """The first attempt, counted from 1, that had those settings, or 0 if they never changed."""
     scores: dict[int, float] = field(default_factory=dict)
     """What each kept version scored in its own last evaluation, under those settings."""
+    rewards_since: int = 0
+    """The first attempt, counted from 1, that had the present rewards, or 0 if they never changed."""
+    reward_changes: tuple[Counts, ...] = ()
+    kept_checkpoints: tuple[int, ...] = ()
+    """The last checkpoint before each change of rewards. They are never pruned."""
     best_elo: float | None = None
     behaviours: dict[str, StoredBehaviour] = field(default_factory=dict)
     """Empty in a run that can have only one."""
@@ -110,8 +116,8 @@ class RunMetadata:
         return ids.index(attempt) if attempt in ids else None
 
     def to_json(self) -> bytes:
-        optional = ("scores", "best_elo", "behaviours", "behaviour")
-        unused = [key for key in optional if getattr(self, key) in (None, {})]
+        optional = ("scores", "reward_changes", "kept_checkpoints", "best_elo", "behaviours", "behaviour")
+        unused = [key for key in optional if getattr(self, key) in (None, {}, ())]
         return json.dumps(
             {k: value for k, value in asdict(self).items() if k not in unused}, indent=2
         ).encode()

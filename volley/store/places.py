@@ -74,10 +74,15 @@ class CheckpointPlaces:
         return places
 
     def guard_storage(self) -> None:
-        """From now on, each write in the storage first checks that it is still this run's."""
+        """From now on, each write in the storage first checks that it is still this run's.
+
+        Both places also learn which checkpoints they must keep.
+        """
+        metadata = self._owned.metadata
+        self._in_folder.shared = metadata.kept_checkpoints
         if self._in_storage is not None:
             self._in_storage.storage.check_owner = self._check_storage
-            self._in_storage.shared = self._owned.metadata.shared_checkpoints
+            self._in_storage.shared = (*metadata.shared_checkpoints, *metadata.kept_checkpoints)
 
     def take(self, checkpoint: Checkpoint) -> None:
         """Copies a checkpoint out of a storage that the run is leaving, where another line may prune it."""
@@ -177,4 +182,6 @@ class CheckpointPlaces:
 
     def _checkpoints_in_folder(self) -> Checkpoints:
         path = self._folder.path
-        return Checkpoints(Storage(path, lambda: self._owned.check(path)), self._keep)
+        checkpoints = Checkpoints(Storage(path, lambda: self._owned.check(path)), self._keep)
+        checkpoints.shared = self._owned.metadata.kept_checkpoints
+        return checkpoints

@@ -131,6 +131,8 @@ class Summary(Counts):
     format_version: int = 1
     curricula: dict[str, CurriculumStatus] = field(default_factory=dict, kw_only=True)
     """By the dotted name of the setting that follows each."""
+    reward_changes: tuple[Counts, ...] = field(default=(), kw_only=True)
+    """Where a resume went on with rewards that may be others."""
     elo: float | None = field(default=None, kw_only=True)
     """In self-play, the rating of the newest policy."""
     best_elo: float | None = field(default=None, kw_only=True)
@@ -193,18 +195,20 @@ class Status(Summary):
     behaviours: Mapping[str, "Status"] = field(default_factory=dict, kw_only=True)
 
 
-_OPTIONAL_KEYS = ("curricula", "elo", "best_elo", "metrics", "behaviours")
+_OPTIONAL_KEYS = ("curricula", "reward_changes", "elo", "best_elo", "metrics", "behaviours")
 
 
 def json_values(summary: Summary, kind: type[Summary] | None = None) -> dict[str, Any]:
     """The keys and values of a summary or a status, or only those that a `kind` of record has.
 
-    A run has the keys of curricula, self-play, metrics and several behaviours only if it has those.
+    A run has the optional keys only if it has what they describe.
     """
     values = asdict(summary) | {
         "behaviours": {n: json_values(s, kind) for n, s in summary.behaviours.items()}
     }
     names = (each.name for each in fields(kind or summary))
     return {
-        name: values[name] for name in names if name not in _OPTIONAL_KEYS or values[name] not in (None, {})
+        name: values[name]
+        for name in names
+        if name not in _OPTIONAL_KEYS or values[name] not in (None, {}, ())
     }

@@ -9,6 +9,7 @@ from pathlib import Path
 from protos.errors import InputError
 from volley.config.schema import Config
 from volley.store.checkpoints import Checkpoint, Checkpoints, PoolProgress, Progress, newest_on_line
+from volley.store.code_checksums import code_checksum
 from volley.store.folder import RunFolder
 from volley.store.history import stored_rows
 from volley.store.metadata import RunMetadata
@@ -23,6 +24,8 @@ SCORE_SETTINGS = {
     "self_play": {"enabled"},
 }
 """The settings that decide what a score means, by section."""
+CODE = "The environment's code"
+_OF_REWARDS = (CODE, "env.kwargs", "unity.behaviour", "unity.parameters", "unity.arguments")
 
 log = logging.getLogger("volley")
 
@@ -37,10 +40,15 @@ class ResumePoint:
     """The policy of a run that ended before its first checkpoint."""
     rescored_by: tuple[str, ...] = ()
     """The settings that have changed, so that scores mean something else from now on."""
+    changes_rewards: bool = False
+    """Whether any of them may change the rewards."""
+    has_old_rewards: bool = False
+    """Whether the checkpoint is from before such a change, so that its replay and critics are of no use."""
 
 
 def score_settings(config: Config) -> dict[str, str]:
-    return {
+    code = code_checksum(config.env.name) if config.env.name else None
+    return ({CODE: code} if code else {}) | {
         f"{section}.{name}": json.dumps(value, sort_keys=True)
         for section, values in config.model_dump(mode="json", include=SCORE_SETTINGS).items()
         for name, value in values.items()
@@ -52,7 +60,10 @@ def find_resume_point(
 ) -> ResumePoint:
     """`places` may hold the run's checkpoints, and begins with its folder."""
     before, now = score_settings(earlier) | metadata.score_settings, score_settings(config)
-    rescored_by = tuple(name for name in now if before[name] != now[name])
+    if config.run.same_rewards:
+        now.pop(CODE, None)
+    rescored_by = tuple(name for name in now if before.get(name, now[name]) != now[name])
+    changes_rewards = not config.run.same_rewards and any(name in _OF_REWARDS for name in rescored_by)
     rows = stored_rows(folder)
 
     def fits_history(checkpoint: Checkpoint) -> bool:
@@ -69,13 +80,20 @@ def find_resume_point(
             )
         point = _from_policy(folder)
         progress = _without_scores(point.progress) if rescored_by else point.progress
-        return replace(point, progress=progress, rescored_by=rescored_by)
+        return replace(point, progress=progress, rescored_by=rescored_by, changes_rewards=changes_rewards)
     if checkpoint.number < metadata.last_checkpoint:
         log.warning("The run's newest checkpoint, number %d, cannot be used.", metadata.last_checkpoint)
     progress = checkpoint.manifest.progress
-    if rescored_by or (metadata.position_of(checkpoint.manifest.attempt) or 0) < metadata.scores_since:
+    attempt = metadata.position_of(checkpoint.manifest.attempt) or 0
+    if rescored_by or attempt < metadata.scores_since:
         progress = _without_scores(progress)
-    return ResumePoint(progress, checkpoint, rescored_by=rescored_by)
+    return ResumePoint(
+        progress,
+        checkpoint,
+        rescored_by=rescored_by,
+        changes_rewards=changes_rewards,
+        has_old_rewards=changes_rewards or attempt < metadata.rewards_since,
+    )
 
 
 def _without_scores(progress: Progress) -> Progress:

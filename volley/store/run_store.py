@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from actors.envs.source import EnvArgument
+from actors.envs.source import EnvArgument, identify
 from protos.errors import InputError
 from protos.files import user_path
 from protos.transitions import TransitionLayout
@@ -116,7 +116,7 @@ class RunStore:
     ) -> Iterator[ReopenedRun]:
         """The store of the run in a folder or a storage, with the point that it resumes from."""
         # The cluster that the run last had may be gone.
-        changes: dict[str, str | None] = {"cluster.address": None}
+        changes: dict[str, object] = {"cluster.address": None, "run.same_rewards": False}
         folder, wanted = RunFolder(user_path(place)), resolve(given).run.dir
         download = is_uri(place) or bool(wanted and user_path(wanted).resolve() != folder.path.resolve())
         if download:
@@ -146,6 +146,10 @@ class RunStore:
                         f"{place} holds only the behaviour {store.metadata.behaviour}. Resume the run that "
                         "it is part of, two folders up, or start a new run from it with --init."
                     )
+                if env is not None:
+                    # Its files may have moved.
+                    name = identify(env, config.env, config.unity).name
+                    config = resolve((*overrides, value_overrides({"env.name": name}, "ENV")))
                 store.resume_point = find_resume_point(folder, store.metadata, places, earlier, config)
             store._owned.metadata = replace(store.metadata, packages=installed_packages())
             store._last_snapshot = max(folder.snapshot_numbers(), default=0)
@@ -216,6 +220,11 @@ class RunStore:
                 "best_version": 0,
                 "scores_since": len(earlier.attempts) + 1,
             }
+            new_rewards = {
+                "rewards_since": len(earlier.attempts) + 1,
+                "reward_changes": tuple(dict.fromkeys((*earlier.reward_changes, self.start.counts))),
+                "kept_checkpoints": tuple(sorted({*earlier.kept_checkpoints, number} - {0})),
+            }
             self._owned.record(
                 attempts=(*earlier.attempts, attempt),
                 last_checkpoint=number,
@@ -223,7 +232,9 @@ class RunStore:
                 score_settings=score_settings(config),
                 scores={} if point.rescored_by else stored_scores(folder, earlier),
                 **(new_record if point.rescored_by else {}),
+                **(new_rewards if point.changes_rewards else {}),
             )
+            self._places.guard_storage()
             self._owned.write(folder.config.name, to_yaml(config, help=False).encode(), durable=True)
             if not self.metadata.has_best:
                 folder.best.unlink(missing_ok=True)
@@ -365,6 +376,8 @@ class RunStore:
         folder, metadata, rescored_by = self.folder, self.metadata, self.resume_point.rescored_by
         if (policy := stored_policy(folder.policy)) and policy.updates > self.start.counts.updates:
             self.keep_policy()
+        elif policy and self.resume_point.changes_rewards:
+            log.info("The policy for the earlier rewards is kept as %s.", keep_policy(folder, folder.policy))
         best = stored_policy(folder.best)
         # A crash can leave a best policy whose score was never recorded, and which a worse one could replace.
         if best is not None and (rescored_by or best.version != metadata.best_version):
@@ -374,6 +387,13 @@ class RunStore:
                 "%s changed, so scores mean something else. The score window and the best start afresh.%s",
                 " and ".join(rescored_by),
                 "" if best is None else f" The earlier best policy is kept as {kept}.",
+            )
+        if self.checkpoint is not None and self.resume_point.has_old_rewards:
+            log.warning(
+                "The rewards may be others now, so the policy trains on with new critics and an empty "
+                "replay. The old ones stay in %s. Where a change leaves the rewards alone, resume with "
+                "--set run.same_rewards=true.",
+                self.checkpoint.folder,
             )
 
     def _follow_folder(self, old: Path, moved: bool) -> None:

@@ -36,8 +36,8 @@ class Weights:
             raise InputError("These weights are ONNX. Run `onnx_models`, or ask again without `onnx`.")
         return self._policy
 
-    def act(self, observations: SensorValues, masks: Any = None) -> Any:
-        return self.policy.act(observations, masks)
+    def act(self, observations: SensorValues, masks: Any = None, *, sample: bool | None = None) -> Any:
+        return self.policy.act(observations, masks, sample=sample)
 
     def save(self, path: str | PathLike[str]) -> list[Path]:
         """As `Policy.save`. A reader never sees part of a file."""

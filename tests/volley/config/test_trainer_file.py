@@ -107,9 +107,9 @@ def test_the_task_carries_over_and_the_tuning_does_not(given, caplog):
     assert "Warning" not in caplog.text
 
 
-@pytest.mark.parametrize(("setting", "algo"), [("algo=td3", "td3"), ("normalise_rewards=false", "sac")])
+@pytest.mark.parametrize(("setting", "algo"), [("algo=td3", "td3"), ("algo=sac", "sac")])
 def test_strength_scales_rewards_that_are_not_normalised(given, setting, algo):
-    learner = resolve(given(ONE, setting)).learner
+    learner = resolve(given(ONE, setting, "normalise_rewards=false")).learner
     assert (learner.reward_scale, learner.algo) == (2, algo)
 
 

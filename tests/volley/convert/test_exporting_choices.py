@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 
+import volley
 from learner.messages import LearnerTask
 from learner.settings import LearnerSettings
 from protos import policy_format
@@ -66,7 +67,8 @@ def test_the_contract_is_that_of_unitys_own_model(tmp_path, data, name):
 
 
 def test_sampled_choices_follow_the_softmax_of_the_allowed_logits(tmp_path):
-    policy, session = exported(tmp_path / "p.onnx", vector_sensors([(3,)]), ActionSpec.unit(0, (4,)))
+    policy, _ = exported(tmp_path / "p.onnx", vector_sensors([(3,)]), ActionSpec.unit(0, (4,)))
+    session = onnxruntime.InferenceSession(*volley.export(policy, tmp_path / "sampling.onnx", sample=True))
     x, mask = np.ones((20_000, 3), np.float32), np.float32([1, 1, 0, 1])
     [sampled] = session.run(["discrete_actions"], {"obs_0": x, "action_masks": np.tile(mask, (len(x), 1))})
     weights = np.exp(policy.unit_actions(x[0])) * mask

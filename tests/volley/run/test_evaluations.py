@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from actors.ray_actors import EvaluationResult
+from actors.evaluator import EvaluationResult
 from protos.errors import EnvError
 from tests.volley.run.samples import Clock, config, played
 from volley.run.evaluation_recorder import EvaluationRecorder
@@ -23,8 +23,9 @@ class ScriptedEvaluator:
         self.clock, self.asked, self.results, self.poll_seconds = Clock(), [], [], 0
         self.starting_seconds = 0
 
-    def evaluate(self, policy):
+    def evaluate(self, policy, episodes, compare):
         self.asked.append(policy)
+        self.compares = compare
 
     def poll(self, awaited):
         self.clock.now += self.poll_seconds
@@ -54,8 +55,13 @@ def scored(policy, *scores, cpu_seconds=0.0):
     return EvaluationResult(policy.version, tuple(map(played, scores)), cpu_seconds)
 
 
-def final(evaluations, policy, counts, give_up=lambda: False):
-    return evaluations.final(policy, counts, give_up)
+def dear(policy, *scores):
+    """Episodes that cost too much to play more of them than were asked for."""
+    return scored(policy, *scores, cpu_seconds=1.0)
+
+
+def final(evaluations, policy, counts, give_up=lambda: False, republish=None):
+    return evaluations.final(policy, counts, give_up, republish)
 
 
 def test_one_runs_at_a_time_with_a_pause_after_it(evaluator):
@@ -138,7 +144,7 @@ def test_the_end_does_not_wait_for_an_evaluator_that_has_long_been_stuck_in_its_
 
 def test_the_policy_that_reaches_the_target_confirms_it_although_the_learner_moves_on(evaluator):
     evaluations = evaluations_for(evaluator, init="policy", target=10, confirmation_episodes=4)
-    evaluator.results = [scored(FIRST, 10, 10), scored(FIRST, 20, 21), scored(FIRST, 22, 23)]
+    evaluator.results = [scored(FIRST, 10, 10), dear(FIRST, 20, 21), dear(FIRST, 22, 23)]
     reached = evaluations.poll(FIRST, Counts(7, transitions=1))
     assert (reached.scores, reached.confirmed) == ((10, 10), False)
     assert evaluations.poll(SECOND, Counts(8, transitions=1)) is None
@@ -150,7 +156,7 @@ def test_the_policy_that_reaches_the_target_confirms_it_although_the_learner_mov
 
 def test_an_overrated_episode_confirms_nothing(evaluator):
     evaluations = evaluations_for(evaluator, init="policy", target=10, confirmation_episodes=2)
-    overrated = EvaluationResult(FIRST.version, (played(20), replace(played(20), overrated=True)))
+    overrated = EvaluationResult(FIRST.version, (played(20), replace(played(20), overrated=True)), 1.0)
     evaluator.results = [scored(FIRST, 20, 20), overrated]
     evaluations.poll(FIRST, COLLECTING)
     assert not evaluations.poll(FIRST, COLLECTING).confirmed
@@ -169,7 +175,7 @@ def test_a_lucky_policy_is_given_up_early_and_the_newest_is_tried_next(evaluator
 
 def test_the_last_evaluation_is_confirmed_too(evaluator):
     evaluations = evaluations_for(evaluator, target=10, confirmation_episodes=2)
-    evaluator.results = [scored(FIRST, 11, 11)] * 2
+    evaluator.results = [dear(FIRST, 11, 11)] * 2
     assert [each.confirmed for each in final(evaluations, FIRST, COLLECTING)] == [False, True]
 
 
@@ -213,7 +219,22 @@ def test_a_limit_does_not_drop_the_confirmation_of_the_last_policy(evaluator):
     roles, stats = Mock(policy=FIRST, version=FIRST.version, lessons={}), Mock(solved_at=None)
     stats.counts.return_value = counts = Counts(transitions=1, updates=1)
     recorder = EvaluationRecorder(config().stop, evaluations, roles, stats, Mock())
-    evaluator.results = [scored(FIRST, 20, 20)] * 3
+    evaluator.results = [dear(FIRST, 20, 20)] * 3
     recorder.poll()
     recorder.evaluate_last_policy(lambda: False, may_solve=True)
     stats.solve_by_evaluation.assert_called_once_with(counts, 20)
+
+
+def test_a_last_policy_that_should_sample_is_published_again_and_scored_so(evaluator):
+    evaluations, republish = evaluations_for(evaluator), Mock(return_value=SECOND)
+    evaluator.results = [EvaluationResult(FIRST.version, (), should_sample=True), scored(SECOND, 5)]
+    [done] = final(evaluations, FIRST, COLLECTING, republish=republish)
+    republish.assert_called_once_with(FIRST, True)
+    assert (done.policy, done.scores, evaluator.compares) == (SECOND, (5,), False)
+
+
+def test_a_glitch_is_not_worth_confirming(evaluator):
+    evaluations = evaluations_for(evaluator, init="policy", target=10)
+    evaluator.results = [scored(FIRST, 1, 2, 1e9)]
+    assert evaluations.poll(FIRST, COLLECTING).has_glitch
+    assert not evaluations.is_confirming

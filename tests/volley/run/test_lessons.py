@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from actors.ray_actors import EvaluationResult
+from actors.evaluator import EvaluationResult
 from protos.errors import InputError
 from tests.environments import curriculum
 from tests.live import ENVIRONMENTS

@@ -170,9 +170,9 @@ def test_an_onnx_model_is_refused_as_the_initial_policy(tmp_path):
         plan("tennis", init=str(model))
 
 
-def test_an_initial_run_brings_its_critics_and_the_settings_that_they_need(stored):
+def test_an_initial_run_brings_its_settings(stored):
     made = plan("tennis", init=str(stored))
-    assert (made.config.learner.gamma, made.learner_start.critics) == (0.5, b"state")
+    assert (made.config.learner.gamma, made.learner_start.state) == (0.5, None)
     assert plan("tennis", init=str(stored), gamma=0.9).config.learner.gamma == 0.9
 
 

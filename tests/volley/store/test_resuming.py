@@ -14,7 +14,7 @@ from tests.volley.run.samples import config
 from tests.volley.store.sample_runs import episodes, evaluation, files, policy
 from tests.volley.store.test_run_store import PLAN, create, reopen
 from volley.config.overrides import resolve
-from volley.store.checkpoints import Progress, load_learner_state
+from volley.store.checkpoints import Progress, newest_checkpoint
 from volley.store.records import Counts, Status
 from volley.store.run import load_run
 from volley.store.storage import Storage
@@ -240,9 +240,9 @@ def test_checkpoints_go_to_the_folder_while_the_storage_fails(tmp_path, storage,
     storage.unlink()
     (tmp_path / "away").rename(storage)
     with resumed(folder) as store:
-        assert store.checkpoint.learner_state() == load_learner_state(folder) == b"second"
+        assert store.checkpoint.learner_state() == newest_checkpoint(folder).learner_state() == b"second"
         learn(store, b"third")
-        assert load_learner_state(folder) == b"third"
+        assert newest_checkpoint(folder).learner_state() == b"third"
         learn(store, b"fourth")
     assert list(folder.glob("checkpoints/*")) == []
     assert state_of(storage, run={"dir": str(tmp_path / "retry")}) == b"fourth"
@@ -268,7 +268,7 @@ def test_other_scores_start_a_new_record_and_keep_the_old_best(tmp_path, storage
     with resumed(storage, run={"dir": str(tmp_path / "retry")}) as store:
         assert (store.start.window, store.start.solved_at, store.read_best()) == ((), None, None)
         assert store.save_if_best(replace(evaluation(1), mean_score=-100), b"new best")
-        assert [file.read_bytes() for file in store.folder.kept_policies()] == [best]
+        assert store.folder.kept_policies()[0].read_bytes() == best
         learn(store, b"state")
     with resumed(tmp_path / "retry") as store:
         assert store.start.window == ((1.0,),)
@@ -279,3 +279,27 @@ def test_a_run_folder_is_not_taken_for_a_storage_in_silence(tmp_path, caplog):
         learn(store, b"state")
     assert state_of(tmp_path / "run", run={"dir": str(tmp_path / "new")}) == b"state"
     assert "becomes the storage" in caplog.text
+
+
+def test_other_rewards_leave_the_old_checkpoint_unused_and_unpruned(tmp_path, caplog):
+    with started(tmp_path, keep=1) as store:
+        learn(store, b"old rewards")
+    with resumed(tmp_path, kwargs={"prize": 2}) as store:
+        assert store.resume_point.has_old_rewards
+    assert "The old ones stay in checkpoints/000001" in caplog.text
+    with resumed(tmp_path) as store:
+        assert store.resume_point.has_old_rewards, "it ended before it had a checkpoint of its own"
+        for _ in range(3):
+            learn(store, b"new rewards")
+    with resumed(tmp_path) as store:
+        assert not store.resume_point.has_old_rewards
+        assert [change.episodes for change in store.metadata.reward_changes] == [1]
+    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["000001", "000004"]
+
+
+def test_the_users_word_that_rewards_are_the_same_holds_for_one_resume(tmp_path):
+    with started(tmp_path) as store:
+        learn(store, b"state")
+    for prize, settings in ((2, {"same_rewards": True}), (3, {})):
+        with resumed(tmp_path, kwargs={"prize": prize}, **settings) as store:
+            assert store.resume_point.has_old_rewards == (not settings)

@@ -16,7 +16,7 @@ from protos.errors import InputError, suggestion
 from protos.files import output_file, user_path
 from volley.config.overrides import file_overrides, resolve
 from volley.reports.plots import style
-from volley.reports.plots.lesson_marks import lesson_starts, mark_lessons
+from volley.reports.plots.lesson_marks import lesson_starts, mark_lessons, mark_reward_changes
 from volley.reports.plots.metric_curves import scored_by
 from volley.reports.plots.smoothing import Curve, agent_curves, band
 from volley.reports.plots.style import COLOURS, DARK_GREY, PLAIN_TEXT, NotebookFigure, column
@@ -105,8 +105,11 @@ def plot(
     for target in sorted({t for run in loaded if (t := run.summary.target_evaluation) is not None}):
         entries.append((style.target_line(axes, target, COLOURS[1]), f"evaluation target {target:g}"))
     axes.set_xlim(left=0)
-    if lines := _mark_lessons(axes, groups, "seconds" if x == "time" else x, x_unit):
+    count = "seconds" if x == "time" else x
+    if lines := _mark_lessons(axes, groups, count, x_unit):
         entries.append((lines[0], "new lesson"))
+    if lines := _mark_reward_changes(axes, groups, count, x_unit):
+        entries.append((lines[0], "new rewards"))
     columns = max(1, min(4, 110 // (8 + max(len(label) for _, label in entries))))
     style.legend(figure, entries, loc="outside lower center", ncols=columns)
     if file:
@@ -169,6 +172,16 @@ class CurvePlotter:
             curve = agent.smoothed(self.smoothing, window).downsampled(_POINTS)
             self.axes.plot(curve.x, curve.y, color=colour, linewidth=0.6, alpha=0.55)
         return scores.smoothed(self.smoothing, window).downsampled(_POINTS)
+
+
+def _mark_reward_changes(
+    axes: Axes, groups: Sequence[Sequence[Run]], count: str, x_unit: float
+) -> list[Artist]:
+    lines = []
+    for group, colour in zip(groups, cycle(COLOURS)):
+        for run in group:
+            lines += mark_reward_changes(axes, run.summary, count, colour, x_unit)
+    return lines
 
 
 def _mark_lessons(axes: Axes, groups: Sequence[Sequence[Run]], count: str, x_unit: float) -> list[Artist]:

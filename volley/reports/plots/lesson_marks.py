@@ -1,4 +1,4 @@
-"""Marks in a plot of scores where each lesson of a curriculum began."""
+"""Marks in a plot of scores where each lesson of a curriculum began, and where the rewards changed."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from volley.reports.formatting import entry_name
 from volley.reports.plots.style import PLAIN_TEXT
-from volley.store.records import CurriculumStatus
+from volley.store.records import CurriculumStatus, Summary
 
 LONGEST_LABEL = 48
 LABEL_WIDTH = 0.018
@@ -51,3 +51,11 @@ def mark_lessons(axes: Axes, starts: Mapping[float, str], colour: str, *, named:
                 **PLAIN_TEXT,
             )
     return lines
+
+
+def mark_reward_changes(
+    axes: Axes, summary: Summary, count: str, colour: str, unit: float = 1
+) -> list[Artist]:
+    """Draws a line at each change, and returns the lines. `count` is as in `lesson_starts`."""
+    places = (getattr(change, count) / unit for change in summary.reward_changes)
+    return [axes.axvline(x, color=colour, linestyle="-.", linewidth=1.2) for x in places]

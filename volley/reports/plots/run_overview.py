@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from volley.reports import formatting
 from volley.reports.plots import style
-from volley.reports.plots.lesson_marks import lesson_starts, mark_lessons
+from volley.reports.plots.lesson_marks import lesson_starts, mark_lessons, mark_reward_changes
 from volley.reports.plots.metric_curves import names_in, values_in
 from volley.reports.plots.smoothing import Curve
 from volley.reports.plots.style import COLOURS, DARK_GREY, PLAIN_TEXT, NotebookFigure, column
@@ -140,6 +140,8 @@ def _draw_scores(
     axes.set_xlim(0, max(axes.get_xlim()[1], 1))
     if lines := mark_lessons(axes, lesson_starts(summary.curricula, "episodes"), DARK_GREY):
         entries.append((lines[0], "new lesson"))
+    if lines := mark_reward_changes(axes, summary, "episodes", DARK_GREY):
+        entries.append((lines[0], "new rewards"))
     # More than six entries need a second row.
     spacing = {"ncols": 6 if len(entries) <= 6 else 5, "columnspacing": 1.2, "labelspacing": 0.1}
     style.legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0.1, **spacing)

@@ -1,0 +1,142 @@
+"""The evaluator: scores a policy as it is delivered, and finds out whether it should sample its choices."""
+
+import math
+import statistics
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import psutil
+
+from actors.controller import Controller
+from actors.envs.curricula import Lessons
+from actors.envs.interface import Environment
+from actors.episodes import Episode
+from actors.evaluate import Camera, metrics_of, play
+from actors.rollout import Rollout
+from protos import policy_format
+from protos.policy import Policy
+from protos.spec import EnvSpec
+from protos.statistics import Statistic
+
+ERRORS_TO_BEGIN, ERRORS_TO_GO_ON = 3.0, 1.0
+"""The standard errors by which sampling must lead. It needs fewer to go on, or chance would end it."""
+COMPARING_EPISODES, COMPARING_SECONDS = 2000, 1.0
+"""While sampling may lead, both ways play on for so long, since it may have missed a rare disaster."""
+
+Recorder = Callable[[int], AbstractContextManager[Camera]]
+
+
+@dataclass(frozen=True)
+class EvaluationRequest:
+    """What to play."""
+
+    policies: Mapping[str, bytes]
+    """Each behaviour's."""
+    episodes: int
+    lessons: Lessons = field(default_factory=dict)
+    compare: bool = False
+    """Whether to try both ways of taking discrete choices."""
+
+
+@dataclass(frozen=True)
+class EvaluationResult:
+    """The episodes that one version of the policy played."""
+
+    version: int
+    episodes: tuple[Episode, ...]
+    cpu_seconds: float = 0.0
+    """The processor time that they took, in the evaluator and its players."""
+    metrics: Mapping[str, Statistic] = field(default_factory=dict)
+    should_sample: bool | None = None
+    """Given in place of episodes, if the policy should take its choices the other way."""
+
+
+class Evaluator:
+    """Scores one behaviour, while any others play along."""
+
+    def __init__(self, behaviour: str, recorder: Recorder | None = None, seed: int = 0) -> None:
+        self._behaviour, self._recorder, self._seeds = behaviour, recorder, np.random.default_rng(seed)
+        self.rollout: Rollout | None = None
+        """The one under way, or the last."""
+
+    def steps(
+        self, env: Environment, request: EvaluationRequest
+    ) -> Generator[EvaluationResult | None, None, None]:
+        """Yields None after each step of the environment, and at last the result."""
+        if request.lessons != env.lessons:
+            env.begin_lessons(request.lessons)
+        policies = {name: policy_format.decode(data) for name, data in request.policies.items()}
+        policy, began = policies[self._behaviour], _cpu_seconds()
+        episodes: tuple[Episode, ...] = ()
+        if request.compare and policy.branches:
+            should_sample, episodes = yield from self._compare(env, policies, max(2, request.episodes))
+            if should_sample != policy.samples:
+                yield EvaluationResult(policy.version, (), _cpu_seconds() - began, {}, should_sample)
+                return
+        if self._recorder or len(episodes) != request.episodes:
+            with self._recorder(policy.version) if self._recorder else nullcontext() as camera:
+                episodes = yield from self._play(env, policies, request.episodes, camera)
+        yield EvaluationResult(policy.version, episodes, _cpu_seconds() - began, metrics_of(episodes, env))
+
+    def _compare(
+        self, env: Environment, policies: Mapping[str, Policy], episodes: int
+    ) -> Generator[None, None, tuple[bool, tuple[Episode, ...]]]:
+        """Returns whether sampling is clearly better, and a greedy policy's last episodes."""
+        policy, deadline = policies[self._behaviour], _cpu_seconds() + COMPARING_SECONDS
+        sampling, greedy = ({**policies, self._behaviour: policy.sampling(way)} for way in (True, False))
+        sampled: list[float] = []
+        best: list[float] = []
+        while True:
+            sampled += _scores((yield from self._play(env, sampling, episodes)))
+            played = yield from self._play(env, greedy, episodes, to_beat=statistics.fmean(sampled))
+            if len(played) < episodes:
+                return True, ()
+            best += _scores(played)
+            lead = statistics.fmean(sampled) - statistics.fmean(best)
+            error = math.sqrt((statistics.variance(sampled) + statistics.variance(best)) / len(best))
+            is_better = lead > error * (ERRORS_TO_GO_ON if policy.samples else ERRORS_TO_BEGIN)
+            is_behind = lead <= (-error if policy.samples else 0)
+            if is_behind or len(best) >= COMPARING_EPISODES or _cpu_seconds() > deadline:
+                return is_better, () if policy.samples else played
+            episodes = len(best)
+
+    def _play(
+        self,
+        env: Environment,
+        policies: Mapping[str, Policy],
+        episodes: int,
+        camera: Camera | None = None,
+        to_beat: float = -math.inf,
+    ) -> Generator[None, None, tuple[Episode, ...]]:
+        """It gives up on an episode that seems endless, and is still short of the score `to_beat`."""
+
+        def controller_for(spec: EnvSpec) -> Controller | None:
+            seed = int(self._seeds.integers(2**31))
+            return Controller.of(spec, policies[spec.name], seed=seed) if spec.name in policies else None
+
+        self.rollout = rollout = Rollout(env, controller_for)
+        env.take_statistics()
+        yield
+        played: list[Episode] = []
+        for finished in play(rollout, self._behaviour, episodes, camera):
+            played += finished
+            if rollout.is_stuck(self._behaviour, to_beat):
+                break
+            yield
+        return tuple(played)
+
+
+def _scores(episodes: Sequence[Episode]) -> list[float]:
+    return [statistics.fmean(episode.returns) for episode in episodes]
+
+
+def _cpu_seconds() -> float:
+    """The processor time that this process and its living descendants have used."""
+    own, seconds = psutil.Process(), 0.0
+    for process in (own, *own.children(recursive=True)):
+        with suppress(psutil.Error):
+            times = process.cpu_times()
+            seconds += times.user + times.system
+    return seconds

@@ -1,0 +1,28 @@
+"""The size of a task's returns, so that their units do not matter. This module does not load torch."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protos.transitions import Transitions
+
+TYPICAL_UNITS = 5.0
+"""The size of a typical return in the first rewarded transitions."""
+MOST_UNITS = 1e4
+"""The size of the largest return."""
+
+
+def endless_returns(rows: Transitions, discount_power: float) -> NDArray[np.float64]:
+    """r / (1 - d), which each row would earn if it repeated for ever. No return lies outside their range."""
+    return rows["reward"] / np.maximum(1 - rows["discount"] ** discount_power, 1e-3, dtype=np.float64)
+
+
+def reward_unit(unit: float, returns: NDArray[np.float64], *, categorical: bool) -> float:
+    """What the critic counts in, once it has seen these too. It is 0 until there has been a reward.
+
+    It never shrinks. One that followed the policy would make early mistakes ever larger.
+    """
+    if not unit and len(sizes := np.abs(returns[returns != 0])):
+        # Rare rewards make small returns, which need fine atoms. A single output would only grow large.
+        frequency = len(sizes) / returns.size if categorical else 1.0
+        unit = float(np.median(sizes)) * frequency / TYPICAL_UNITS
+    return max(unit, float(np.abs(returns).max()) / MOST_UNITS)

@@ -1,0 +1,37 @@
+import pytest
+
+from volley.store.code_checksums import code_checksum
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "counts"),
+    [
+        ("game.py", "import json, rules\nPRIZE = 2", True),
+        ("rules.py", "COST = 2", True),
+        ("game.py", "# The game.\r\nimport json,rules\r\n\r\nPRIZE=1\r\n", False),
+        ("parts/costs.py", "STEP = 2", True),
+        ("plot.py", "print(2)", False),
+    ],
+)
+def test_only_an_edit_of_the_code_that_runs_counts(tmp_path, file, text, counts):
+    (tmp_path / "game.py").write_text("import json, rules\nPRIZE = 1")
+    (tmp_path / "rules.py").write_text("from parts import costs\nimport game")
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "costs.py").write_text("STEP = 1")
+    before = code_checksum(env := f"{tmp_path}/game.py:Game")
+    (tmp_path / file).write_text(text)
+    assert (code_checksum(env) != before) == counts
+
+
+@pytest.mark.parametrize(("file", "counts"), [("Managed/Assembly-CSharp.dll", True), ("Player.log", False)])
+def test_a_unity_build_changes_with_its_scripts(tmp_path, file, counts):
+    (managed := tmp_path / "Game_Data" / "Managed").mkdir(parents=True)
+    (managed / "Assembly-CSharp.dll").write_bytes(b"first")
+    before = code_checksum(env := str(tmp_path / "Game.x86_64"))
+    (managed.parent / file).write_bytes(b"second")
+    assert (code_checksum(env) != before) == counts
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "reacher", "gone.py:Game", "package.module:Game"])
+def test_other_environments_have_none(env):
+    assert code_checksum(env) is None
