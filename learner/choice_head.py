@@ -24,7 +24,9 @@ class ChoiceHead(nn.Module):
     has among the allowed choices.
     """
 
-    FIRST_TEMPERATURE, LOWEST_TEMPERATURE, HIGHEST_TEMPERATURE = 1e-2, 1e-7, 1e6
+    FIRST_TEMPERATURE, HIGHEST_TEMPERATURE = 1e-2, 1e6
+    LOWEST_TEMPERATURE = 2e-3
+    """Smaller differences between values are noise, as all are before the first reward, and must not guide."""
     TEMPERATURE_RATE = 0.1
 
     log_temperature: Tensor

@@ -178,7 +178,7 @@ class Learner:
             power = math.log(self._horizon.gamma, settings.workers_gamma)
         rule.set_discount_power(power)
         returns = endless_returns(rows, power)
-        unit = self._reward_unit = reward_unit(self._reward_unit, returns, categorical=rule.hyper.categorical)
+        unit = self._reward_unit = reward_unit(self._reward_unit, returns)
         if not (settings.normalise_rewards and unit):
             unit = 1 / settings.reward_scale
         rule.set_returns(unit, float(returns.min()), float(returns.max()))

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from protos.transitions import Transitions
 
 TYPICAL_UNITS = 5.0
-"""The size of a typical return in the first rewarded transitions."""
+"""The median size of the first returns that are not 0."""
 MOST_UNITS = 1e4
 """The size of the largest return."""
 
@@ -16,13 +16,11 @@ def endless_returns(rows: Transitions, discount_power: float) -> NDArray[np.floa
     return rows["reward"] / np.maximum(1 - rows["discount"] ** discount_power, 1e-3, dtype=np.float64)
 
 
-def reward_unit(unit: float, returns: NDArray[np.float64], *, categorical: bool) -> float:
+def reward_unit(unit: float, returns: NDArray[np.float64]) -> float:
     """What the critic counts in, once it has seen these too. It is 0 until there has been a reward.
 
     It never shrinks. One that followed the policy would make early mistakes ever larger.
     """
     if not unit and len(sizes := np.abs(returns[returns != 0])):
-        # Rare rewards make small returns, which need fine atoms. A single output would only grow large.
-        frequency = len(sizes) / returns.size if categorical else 1.0
-        unit = float(np.median(sizes)) * frequency / TYPICAL_UNITS
+        unit = float(np.median(sizes)) / TYPICAL_UNITS
     return max(unit, float(np.abs(returns).max()) / MOST_UNITS)

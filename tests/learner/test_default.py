@@ -88,15 +88,13 @@ def test_the_first_returns_stay_in_range_once_rewards_have_become_tiny():
     )
 
 
-@given(st.integers(0, 2**32 - 1), st.integers(-20, 20), st.floats(0.01, 1), st.booleans())
-def test_the_unit_follows_the_tasks_and_keeps_every_return_within_reach(seed, exponent, share, categorical):
+@given(st.integers(0, 2**32 - 1), st.integers(-20, 20), st.floats(0.01, 1))
+def test_the_unit_follows_the_tasks_and_keeps_every_return_within_reach(seed, exponent, share):
     random = np.random.default_rng(seed)
     returns = random.standard_cauchy(4000) * (random.random(4000) < share)
-    unit = reward_unit(0, returns, categorical=categorical)
-    assert reward_unit(
-        0, returns * 10.0**exponent, categorical=categorical
-    ) / 10.0**exponent == pytest.approx(unit)
-    later = reward_unit(unit, returns * 10.0**exponent, categorical=categorical)
+    unit = reward_unit(0, returns)
+    assert reward_unit(0, returns * 10.0**exponent) / 10.0**exponent == pytest.approx(unit)
+    later = reward_unit(unit, returns * 10.0**exponent)
     assert later >= unit
     assert np.abs(returns * 10.0**exponent).max() / later <= MOST_UNITS * 1.001
 
