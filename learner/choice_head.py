@@ -26,7 +26,7 @@ class ChoiceHead(nn.Module):
 
     FIRST_TEMPERATURE, HIGHEST_TEMPERATURE = 1e-2, 1e6
     LOWEST_TEMPERATURE = 2e-3
-    """Smaller differences between values are noise, as all are before the first reward, and must not guide."""
+    """Smaller differences between values are noise, as all are before the first reward."""
     TEMPERATURE_RATE = 0.1
 
     log_temperature: Tensor
