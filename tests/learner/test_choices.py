@@ -84,8 +84,8 @@ def test_masks_that_forbid_everything_give_no_nan():
     assert all(tensor.isfinite().all() for tensor in (rule.losses, *rule.state_dict().values()))
 
 
-@pytest.mark.parametrize("units", [1e-4, 1e3])
-def test_the_entropy_settles_at_its_share_of_the_allowed_choices_in_any_units(units):
+@pytest.mark.parametrize("units", [0.1, 1e3])
+def test_the_entropy_settles_at_its_share_of_the_allowed_choices_at_any_size_of_values(units):
     torch.manual_seed(0)
     head, values = ChoiceHead(1, (8,), 0.3), torch.randn(1, 200, 8) * units
     mask = (torch.arange(8) < 4).expand(1, 200, 8)
@@ -110,3 +110,11 @@ def test_a_state_resumes_and_refuses_other_branches():
     np.testing.assert_array_equal(policy_of(again).act(shown), policy_of(run).act(shown))
     with pytest.raises(InputError, match=r"branches of \[4, 4, 4, 4, 4\] choices, but Market has \[6\]"):
         LocalRun(f"{GAMES}:Market", SMALL, state=run.learner.state())
+
+
+def test_values_that_differ_only_by_noise_leave_the_choices_even():
+    head, logits = ChoiceHead(1, (4,), 0.2), torch.zeros(1, 8, 4, requires_grad=True)
+    values, mask = 1e-5 * torch.arange(4.0).expand(1, 8, 4), torch.ones(1, 8, 4, dtype=torch.bool)
+    for _ in range(300):
+        head.learn(logits, values, mask)
+    assert (values / head.log_temperature.exp()).softmax(-1).max() < 0.26
