@@ -64,8 +64,7 @@ class GlitchFilter:
     """
 
     def __init__(self, layout: TransitionLayout) -> None:
-        self._size = layout.observation_size
-        self._observations = TrustedRange(self._size, events=5, gap_blocks=0, memory_blocks=40)
+        self._observations = TrustedRange(layout.observation_size, events=5, gap_blocks=0, memory_blocks=40)
         self._rewards = TrustedRange(1, events=2, gap_blocks=4, memory_blocks=None)
         self._seen = {
             name: np.zeros((2, layout.dtype[name].shape[-1]), np.float32)
@@ -109,16 +108,15 @@ class GlitchFilter:
         return None
 
     def _see_within_block(self, rows: Transitions) -> None:
-        ranges = {"observation": self._observations, "reward": self._rewards}
         for name, seen in self._seen.items():
             low, high = rows[name].min((0, 1)), rows[name].max((0, 1))
             seen[:] = (np.minimum(seen[0], low), np.maximum(seen[1], high)) if self._rows else (low, high)
-            if name in ranges:
-                ranges[name].add(low, high)
+            if name != "next_observation":
+                self._trusted(name).add(low, high)
         self._rows += len(rows)
         if self._rows % BLOCK_ROWS == 0:
-            for each in ranges.values():
-                each.end_block()
+            self._observations.end_block()
+            self._rewards.end_block()
 
     def _trusted(self, name: str) -> TrustedRange:
         return self._rewards if name == "reward" else self._observations

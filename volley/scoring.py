@@ -52,7 +52,7 @@ class ScoreWindow:
 
     def reaches(self, target: float | None) -> bool:
         full = len(self.scores) == self.scores.maxlen
-        if not full or target is None or math.fsum(self.scores) / len(self.scores) < target:
+        if not full or target is None or (mean := self.mean) is None or mean < target:
             return False
         return trusted_mean(self.scores) >= target
 
