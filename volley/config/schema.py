@@ -25,6 +25,8 @@ class RunSettings(Settings):
     """The run folder. Unset, it is a new one under runs/. A run's own config.yaml leaves it unset."""
     seed: int | None = Field(default=None, ge=0, lt=2**63)
     """Seeds every worker, environment and network. Unset, one is drawn and recorded."""
+    repeatable: bool = False
+    """The same seed gives the same episodes and the same policy, bit for bit, on one machine."""
     init: str | None = None
     """A policy file or run folder to train on from."""
     same_rewards: bool = False
@@ -64,6 +66,8 @@ class StopSettings(Settings):
 class ScoreSettings(Settings):
     """Scoring."""
 
+    metric: str | None = Field(default=None, min_length=1)
+    """An episode's score is this metric, and not its return. Targets, the best policy and lessons follow."""
     reduction: Literal["mean", "max", "min", "sum"] = "mean"
     """How the returns of a scene's agents become the episode's score."""
     window: int = Field(default=100, ge=1, le=100_000)
