@@ -44,6 +44,8 @@ class Episode:
     """The place in the scene of each agent that has a return."""
     metrics: Mapping[str, float] = field(default_factory=dict)
     """The numbers that the environment gave about it, each as a mean over the agents that had one."""
+    agent_metrics: tuple[Mapping[str, float], ...] = ()
+    """Each agent's own, where several had any."""
     overrated: bool = False
     """A reward that is not finite counts as 0. Here one was minus infinity, or most of an agent's were."""
     own_returns: tuple[float, ...] = ()
@@ -156,6 +158,7 @@ class EpisodeScorer:
                     pairing=ends.pairings[row] if ends.pairings else None,
                     agents=tuple(places.tolist()),
                     metrics=values_of(means_of(own_metrics)) if len(own_metrics) > 1 else own_metrics[0],
+                    agent_metrics=tuple(own_metrics) if len(own_metrics) > 1 else (),
                     overrated=self._is_overrated(agents) if self._lost_rewards else False,
                     own_returns=tuple(self._own_returns.pop(scene, ())),
                     ended_in=lessons,

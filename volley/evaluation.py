@@ -23,7 +23,7 @@ from volley.files import write_atomically
 from volley.messages import log
 from volley.planning.environment import EnvFacts, Specs, open_here
 from volley.reports.formatting import count, lesson
-from volley.scoring import REDUCTIONS
+from volley.scoring import scorer_for
 from volley.store import inheritance
 from volley.store.evaluation_policies import EvaluationPolicies, PolicyArgument
 from volley.store.layout import RunFolder
@@ -53,6 +53,8 @@ class Evaluation:
     """These three count games against an opponent."""
     metrics: dict[str, float] = field(default_factory=dict, kw_only=True)
     """The episodes' means of the numbers in `info`, or Unity's statistics."""
+    score_metric: str | None = field(default=None, kw_only=True)
+    """The one of those that the scores are, if they are not returns."""
 
 
 def evaluate(
@@ -188,12 +190,12 @@ def _play(
             played = list(match.play_against(against, opened, episodes, camera))
         else:
             played = match.play(opened, episodes, camera)
-        reduce = REDUCTIONS[facts.config_for(opened.specs[name]).score.reduction]
-        metrics = values_of(metrics_of(played, opened))
+        scorer = scorer_for(facts.config_for(opened.specs[name]).score)
+        metrics = metrics_of(played, opened)
 
     if any(episode.overrated for episode in played):
         log.warning("Some rewards were NaN or infinite. They count as 0, so the scores may be too high.")
-    scores, results = [reduce(episode.returns) for episode in played], [episode.result for episode in played]
+    scores, results = scorer.scores(played), [episode.result for episode in played]
     return Evaluation(
         mean_score=mean_of_scores(scores),
         std_score=deviation_of_scores(scores),
@@ -205,7 +207,8 @@ def _play(
         wins=results.count(1) if opponents else None,
         draws=results.count(0) if opponents else None,
         losses=results.count(-1) if opponents else None,
-        metrics=metrics,
+        metrics=values_of(metrics | scorer.statistics(played)),
+        score_metric=scorer.metric,
     )
 
 

@@ -1,19 +1,14 @@
 """Scores, the score window and the stop rules."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from actors.scorer import REDUCTIONS as REDUCTIONS
+from actors.scorer import Scorer
 from volley.config.schema import ScoreSettings, StopSettings
 from volley.store.records import Counts, State
-from volley_core.statistics import mean_of_scores, sum_of_scores
-
-REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
-    "mean": mean_of_scores,
-    "max": max,
-    "min": min,
-    "sum": sum_of_scores,
-}
+from volley_core.statistics import mean_of_scores
 
 GLITCH_FACTOR = 100
 """A lone score that lies so many times the others' size above them is taken for a glitch."""
@@ -27,22 +22,26 @@ class Outcome:
     reason: str
 
 
+def scorer_for(settings: ScoreSettings) -> Scorer:
+    return Scorer(settings.metric, settings.reduction)
+
+
 class ScoreWindow:
-    """The newest training episodes, in the order they finished."""
+    """The newest training episodes, in the order they finished. Each comes as its agents' scores."""
 
     def __init__(self, settings: ScoreSettings, earlier: Iterable[tuple[float, ...]] = ()) -> None:
-        self.reduce = REDUCTIONS[settings.reduction]
-        self.returns = deque(earlier, maxlen=settings.window)
-        self.scores = deque(map(self.reduce, self.returns), maxlen=settings.window)
+        self._reduce = REDUCTIONS[settings.reduction]
+        self.agent_scores = deque(earlier, maxlen=settings.window)
+        self.scores = deque(map(self._reduce, self.agent_scores), maxlen=settings.window)
 
-    def add(self, returns: tuple[float, ...]) -> float:
+    def add(self, agent_scores: tuple[float, ...]) -> float:
         """Returns the episode's score."""
-        self.returns.append(returns)
-        self.scores.append(self.reduce(returns))
+        self.agent_scores.append(agent_scores)
+        self.scores.append(self._reduce(agent_scores))
         return self.scores[-1]
 
     def clear(self) -> None:
-        self.returns.clear()
+        self.agent_scores.clear()
         self.scores.clear()
 
     @property
@@ -57,7 +56,7 @@ class ScoreWindow:
 
     def agent_means(self) -> list[float]:
         """Empty where scenes have only one agent."""
-        means = [mean_of_scores(returns) for returns in zip(*self.returns, strict=False)]
+        means = [mean_of_scores(scores) for scores in zip(*self.agent_scores, strict=False)]
         return means if len(means) > 1 else []
 
 

@@ -9,17 +9,18 @@ from operator import attrgetter
 
 from actors.envs.curricula import Criterion, Lessons
 from actors.episodes import Episode
+from actors.scorer import RETURN
 from volley.config.schema import Config
 from volley.coordinator.diagnosis import Diagnosis, RandomPlay
 from volley.coordinator.lessons import LessonSchedule
 from volley.coordinator.roles.clock import awake_seconds
 from volley.coordinator.roles.counters import Counters, FinishedEpisode
 from volley.coordinator.throughput import ThroughputMeter
-from volley.scoring import Outcome, ScoreWindow, apply_stop_rules, share_of_limit
+from volley.scoring import Outcome, ScoreWindow, apply_stop_rules, scorer_for, share_of_limit
 from volley.store.checkpoints import Progress
 from volley.store.history import HistoryMark
 from volley.store.records import Counts, EpisodeRecord, MetricsRecord, Status
-from volley_core.statistics import deviation_of_scores, means_of, values_of
+from volley_core.statistics import Statistic, deviation_of_scores, means_of, merge_statistics, values_of
 
 log = logging.getLogger("volley")
 
@@ -49,7 +50,7 @@ class BehaviourStats:
         self.solved_evaluation = start.solved_evaluation if self.solved_at else None
         """The mean score of the confirmation that solved the run, if one did."""
         self.rules, self._clock = config.stop, clock
-        self._window = ScoreWindow(config.score, start.window)
+        self._scorer, self._window = scorer_for(config.score), ScoreWindow(config.score, start.window)
         self._metrics: deque[Mapping[str, float]] = deque(maxlen=config.score.window)
         """Those of the window's episodes. A resume does not restore them."""
         self._random_play = RandomPlay(start.random_score)
@@ -126,13 +127,13 @@ class BehaviourStats:
                 break
             self.episodes += 1
             self._last_finish = min(seconds, max(self._last_finish, seconds - (now - each.finished_at)))
-            episode = each.episode
+            episode = self._with_scored_metrics(each.episode)
             if episode.ended_in == self.lessons.current and not self.lessons.in_last_lessons:
                 self.lessons.add_returns(episode.own_returns or episode.returns)
             if episode.lessons == self.lessons.current:
                 score = self._add_to_window(episode, each.worker)
             else:
-                score = self._window.reduce(episode.returns)
+                score = self._scorer.score(episode)
             records.append(
                 EpisodeRecord(
                     episode=self.episodes,
@@ -157,9 +158,15 @@ class BehaviourStats:
         self._end_lessons(seconds)
         return records
 
+    def _with_scored_metrics(self, episode: Episode) -> Episode:
+        if not (added := self._scorer.metrics(episode)):
+            return episode
+        merge_statistics(self.counters.statistics, {RETURN: Statistic(added[RETURN])})
+        return replace(episode, metrics={**episode.metrics, **added})
+
     def _add_to_window(self, episode: Episode, worker: int) -> float:
         """Returns the episode's score."""
-        self.lessons.add(score := self._window.add(episode.returns))
+        self.lessons.add(score := self._window.add(self._scorer.agent_scores(episode)))
         self._last_mean = self._window.mean
         self._metrics.append(episode.metrics)
         self._random_play.add(worker, episode, score)
@@ -192,10 +199,10 @@ class BehaviourStats:
         """What a checkpoint needs to restore these statistics."""
         return Progress(
             counts=self.counts(),
-            window=tuple(self._window.returns),
+            window=tuple(self._window.agent_scores),
             solved_at=self.solved_at,
             solved_target=self.rules.target,
-            solved_window=self._window.returns.maxlen,
+            solved_window=self._window.scores.maxlen,
             solved_evaluation=self.solved_evaluation,
             solved_target_evaluation=self.rules.target_evaluation,
             history=history,
@@ -232,7 +239,14 @@ class BehaviourStats:
             lowest_agent_mean=min(agents, default=None),
             highest_agent_mean=max(agents, default=None),
             random_score=self._random_play.score,
-            metrics=values_of(means_of(self._metrics)) or dict(counters.latest_statistics),
+            metrics=self._mean_metrics(),
+        )
+
+    def _mean_metrics(self) -> dict[str, float]:
+        """Unity's statistics belong to no episode, apart from one that is the score."""
+        means = values_of(means_of(self._metrics))
+        return (
+            means if means.keys() - {RETURN, self._scorer.metric} else self.counters.latest_statistics | means
         )
 
     def take_metrics(self, status: Status) -> MetricsRecord:

@@ -22,7 +22,7 @@ from volley_core.errors import InputError
 SCORE_SETTINGS = {
     "env": {"kwargs", "max_episode_steps", "end_together"},
     "unity": {"behaviour", "parameters", "arguments"},
-    "score": {"reduction"},
+    "score": {"metric", "reduction"},
     "self_play": {"enabled"},
 }
 """The settings that decide what a score means, by section."""
