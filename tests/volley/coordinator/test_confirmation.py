@@ -47,3 +47,27 @@ def test_a_steady_policy_passes_sooner_where_training_has_had_no_disasters():
 
 def test_a_perfect_score_can_meet_a_target_that_is_just_as_high():
     assert play(Confirmation(1, 30, 1, (0, 1)), np.ones, 1e-3)[0] == "passed"
+
+
+def successes(chance, failure=0.0, success=1.0):
+    random = np.random.default_rng(0)
+    return lambda n: np.where(random.random(n) < chance, success, failure)
+
+
+@pytest.mark.parametrize(("chance", "least", "most"), [(0.93, 0, 0), (0.95, 0, 0.01), (0.995, 0.9, 1)])
+def test_a_share_of_successes_is_confirmed_only_if_it_is_above_the_target(chance, least, most):
+    draw, confirmation = successes(chance), Confirmation(0.95, 30, 1, (1,) * 100, by_metric=True)
+    verdicts = [play(confirmation, draw)[0] for _ in range(200)]
+    assert least <= verdicts.count("passed") / len(verdicts) <= most
+
+
+@pytest.mark.parametrize(("failure", "success", "target"), [(0, 1, 0.95), (0, 100, 95), (-1, 1, 0.9)])
+def test_thirty_successes_in_a_row_do_not_show_95_percent_in_any_units(failure, success, target):
+    confirmation = Confirmation(target, 30, 1, (failure, success), by_metric=True)
+    assert play(confirmation, successes(1, failure, success)) == ("passed", 150)
+
+
+def test_a_target_of_always_succeeding_takes_hundreds_of_episodes_without_a_failure():
+    confirmation = Confirmation(1, 30, 1, by_metric=True)
+    assert play(confirmation, successes(1)) == ("passed", 757)
+    assert play(confirmation, successes(0.98))[0] == "failed"
