@@ -4,7 +4,6 @@ Steps are only noted as they come. A chunk is assembled all at once, with array 
 little for a single agent as for agents that come and go. A *stream* is an agent, or a scene of them in step.
 """
 
-import secrets
 from dataclasses import replace
 from typing import Any
 
@@ -24,12 +23,19 @@ Visits = dict[str, NDArray[Any]]
 class NStepAdder:
     """Call `note` for each step, and `assemble` for each chunk."""
 
-    def __init__(self, layout: TransitionLayout, n_step: int, gamma: float, group_gamma: float = 1.0) -> None:
-        """`group_gamma` discounts what a group earns after an agent has left."""
+    def __init__(
+        self,
+        layout: TransitionLayout,
+        n_step: int,
+        gamma: float,
+        group_gamma: float = 1.0,
+        seed: int | None = None,
+    ) -> None:
+        """`group_gamma` discounts what a group earns after an agent has left. `seed` fixes episodes' ids."""
         self._layout, self._group_gamma = layout, group_gamma
         self._discounts = (gamma ** np.arange(n_step + 1)).astype(np.float32)
         self._noted: list[Visits] = []
-        self._episodes = _EpisodeCounter()
+        self._episodes = _EpisodeCounter(seed)
 
     def note(self, step: Step, actions: Floats, version: int, explored: Bools | None = None) -> None:
         """Takes a step, and the actions that answer it.
@@ -122,9 +128,9 @@ class NStepAdder:
 class _EpisodeCounter:
     """Gives each stream's episode an id, and counts its steps."""
 
-    def __init__(self) -> None:
+    def __init__(self, seed: int | None) -> None:
         # From a random start, so that no other worker or attempt has the same ids.
-        self._next_id = 1 + secrets.randbits(62)
+        self._next_id = 1 + int(np.random.default_rng(seed).integers(2**62))
         self._ids, self._steps = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
     def count(self, streams: Ints) -> tuple[Ints, Ints]:

@@ -101,6 +101,8 @@ class EnvSpec:
     """Agents that share an episode: 1 where they finish on their own."""
     out_of_step: str | None = None
     """Why a scene's agents cannot be taken as fixed and acting together, if that is so, with the remedy."""
+    takes_turns: bool = False
+    """A scene's agents move one at a time, and only the one whose turn it is has a row."""
     behaviours: tuple[str, ...] = ()
     """Every behaviour that a Unity player has shown."""
     teams: tuple[int, ...] = (0,)

@@ -47,6 +47,10 @@ def adapt(
 
     try:
         made = make_sendable()
+        if unheard := _unheard_render_mode(factory, made, launch, kwargs):
+            made.close()
+            kwargs |= unheard
+            made = make_sendable()
     except VolleyError:
         raise
     except Exception as error:
@@ -95,13 +99,10 @@ def _remedy(made: Any) -> str:
         return "Call that, and return the environment that it makes."
     if hasattr(made, "reset") and hasattr(made, "step"):
         return (
-            "Derive its class from gymnasium.Env, or from PettingZoo's ParallelEnv. The package shimmy "
-            "converts the environments of the old Gym and of dm_env."
+            "Derive its class from gymnasium.Env, or from PettingZoo's ParallelEnv or AECEnv. The package "
+            "shimmy converts the environments of the old Gym and of dm_env."
         )
-    return (
-        "It must return a Gymnasium environment, a PettingZoo parallel environment, or an object in the "
-        "style of unityagents."
-    )
+    return "It must return a Gymnasium or PettingZoo environment, or an object in the style of unityagents."
 
 
 def _offered(factory: Callable[..., Any], launch: Launch) -> dict[str, Any]:
@@ -111,3 +112,13 @@ def _offered(factory: Callable[..., Any], launch: Launch) -> dict[str, Any]:
         return {name: offers[name] for name in offers.keys() & inspect.signature(factory).parameters}
     except ValueError:  # Some compiled callables show no signature.
         return {}
+
+
+def _unheard_render_mode(
+    factory: Callable[..., Any], made: Any, launch: Launch, given: dict[str, Any]
+) -> dict[str, str]:
+    """The mode for a function that takes any keywords, as PettingZoo's do, unless it has chosen one."""
+    wanted = render_arguments(launch)
+    if not wanted or "render_mode" in given or getattr(made, "render_mode", "") is not None:
+        return {}
+    return wanted if inspect.getfullargspec(factory).varkw else {}

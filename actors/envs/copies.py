@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from actors.envs.info_metrics import InfoMetrics
 from actors.envs.interface import Environment, Launch
-from actors.envs.results import failure, first_results
+from actors.envs.results import failure
 from actors.envs.settings import EnvSettings
 from actors.envs.wrappers import layers, statistics_warning
 from volley_core.errors import InputError, VolleyError, user_traceback
@@ -34,6 +34,7 @@ class Copies(Environment):
         name: str | None = None,
     ) -> None:
         self._settings, self.limits_episodes = env, env.max_episode_steps is not None
+        self._is_recorded = launch.record
         self._steps, self._metrics = [0] * env.scenes, InfoMetrics(env.metrics)
         # Not seed + scene, which would repeat the scenes of a worker with a neighbouring seed.
         seeds = np.random.SeedSequence(launch.seed).generate_state(env.scenes) >> 1
@@ -93,10 +94,10 @@ class Copies(Environment):
     def _draw(self, first: Any) -> Any:
         return first.render()
 
-    def _reset_scene(self, scene: int) -> tuple[Any, Any]:
-        """The first observation and info."""
+    def _reset_scene(self, scene: int) -> Any:
+        """What the copy's `reset` returns."""
         self._steps[scene] = 0
-        return first_results(self._copies[scene].reset(seed=self._unused_seeds.pop(scene, None)))
+        return self._copies[scene].reset(seed=self._unused_seeds.pop(scene, None))
 
     def _count_step(self, scene: int) -> bool:
         """Whether this step reaches the cap on episode length."""

@@ -6,6 +6,7 @@ import gymnasium
 
 from actors.envs.gymnasium_scenes import GymnasiumScenes, ask_for_mask
 from actors.envs.interface import Step
+from actors.envs.results import first_results
 from actors.envs.wrappers import action_space_of, mask_method_of
 from volley_core.arrays import Floats, Ints
 from volley_core.spec import EnvSpec
@@ -42,6 +43,6 @@ class GymnasiumEnv(GymnasiumScenes):
     def _restart(self, scenes: Ints) -> None:
         with self._blaming("reset"):
             for scene in scenes.tolist():
-                observation, info = self._reset_scene(scene)
+                observation, info = first_results(self._reset_scene(scene))
                 method = self._mask_methods[scene]
                 self._record_start(scene, observation, info, None if method is None else method())

@@ -58,7 +58,9 @@ class Ends:
     metrics: Sequence[Mapping[str, float]] = ()
     """For each row, the numbers that the environment gave about its episode. It may be empty."""
     idle: Sequence[int] = ()
-    """Those of `agents` that were paid without ever acting. They have a score, but no transition."""
+    """Those of `agents` that took part without ever acting. They have a score, but no transition."""
+    teams: Sequence[int] = ()
+    """Each row's team, where any agent is `idle`. No step has said whom those play for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,6 +183,10 @@ class Environment(ABC):
         """The first scene as [height, width, 3], or None if this environment cannot draw."""
         return None
 
+    def last_frame(self) -> Bytes | None:
+        """As `render`, but of how the first scene's latest game of turns ended. It needs `Launch.record`."""
+        return None
+
     def take_statistics(self) -> dict[str, Statistic]:
         """What the environment has reported about itself since the last call."""
         return {}
@@ -247,6 +253,9 @@ class EnvironmentWrapper(MultiBehaviourEnvironment):
 
     def render(self) -> Bytes | None:
         return self._env.render()
+
+    def last_frame(self) -> Bytes | None:
+        return self._env.last_frame()
 
     def take_statistics(self) -> dict[str, Statistic]:
         return self._env.take_statistics()

@@ -9,7 +9,7 @@ import numpy as np
 
 from actors.envs.interface import Affiliations, AgentView, End, Ends, Step
 from actors.envs.latest_rows import LatestRows
-from actors.envs.spaces import ActionFormat, ObservationFormat
+from actors.envs.spaces import ActionFormat, ObservationFormat, Reading
 from volley_core.arrays import Bools, Floats
 from volley_core.choices import zero_actions
 from volley_core.errors import InputError
@@ -24,11 +24,19 @@ class Agent:
     name: Any
     observations: ObservationFormat
     actions: ActionFormat
-    team: int
+    team: int = 0
 
     @property
     def spatial_sensors(self) -> tuple[Sensor, ...]:
         return tuple(sensor for sensor in self.observations.sensors if sensor.is_spatial)
+
+    def read(self, observations: Any, infos: Any) -> Reading:
+        """Its own part of a step's."""
+        info = infos.get(self.name) if isinstance(infos, Mapping) else None
+        try:
+            return self.observations.read(observations[self.name], info)
+        except InputError as error:
+            raise type(error)(f"Agent {self.name}: {error}") from None
 
 
 @dataclass(slots=True)
@@ -39,6 +47,8 @@ class Account:
     """
 
     reward: float = 0.0
+    is_seated: bool = False
+    """It was in a game of turns from the start, so it has a result even if its turn never comes."""
     has_acted: bool = False
     has_finished: bool = False
     kind: End = End.CUT
@@ -50,6 +60,10 @@ class Account:
     def is_playing(self) -> bool:
         return self.has_acted and not self.has_finished
 
+    @property
+    def takes_part(self) -> bool:
+        return self.has_acted or self.is_seated or self.reward != 0
+
 
 def possible_agents(env: Any) -> list[Any]:
     """An environment for RLlib whose agents are fixed may list only `agents`."""
@@ -57,18 +71,27 @@ def possible_agents(env: Any) -> list[Any]:
 
 
 def describe_agents(env: Any, name: str, plain_observations: bool) -> list[Agent]:
-    """Agents are in one team if their names differ only in the last number. A lone pair is two teams."""
-    stems = [_stem(agent) for agent in possible_agents(env)]
     agents = []
-    for slot, agent in enumerate(possible_agents(env)):
+    for agent in possible_agents(env):
         owner = f"Agent {agent} of {name}"
         actions = ActionFormat(_space(env, "action_space", agent), owner)
         observations = ObservationFormat(
             _space(env, "observation_space", agent), actions.space, owner, plain_observations
         )
-        team = slot if len(stems) == 2 else list(dict.fromkeys(stems)).index(stems[slot])
-        agents.append(Agent(agent, observations, actions, team))
+        agents.append(Agent(agent, observations, actions))
     return agents
+
+
+def into_teams(agents: Sequence[Agent], takes_turns: bool) -> list[Agent]:
+    """Agents are in one team if their names differ only in the last number.
+
+    A lone pair is two teams. So is each player of a game of turns its own, if the names give only one.
+    """
+    stems = [_stem(agent.name) for agent in agents]
+    teams = list(dict.fromkeys(stems))
+    if len(agents) == 2 or (takes_turns and len(teams) == 1):
+        return [replace(agent, team=slot) for slot, agent in enumerate(agents)]
+    return [replace(agent, team=teams.index(stem)) for agent, stem in zip(agents, stems, strict=True)]
 
 
 def into_behaviours(agents: Sequence[Agent], name: str, split: bool | None) -> dict[str, Sequence[Agent]]:
@@ -137,14 +160,15 @@ class AgentGroup:
             account, reward = self.accounts[scene][slot], 0.0
             if account.has_acted:
                 reward, account.reward = account.reward, 0.0
-            account.has_acted, account.kind = True, End.CUT
+            account.has_acted, account.has_finished, account.kind = True, False, End.CUT
+            account.info = {}
             self.observe(scene, slot, reward, observations, infos)
 
     def end(self, scene: int, slot: int) -> None:
-        """Closes an agent's account, with a last row if it has acted or been paid."""
+        """Closes an agent's account, with a last row if it took part."""
         account, number = self.accounts[scene][slot], self.number(scene, slot)
         self.accounts[scene][slot] = Account()
-        if account.has_acted or account.reward:
+        if account.takes_part:
             self.rows.rewards[number] = account.reward
             # A cut step is dropped. To keep its reward, the last observation stands for the final one.
             kind = End.TRUNCATED if account.kind is End.CUT and account.reward else account.kind
@@ -154,11 +178,7 @@ class AgentGroup:
 
     def observe(self, scene: int, slot: int, reward: float, observations: Any, infos: Any) -> None:
         agent = self.agents[slot]
-        info = infos.get(agent.name) if isinstance(infos, Mapping) else None
-        try:
-            values, frame, mask = agent.observations.read(observations[agent.name], info)
-        except InputError as error:
-            raise type(error)(f"Agent {agent.name}: {error}") from None
+        values, frame, mask = agent.read(observations, infos)
         if missing := self._observation_size - len(values):
             grids = len(values) - self._grid_size
             values = np.concatenate([values[:grids], np.zeros(missing, np.float32), values[grids:]])
@@ -173,7 +193,7 @@ class AgentGroup:
 
     def take_ends(self) -> Ends | None:
         ends, idle, self._idle = self.rows.take_ends(), self._idle, []
-        return replace(ends, idle=idle) if ends and idle else ends
+        return replace(ends, idle=idle, teams=self._teams[ends.agents].tolist()) if ends and idle else ends
 
     def step(self, ends: Ends | None = None) -> Step:
         numbers = [self.number(scene, slot) for scene, slots in enumerate(self.acting) for slot in slots]

@@ -1,6 +1,6 @@
-"""PettingZoo's parallel environments. Each copy is a scene of its `possible_agents`, in their order."""
+"""PettingZoo's and RLlib's environments. Each copy is a scene of its `possible_agents`, in their order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,14 +10,17 @@ from actors.envs.copies import Copies, step_seconds
 from actors.envs.interface import AgentView, End, MultiBehaviourEnvironment, Step
 from actors.envs.pettingzoo_agents import (
     Account,
+    Agent,
     AgentGroup,
     describe_agents,
     into_behaviours,
+    into_teams,
     possible_agents,
 )
 from actors.envs.pettingzoo_results import ResultReader, SceneResults
-from actors.envs.results import failure, first_results
-from volley_core.arrays import Floats
+from actors.envs.pettingzoo_turns import AecReader, MaskedTurnReader, aec_within
+from actors.envs.results import failure
+from volley_core.arrays import Bytes, Floats
 from volley_core.errors import InputError
 from volley_core.spec import EnvSpec
 
@@ -36,21 +39,10 @@ def _derives_from(candidate: object, name: str) -> bool:
     return any(base.__name__ == name for base in type(candidate).__mro__)
 
 
-def _turns_refusal(env: Any, name: str) -> InputError:
-    """PettingZoo's converter asserts that the environment calls itself parallelizable."""
-    if getattr(env, "metadata", {}).get("is_parallelizable"):
-        return InputError(
-            f"{name} has PettingZoo's AEC API, and Volley needs the parallel one. Use the module's "
-            "parallel_env, or add --set env.wrappers=pettingzoo.utils:aec_to_parallel."
-        )
-    return InputError(
-        f"The agents of {name} take turns, by PettingZoo's AEC API, which Volley cannot train yet. Write it "
-        "as a Gymnasium environment for one player, whose `step` also makes the others' moves."
-    )
-
-
 class PettingZooEnv(Copies, MultiBehaviourEnvironment):
-    """An agent that has finished has no rows until its scene starts again."""
+    """An agent has no rows while it waits for its turn, nor from its finish until its scene starts again."""
+
+    _last_frame: Bytes | None = None
 
     @property
     def specs(self) -> Mapping[str, EnvSpec]:
@@ -58,23 +50,31 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
 
     def _describe(self, first: Any, name: str | None) -> EnvSpec:
         name = name or getattr(first, "metadata", {}).get("name") or type(first).__name__
-        if not is_parallel_env(first):
-            raise _turns_refusal(first, name)
-        self._reader = ResultReader(possible_agents(first), all_act=not _derives_from(first, "MultiAgentEnv"))
-        if not self._reader.possible:
+        if not possible_agents(first):
             raise InputError(
                 f"{name} lists no possible_agents. Volley needs them, and their spaces, at start."
             )
         everyone = describe_agents(first, name, self._settings.plain_observations)
+        try:
+            self._reader, takes_turns, present = self._first_look(first, everyone)
+        except Exception as error:
+            raise InputError(str(failure(name, "reset", error))) from error
+        everyone = into_teams(everyone, takes_turns)
         behaviours = into_behaviours(everyone, name, self._settings.split_agents)
         self._groups = {
             behaviour: AgentGroup(behaviour, agents, self._settings.scenes)
             for behaviour, agents in behaviours.items()
         }
         names = tuple(sorted(behaviours)) if len(behaviours) > 1 else ()
-        out_of_step, seconds = self._absence(first, name), step_seconds(first)
+        out_of_step, seconds = _out_of_step(name, takes_turns, present, len(everyone)), step_seconds(first)
         self._specs = {
-            behaviour: replace(group.spec, behaviours=names, out_of_step=out_of_step, step_seconds=seconds)
+            behaviour: replace(
+                group.spec,
+                behaviours=names,
+                out_of_step=out_of_step,
+                takes_turns=takes_turns,
+                step_seconds=seconds,
+            )
             for behaviour, group in self._groups.items()
         }
         return next(iter(self._specs.values()))
@@ -83,18 +83,24 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
         agents = [agent for group in self._groups.values() for agent in group.agents]
         return [name for agent in agents for name in agent.observations.left_out]
 
-    def _absence(self, first: Any, name: str) -> str | None:
-        try:
-            observations, _ = first_results(first.reset(seed=self._unused_seeds[0]))
-            present = self._reader.first_agents(first, observations)
-        except Exception as error:
-            raise InputError(str(failure(name, "reset", error))) from error
-        if present == self._reader.possible:
-            return None
-        return (
-            f"only {len(present)} of the {len(self._reader.possible)} possible agents of {name} are "
-            "there when an episode starts. Use --agents shared."
-        )
+    def _first_look(self, first: Any, agents: Sequence[Agent]) -> tuple[ResultReader, bool, int]:
+        """Starts an episode. Gives its reader, whether agents take turns, and how many act first."""
+        names, returned = [agent.name for agent in agents], first.reset(seed=self._unused_seeds[0])
+        if hasattr(aec_within(first), "agent_iter"):
+            return AecReader(names), len(names) > 1, 1
+        all_act = not _derives_from(first, "MultiAgentEnv")
+        reader = ResultReader(names, all_act)
+        begun = reader.begin(first, returned)
+        if len(begun.present) == 1 and len(begun.listed if all_act else names) > 1:
+            return ResultReader(names, all_act=False), True, 1
+        if all_act and len(begun.present) > 1 and all(agent.actions.branches for agent in agents):
+            masked = MaskedTurnReader(agents)
+            if len(masked.begin(first, returned).present) == 1:
+                return masked, True, 1
+        return reader, False, len(begun.present)
+
+    def last_frame(self) -> Bytes | None:
+        return self._last_frame
 
     def view(self, behaviour: str, agent: int) -> AgentView:
         group = self._groups[behaviour]
@@ -118,6 +124,8 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
         ends = {name: group.take_ends() for name, group in self._groups.items()}
         for scene, each in enumerate(results):
             if each is None:
+                if scene == 0 and self._is_recorded and self.spec.takes_turns:
+                    self._last_frame = self.render()
                 self._restart(scene)
                 continue
             with self._blaming("step"):
@@ -132,13 +140,14 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
         is_over = self._count_step(scene) or self._is_over(scene, results)
         for group in self._groups.values():
             for slot, (agent, account) in enumerate(zip(group.agents, group.accounts[scene], strict=True)):
-                name, is_playing = agent.name, account.is_playing
-                account.reward += results.reward_of(name, is_playing)
-                if is_playing and (is_over or name not in results.present):
+                name, acts_next = agent.name, agent.name in results.present and not is_over
+                is_in_game = (account.has_acted or account.is_seated) and not account.has_finished
+                account.reward += results.reward_of(name, is_in_game)
+                if account.takes_part and not (account.has_finished or acts_next):
                     self._note_absence(group, scene, slot, results, is_over)
-                if is_over or (account.has_finished and name in results.present):
+                if is_over or (acts_next and account.has_acted and account.has_finished):
                     group.end(scene, slot)
-                if self._metrics.watched and name in results.present and not is_over:
+                if self._metrics.watched and not is_over and (acts_next or account.is_playing):
                     self._metrics.see((scene, name), self._reader.info_of(name, results.infos))
         return None if is_over else results
 
@@ -158,11 +167,12 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
     def _note_absence(
         self, group: AgentGroup, scene: int, slot: int, results: SceneResults, is_over: bool
     ) -> None:
-        """For a playing agent that does not act next. Unless it has finished, it waits for its turn."""
+        """For an agent that does not act next. Unless it has finished, it waits for its turn."""
         name, account = group.agents[slot].name, group.accounts[scene][slot]
         account.has_finished = is_over or name in results.finished
         account.info |= self._reader.info_of(name, results.infos)
-        if name in results.observations and (account.kind is End.CUT or account.has_finished):
+        is_observed = account.has_acted and name in results.observations
+        if is_observed and (account.kind is End.CUT or account.has_finished):
             group.observe(scene, slot, 0.0, results.observations, results.infos)
             account.kind = End.TRUNCATED
         if name in results.terminated:
@@ -172,8 +182,22 @@ class PettingZooEnv(Copies, MultiBehaviourEnvironment):
 
     def _restart(self, scene: int) -> None:
         with self._blaming("reset"):
-            observations, infos = self._reset_scene(scene)
-            present = self._reader.first_agents(self._copies[scene], observations)
+            results = self._reader.begin(self._copies[scene], self._reset_scene(scene))
+            seated = results.listed if self.spec.takes_turns else set()
             for group in self._groups.values():
-                group.accounts[scene] = [Account() for _ in group.agents]
-                group.ask(scene, present, observations, infos)
+                group.accounts[scene] = [
+                    Account(results.reward_of(agent.name, False), is_seated=agent.name in seated)
+                    for agent in group.agents
+                ]
+                group.ask(scene, results.present, results.observations, results.infos)
+
+
+def _out_of_step(name: str, takes_turns: bool, present: int, possible: int) -> str | None:
+    if takes_turns:
+        return f"the agents of {name} take turns. Use --agents shared, or its parallel_env if it has one."
+    if present < possible:
+        return (
+            f"only {present} of the {possible} possible agents of {name} are there when an episode starts. "
+            "Use --agents shared."
+        )
+    return None

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from actors.envs.results import as_reward
+from actors.envs.results import as_reward, first_results
 from volley_core.errors import InputError
 
 EVERY_AGENT = "__all__"
@@ -19,7 +19,7 @@ log = logging.getLogger("volley.worker")
 
 @dataclass(frozen=True, slots=True)
 class SceneResults:
-    """What one step has given. Agents go by their names."""
+    """What a reset or a step has given. Agents go by their names."""
 
     observations: Mapping[Any, Any]
     rewards: Mapping[Any, Any]
@@ -27,10 +27,11 @@ class SceneResults:
     present: set[Any]
     """The agents that act next."""
     listed: set[Any]
-    finished: set[Any]
+    """Those that are in the game."""
+    finished: set[Any] = field(default_factory=set)
     """Those that are terminated or truncated."""
-    terminated: set[Any]
-    may_be_idle: bool
+    terminated: set[Any] = field(default_factory=set)
+    may_be_idle: bool = False
     """Whether the episode goes on even if no agent acts next, as RLlib's does until it says otherwise."""
 
     def reward_of(self, agent: Any, is_playing: bool) -> float:
@@ -47,15 +48,16 @@ class ResultReader:
         self.possible, self._all_act = set(possible_agents), all_act
         self._warned = False
 
-    def first_agents(self, env: Any, observations: Any) -> set[Any]:
-        """Those that an episode begins with."""
+    def begin(self, env: Any, returned: Any) -> SceneResults:
+        """Takes what `reset` has returned."""
+        (observations, infos), listed = first_results(returned), self._listed(env)
         observed = observations.keys() if isinstance(observations, Mapping) else ()
-        if not (present := self._listed(env).intersection(observed)):
+        if not (present := listed.intersection(observed)):
             raise InputError(
                 "An episode started with no agents. List them in `agents`, and return a dict with an "
                 "observation for each."
             )
-        return present
+        return SceneResults(observations, {}, infos, present, listed)
 
     def step(self, env: Any, actions: Mapping[Any, Any]) -> SceneResults:
         observations, rewards, terminations, truncations, infos = env.step(actions)
@@ -71,8 +73,8 @@ class ResultReader:
         if self._all_act and (unobserved := actions.keys() & listed - finished - present):
             raise InputError(
                 f"It gave no observation for the agent {min(map(str, unobserved))}, which has not finished. "
-                "Give one for each of `agents` at every step, with a mask or an ignored action where it is "
-                "not its turn."
+                "Give one for each of `agents` at every step. In a game of turns, observe only the agent "
+                "that moves next, also in reset()."
             )
         self._warn_of_strangers(rewards.keys() - self.possible - {EVERY_AGENT})
         may_be_idle = not self._all_act and EVERY_AGENT in terminations

@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal
 
-from actors.envs import registrations
+from actors.envs import pettingzoo_names, registrations
 from actors.envs.curricula import Curriculum, Lessons, values_in
 from actors.envs.curriculum_env import CurriculumEnv
 from actors.envs.interface import Environment, Launch
@@ -111,6 +112,12 @@ def identify(given: EnvArgument, env: EnvSettings, unity: UnitySettings) -> EnvS
 
 
 def _source_of(given: EnvArgument, env: EnvSettings, unity: UnitySettings) -> EnvSource:
+    if isinstance(given, ModuleType):
+        given = given.__name__
+    if isinstance(given, str):
+        given = pettingzoo_names.maker_named(given) or given
+    elif hasattr(given, "possible_agents") and not callable(given):
+        given = pettingzoo_names.copier_of(given)
     if callable(given):
         name = f"{getattr(given, '__module__', '__main__')}:{getattr(given, '__qualname__', '<object>')}"
         return EnvSource("callable", name, env, unity, given)

@@ -135,7 +135,8 @@ def _for_sac_in(spec: EnvSpec) -> Values:
     if spec.actions.mask_size > MOST_CATEGORICAL_CHOICES:
         derived["learner.categorical"] = False
     # If the learner went over each agent's steps as often as a lone agent's, episodes would take minutes.
-    return derived | {_FLOOR: round(floor / spec.agents, 2) or 0.01}
+    acting = spec.scenes if spec.takes_turns else spec.agents
+    return derived | {_FLOOR: round(floor / acting, 2) or 0.01}
 
 
 def _for_sac_on_gpu(chosen: Values, spec: EnvSpec | None, hurries: bool) -> Values:

@@ -136,6 +136,8 @@ def describe(spec: EnvSpec) -> str:
     """One line: the environment, its agents and their sizes."""
     if spec.scene_size > 1:
         agents = f"{count(spec.scenes, 'scene')} of {spec.scene_size} agents"
+        if spec.takes_turns:
+            agents += " in turns"
     else:
         agents = "1 agent" if spec.scenes == 1 else f"{spec.scenes} agents that finish on their own"
     plain = all(sensor.is_plain for sensor in spec.sensors)

@@ -5,7 +5,6 @@ import pytest
 from gymnasium import spaces
 from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 from pettingzoo import ParallelEnv
-from pettingzoo.classic.tictactoe import tictactoe
 
 from actors.envs.interface import End, Launch
 from actors.envs.pettingzoo_env import PettingZooEnv, is_parallel_env
@@ -206,17 +205,9 @@ def test_a_malformed_mask_names_its_agent():
         env.reset()
 
 
-@pytest.mark.parametrize(
-    ("make", "message"),
-    [
-        (simple_spread_v4.env, "AEC"),
-        (tictactoe.env, r"^(?!.*parallel).*take turns.*cannot train yet"),
-        (lambda: Table(a=sighted([1]), b=sighted([1], 30)), r"a has .*\[20, 20\].* b has .*\[30, 30\]"),
-    ],
-)
-def test_refusals(make, message):
-    with pytest.raises(InputError, match=message):
-        PettingZooEnv(make, EnvSettings(split_agents=False), Launch(0))
+def test_agents_whose_images_differ_cannot_be_padded():
+    with pytest.raises(InputError, match=r"a has .*\[20, 20\].* b has .*\[30, 30\]"):
+        adapt(Table(a=sighted([1]), b=sighted([1], 30)))
 
 
 def test_the_two_apis_are_told_apart():

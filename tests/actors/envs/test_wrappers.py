@@ -1,6 +1,5 @@
 """The setting env.wrappers."""
 
-import re
 
 import pytest
 from mpe2 import simple_spread_v4
@@ -55,11 +54,9 @@ def test_a_run_keeps_them_for_a_resume_and_an_evaluation_from_another_folder(tmp
     assert volley.evaluate(folder, episodes=1).lengths == [200]
 
 
-def test_the_advice_for_an_aec_environment_works():
-    with pytest.raises(InputError) as refusal:
-        play(simple_spread_v4.env)
-    advised = re.findall(r"env\.wrappers=(\S+)\.", str(refusal.value))
-    assert [each.length for each in play(simple_spread_v4.env, steps=25, wrappers=advised)] == [25]
+def test_a_wrapper_may_turn_an_aec_environment_into_a_parallel_one():
+    episodes = play(simple_spread_v4.env, steps=25, wrappers=["pettingzoo.utils:aec_to_parallel"])
+    assert [each.length for each in episodes] == [25]
 
 
 @pytest.mark.parametrize(
