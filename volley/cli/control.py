@@ -1,12 +1,17 @@
 """`volley status`, `volley scale` and `volley stop`."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from volley.cli.weights import Tls, TlsCa, TlsName
+
+if TYPE_CHECKING:
+    from volley.store.layout import RunFolder
+    from volley.store.records import Status
 
 Run = Annotated[str, Argument(metavar="RUN", help="A run folder, or its control address as HOST:PORT.")]
 TokenFile = Annotated[
@@ -25,16 +30,31 @@ def status(
 ) -> None:
     """Show how a run is doing, and whether more workers would help."""
     from volley.control.run_locator import RunKilledError, RunLocator
+
+    locator = RunLocator(run, token_file, tls, tls_ca, tls_name)
+    try:
+        found = locator.status()
+    except RunKilledError as error:
+        _print_status(error.last_status, locator.folder, as_json, killed=True)
+        raise
+    _print_status(found, locator.folder, as_json, killed=False)
+
+
+def _print_status(status: "Status", folder: "RunFolder | None", as_json: bool, *, killed: bool) -> None:
+    """Only a run's folder says what it was made with."""
+    from volley.reports.formatting import provenance_table
     from volley.reports.status_text import format_status
+    from volley.store.reader import load_run
     from volley.store.records import json_values
 
-    try:
-        found = RunLocator(run, token_file, tls, tls_ca, tls_name).status()
-    except RunKilledError as error:
-        last = json_values(error.last_status) | {"state": "killed"}
-        print(json.dumps(last, indent=2) if as_json else format_status(error.last_status, killed=True))
-        raise
-    print(json.dumps(json_values(found), indent=2) if as_json else format_status(found))
+    provenance = load_run(folder.path).provenance if folder and folder.identity.is_file() else None
+    if as_json:
+        values = json_values(status) | ({"state": "killed"} if killed else {})
+        print(json.dumps(values | ({"provenance": asdict(provenance)} if provenance else {}), indent=2))
+        return
+    print(format_status(status, killed=killed))
+    if provenance and (rows := provenance_table(provenance)):
+        print(rows)
 
 
 def scale(

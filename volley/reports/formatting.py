@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from actors.scorer import RETURN
+from volley.store.provenance import Provenance
 from volley.store.records import Counts, CurriculumStatus, Summary
 
 SHOWN_METRICS = 4
@@ -41,6 +43,16 @@ def table(rows: Mapping[str, str]) -> str:
     return "\n".join(line.replace("\n", "\n" + " " * 13) for line in lines)
 
 
+def provenance_table(provenance: Provenance) -> str:
+    return table(
+        {
+            "git commit": provenance.commit if provenance.git_commit else "",
+            "checksum": (provenance.checksum or "")[:10],
+            "packages": ", ".join(f"{name} {version}" for name, version in provenance.packages.items()),
+        }
+    )
+
+
 def scored_episodes(summary: Summary) -> int:
     """Those that count towards the score window, which starts again with each lesson."""
     return min((each.episodes for each in summary.curricula.values()), default=summary.episodes)
@@ -62,8 +74,8 @@ def lessons(summary: Summary) -> list[str]:
 
 
 def leading_metrics(names: Iterable[str], most: int = SHOWN_METRICS) -> list[str]:
-    """Those to show where there is no room for all: any about success, and then the first."""
-    return sorted(names, key=lambda name: "success" not in name.lower())[:most]
+    """Those to show where there is no room for all: the return, any about success, and then the first."""
+    return sorted(names, key=lambda name: (name != RETURN, "success" not in name.lower()))[:most]
 
 
 def printable(text: str) -> str:
@@ -102,7 +114,8 @@ def _end_lines(summary: Summary) -> list[str]:
 
 
 def _result_lines(summary: Summary) -> list[str]:
-    lines = _target_lines(summary)
+    lines = [f"Scores are the metric {printable(summary.score_metric)}."] if summary.score_metric else []
+    lines += _target_lines(summary)
     trained_on = summary.solved_at is None or summary.episodes > summary.solved_at.episodes
     if trained_on or summary.state != "solved":
         lines += _end_lines(summary)

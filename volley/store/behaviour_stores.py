@@ -92,7 +92,7 @@ class BehaviourStores:
                 store = self.reopened[spec.name].store
             else:
                 root = self.root.metadata
-                metadata = RunMetadata(run_id=root.run_id, packages=root.packages, behaviour=spec.name)
+                metadata = RunMetadata(run_id=root.run_id, behaviour=spec.name)
                 created = RunStore.create(own, spec.name, metadata=metadata, home=partial(self._home, folder))
                 store = self._cleanup.enter_context(created)
             store.begin(_with_places(own, None, own.checkpoint.storage), behaviour.derived)

@@ -55,7 +55,7 @@ class Progress:
 
     counts: Counts = field(default_factory=Counts)
     window: tuple[tuple[float, ...], ...] = ()
-    """The agents' returns in each episode of the score window."""
+    """The agents' scores in each episode of the score window."""
     solved_at: Counts | None = None
     solved_target: float | None = None
     history: HistoryMark = field(default_factory=HistoryMark)

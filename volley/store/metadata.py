@@ -2,27 +2,24 @@
 
 import json
 import math
-import platform
 import re
 import uuid
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
-from importlib import metadata
 from typing import Self
 
 from pydantic import TypeAdapter
 
 from volley.store.formats import check_format_version
 from volley.store.layout import RunFolder
+from volley.store.provenance import Provenance
 from volley.store.records import Counts
 from volley_core.errors import InputError
 from volley_core.spec import ActionSpec, EnvSpec, Sensor
 
 FORMAT_VERSION = 1
 OWN_FOLDER = "."
-
-_PACKAGES = ("volley-rl", "torch", "ray", "numpy", "numba", "gymnasium", "grpcio", "pyarrow", "safetensors")
 
 
 @dataclass(frozen=True)
@@ -66,6 +63,8 @@ class RunMetadata:
     format_version: int = FORMAT_VERSION
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     packages: dict[str, str] = field(default_factory=dict)
+    provenance: tuple[Provenance, ...] = ()
+    """That of the run's start, and then of each resume that found another."""
     reserved_version: int = 0
     """No policy of this run has a higher version."""
     port: int | None = None
@@ -89,6 +88,8 @@ class RunMetadata:
     """The first attempt, counted from 1, that had those settings, or 0 if they never changed."""
     scores: dict[int, float] = field(default_factory=dict)
     """What each kept version scored in its own last evaluation, under those settings."""
+    metric_since: int = 0
+    """The run's transitions when score.metric last changed. Earlier rows of the history have other scores."""
     rewards_since: int = 0
     """The first attempt, counted from 1, that had the present rewards, or 0 if they never changed."""
     reward_changes: tuple[Counts, ...] = ()
@@ -128,16 +129,6 @@ class RunMetadata:
 
     def to_json(self) -> bytes:
         return json.dumps(asdict(self), indent=2).encode()
-
-
-def installed_packages() -> dict[str, str]:
-    packages = {"python": platform.python_version()}
-    for name in _PACKAGES:
-        try:
-            packages[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            packages[name] = "unknown"
-    return packages
 
 
 def read_metadata(folder: RunFolder) -> RunMetadata:

@@ -16,6 +16,7 @@ from volley.store.formats import read_json
 from volley.store.history import join_tables, read_history
 from volley.store.layout import RunFolder
 from volley.store.policies import load_policy, stored_policy
+from volley.store.provenance import Provenance
 from volley.store.records import Counts, EpisodeRecord, EvaluationRecord, MetricsRecord, State, Summary
 from volley.store.stored_settings import stored_overrides
 from volley.store.summary_files import read_summary
@@ -71,6 +72,11 @@ class Run:
     @property
     def mean_score(self) -> float | None:
         return self.summary.mean_score
+
+    @property
+    def provenance(self) -> Provenance | None:
+        """What it last trained with. None for a run of release 0.2.0 or earlier."""
+        return next(reversed(metadata.read_metadata(RunFolder(self.path)).provenance), None)
 
     @cached_property
     def config(self) -> Config:

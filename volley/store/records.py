@@ -141,6 +141,8 @@ class Summary(Counts):
     """The mean score of the episodes that warm-up played wholly at random."""
     metrics: Mapping[str, float] = field(default_factory=dict)
     """The score window's means of the numbers in `info`, or the latest of Unity's statistics."""
+    score_metric: str | None = None
+    """The metric that all of these scores are, if they are not returns."""
     behaviours: Mapping[str, "Summary"] = field(default_factory=dict)
     """Each one's own figures, where the run has several. The run's counts are then their sums."""
 
@@ -195,7 +197,7 @@ class Status(Summary):
     behaviours: Mapping[str, "Status"] = field(default_factory=dict)
 
 
-_OPTIONAL_KEYS = ("curricula", "reward_changes", "elo", "best_elo", "metrics", "behaviours")
+_OPTIONAL_KEYS = ("curricula", "reward_changes", "elo", "best_elo", "metrics", "score_metric", "behaviours")
 
 
 def json_values(summary: Summary, kind: type[Summary] | None = None) -> dict[str, Any]:

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from actors.envs.curricula import KEY, is_curriculum
+from volley.config.overrides import Given, Overrides
 from volley.config.schema import Config
 from volley.store.checkpoints import Checkpoint, Checkpoints, PoolProgress, Progress, newest_on_line
-from volley.store.code_checksums import code_checksum
+from volley.store.env_code import EnvCode, env_code
 from volley.store.history import stored_rows
 from volley.store.layout import RunFolder
 from volley.store.metadata import Attempt, RunMetadata
 from volley.store.policies import stored_policy
+from volley.store.provenance import Provenance, changed_versions, installed_packages
 from volley.store.reader import load_run
 from volley.store.records import Counts
 from volley_core.errors import InputError
@@ -41,7 +43,9 @@ class ResumePoint:
     policy: Path | None = None
     """The policy of a run that ended before its first checkpoint."""
     rescored_by: tuple[str, ...] = ()
-    """The settings that have changed, so that scores mean something else from now on."""
+    """What has changed, so that scores mean something else from now on."""
+    changed: tuple[str, ...] = ()
+    """Each change to what the run is made with, for the user, whether it bears on the scores or not."""
     changes_rewards: bool = False
     """Whether any of them may change the rewards."""
     has_old_rewards: bool = False
@@ -58,9 +62,8 @@ class ResumePoint:
         )
 
 
-def score_settings(config: Config) -> dict[str, str]:
-    code = code_checksum(config.env.name, config.env.wrappers) if config.env.name else None
-    return ({CODE: code} if code else {}) | _as_json(config)
+def _score_settings(config: Config, code: EnvCode) -> dict[str, str]:
+    return ({CODE: code.checksum} if code.checksum else {}) | _as_json(config)
 
 
 def _as_json(config: Config) -> dict[str, str]:
@@ -84,19 +87,55 @@ def _without_criteria(settings: dict[str, str]) -> dict[str, str]:
     return plain
 
 
+def check_targets(earlier: Config, config: Config, given: Sequence[Overrides], metadata: RunMetadata) -> None:
+    """A target for returns would solve a run that is now scored by a metric at once, or never."""
+    if config.score.metric == earlier.score.metric:
+        return
+    anew = Given.of(given).for_behaviour(metadata.behaviour or metadata.owner or "").values
+    for name in ("stop.target", "stop.target_evaluation"):
+        if (target := config.value(name)) is not None and name not in anew:
+            was, now = (each.score.metric or "the return" for each in (earlier, config))
+            raise InputError(
+                f"The score changes from {was} to {now}, but {name} is still {target:g}. Give a target for "
+                f"{now}, or --set {name}=none."
+            )
+
+
+def _find_changes(metadata: RunMetadata, earlier: Config, config: Config) -> ResumePoint:
+    """A point that says only what has changed."""
+    code, same_rewards = env_code(config.env), config.run.same_rewards
+    before, now = _as_json(earlier) | metadata.score_settings, _score_settings(config, code)
+    if same_rewards:
+        now.pop(CODE, None)
+    rescored_by = tuple(name for name in now if before.get(name, now[name]) != now[name])
+    before, now = _without_criteria(before), _without_criteria(now)
+    changes_rewards = not same_rewards and any(
+        name in _OF_REWARDS and before[name] != now[name] for name in rescored_by
+    )
+    found = Provenance.of(code)
+    recorded = metadata.provenance[-1] if metadata.provenance else replace(found, packages={})
+    changed = [
+        f"{name}, from {metadata.packages[name]} to {version}"
+        for name, version in changed_versions(metadata.packages).items()
+    ]
+    if None not in (recorded.checksum, found.checksum) and recorded.checksum != found.checksum:
+        changed.insert(0, "the environment's files")
+    if recorded.commit != found.commit:
+        changed.insert(0, f"the git commit, from {recorded.commit} to {found.commit}")
+    if not same_rewards:
+        rescored_by += tuple(f"{name}'s version" for name in changed_versions(recorded.packages))
+        # Elsewhere the checksum and the packages show whether a commit has touched the environment.
+        is_unseen = found.checksum is None and config.env.name.partition(":")[0] in ("editor", "__main__")
+        if is_unseen and recorded.git_commit != found.git_commit:
+            rescored_by += ("The git commit",)
+    return ResumePoint(rescored_by=rescored_by, changed=tuple(changed), changes_rewards=changes_rewards)
+
+
 def find_resume_point(
     folder: RunFolder, metadata: RunMetadata, places: Sequence[Checkpoints], earlier: Config, config: Config
 ) -> ResumePoint:
     """`places` may hold the run's checkpoints, and begins with its folder."""
-    before, now = _as_json(earlier) | metadata.score_settings, score_settings(config)
-    if config.run.same_rewards:
-        now.pop(CODE, None)
-    rescored_by = tuple(name for name in now if before.get(name, now[name]) != now[name])
-    before, now = _without_criteria(before), _without_criteria(now)
-    changes_rewards = not config.run.same_rewards and any(
-        name in _OF_REWARDS and before[name] != now[name] for name in rescored_by
-    )
-    rows = stored_rows(folder)
+    changes, rows = _find_changes(metadata, earlier, config), stored_rows(folder)
 
     def fits_history(checkpoint: Checkpoint) -> bool:
         # A storage may hold what the original saved after this folder was copied from it.
@@ -111,21 +150,16 @@ def find_resume_point(
                 f"back, or train on from its policy in a new run, with --init {folder.path}."
             )
         point = _from_policy(folder)
-        progress = _without_scores(point.progress) if rescored_by else point.progress
-        return replace(point, progress=progress, rescored_by=rescored_by, changes_rewards=changes_rewards)
+        progress = _without_scores(point.progress) if changes.rescored_by else point.progress
+        return replace(changes, progress=progress, policy=point.policy)
     if checkpoint.number < metadata.last_checkpoint:
         log.warning("The run's newest checkpoint, number %d, cannot be used.", metadata.last_checkpoint)
     progress = checkpoint.manifest.progress
     attempt = metadata.position_of(checkpoint.manifest.attempt) or 0
-    if rescored_by or attempt < metadata.scores_since:
+    if changes.rescored_by or attempt < metadata.scores_since:
         progress = _without_scores(progress)
-    return ResumePoint(
-        progress,
-        checkpoint,
-        rescored_by=rescored_by,
-        changes_rewards=changes_rewards,
-        has_old_rewards=changes_rewards or attempt < metadata.rewards_since,
-    )
+    has_old_rewards = changes.changes_rewards or attempt < metadata.rewards_since
+    return replace(changes, progress=progress, checkpoint=checkpoint, has_old_rewards=has_old_rewards)
 
 
 def new_attempt(
@@ -140,13 +174,19 @@ def new_attempt(
         *earlier.attempts,
         Attempt(resumed_from=number, from_storage=earlier.downloaded or in_storage),
     )
+    provenance = Provenance.of(code := env_code(config.env))
     changes: dict[str, Any] = {
         "attempts": attempts,
         "last_checkpoint": number,
         "downloaded": False,
-        "score_settings": score_settings(config),
+        "score_settings": _score_settings(config, code),
+        "packages": installed_packages() | provenance.packages,
         "scores": earlier.known_scores,
     }
+    if earlier.provenance[-1:] != (provenance,):
+        changes["provenance"] = (*earlier.provenance, provenance)
+    if "score.metric" in point.rescored_by:
+        changes["metric_since"] = point.progress.counts.transitions
     if point.rescored_by:
         changes.update(
             scores_since=len(attempts), scores={}, best_evaluation=None, best_elo=None, best_version=0

@@ -1,8 +1,9 @@
 """Opens a run's folder and storage for training, and owns them while it lasts."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -16,11 +17,17 @@ from volley.store.checkpoints import Checkpoint, Progress
 from volley.store.history import History, HistoryMark
 from volley.store.layout import RunFolder
 from volley.store.live_folder import LiveFolder
-from volley.store.metadata import RunMetadata, StoredBehaviour, installed_packages
+from volley.store.metadata import RunMetadata, StoredBehaviour
 from volley.store.migrations import run_json
 from volley.store.policy_writer import PolicyWriter
 from volley.store.records import Status
-from volley.store.resuming import ResumePoint, find_resume_point, new_attempt, warn_of_old_rewards
+from volley.store.resuming import (
+    ResumePoint,
+    check_targets,
+    find_resume_point,
+    new_attempt,
+    warn_of_old_rewards,
+)
 from volley.store.saved_rows import LiveShard
 from volley.store.storage import is_uri, storage_errors
 from volley.store.stored_settings import resume_overrides, stored_overrides, without_derived
@@ -30,6 +37,8 @@ from volley_core.files import user_path
 from volley_core.transitions import TransitionLayout
 
 VERSIONS_PER_BLOCK = 10_000
+
+log = logging.getLogger("volley")
 
 
 @dataclass(frozen=True)
@@ -80,7 +89,7 @@ class RunStore:
         free_folders.check_unused(config, overwrite=overwrite)
         folder = RunFolder(user_path(config.run.dir)) if config.run.dir else free_folders.new_folder(name)
         with ExitStack() as locks:
-            live = LiveFolder(folder, locks, home, metadata or RunMetadata(packages=installed_packages()))
+            live = LiveFolder(folder, locks, home, metadata or RunMetadata())
             checkpoints = CheckpointWriter(live, config.checkpoint)
             with storage_errors(folder.path):
                 if overwrite:
@@ -132,8 +141,9 @@ class RunStore:
                 metadata = run_json.for_resume(live.metadata, folder, earlier)
                 stored = without_derived(stored, metadata.derived or {})
                 overrides = (owner, stored, changed, *given)
-                point = find_resume_point(folder, metadata, places, earlier, _config_in(env, overrides))
-            live.metadata = replace(metadata, packages=installed_packages())
+                check_targets(earlier, config := _config_in(env, overrides), given, metadata)
+                point = find_resume_point(folder, metadata, places, earlier, config)
+            live.metadata = metadata
             yield ReopenedRun(cls(live, checkpoints, point), earlier, stored, overrides, download)
 
     @property
@@ -173,6 +183,8 @@ class RunStore:
             folder = live.follow()
             if point.checkpoint is not None:
                 checkpoints.take(point.checkpoint)
+            if point.changed and self.metadata.behaviour is None:
+                log.info("Since the run last trained, these have changed: %s.", "; ".join(point.changed))
             self.policy_writer.keep_what_a_resume_replaces(point)
             warn_of_old_rewards(point)
             # A storage that is a folder can itself be resumed as one.

@@ -325,3 +325,14 @@ def test_the_users_word_that_rewards_are_the_same_holds_for_one_resume(tmp_path)
     for prize, settings in ((2, {"same_rewards": True}), (3, {})):
         with resumed(tmp_path, kwargs={"prize": prize}, **settings) as store:
             assert store.resume_point.has_old_rewards == (not settings)
+
+
+def test_another_metric_starts_the_scores_afresh_and_needs_its_own_target(tmp_path):
+    with started(tmp_path, target=-150) as store:
+        learn(store, b"state")
+    assert_refused(
+        tmp_path, "to success, but stop.target is still -150", tmp_path, score={"metric": "success"}
+    )
+    with resumed(tmp_path, score={"metric": "success"}, target=0.9) as store:
+        assert (store.start.window, store.start.solved_at, store.metadata.has_best) == ((), None, False)
+        assert not store.resume_point.has_old_rewards

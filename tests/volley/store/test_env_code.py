@@ -1,8 +1,16 @@
+import sys
+from types import SimpleNamespace
+
 import gymnasium
 import pytest
 from gymnasium.envs.registration import EnvSpec
 
-from volley.store.code_checksums import code_checksum
+from actors.envs.settings import EnvSettings
+from volley.store.env_code import env_code
+
+
+def code_checksum(name, **settings):
+    return env_code(EnvSettings(name=name, **settings)).checksum
 
 
 @pytest.mark.parametrize(
@@ -62,3 +70,38 @@ def test_an_edit_in_the_users_own_package_counts(tmp_path, monkeypatch, env, ins
 )
 def test_libraries_and_scripts_have_no_checksum(env):
     assert code_checksum(env) is None
+
+
+@pytest.mark.parametrize(
+    ("file", "counts"),
+    [("prizes.yaml", True), ("level.json", True), ("log.csv", False), ("other.json", False)],
+)
+def test_a_data_file_counts_if_the_code_or_an_argument_names_it(tmp_path, file, counts):
+    (tmp_path / "game.py").write_text("PRIZES, LOG = HERE / 'prizes.yaml', HERE / 'log.csv'")
+    for each in ("prizes.yaml", "level.json", "log.csv", "other.json"):
+        (tmp_path / each).write_text("1")
+    env, kwargs = f"{tmp_path}/game.py:Game", {"level": str(tmp_path / "level.json")}
+    before = code_checksum(env, kwargs=kwargs)
+    (tmp_path / file).write_text("2")
+    assert (code_checksum(env, kwargs=kwargs) != before) == counts
+
+
+SCRIPT = """
+import numpy, volley
+PRIZE, STEPS = 1, 5
+LIMIT = 1000
+def reward(): return numpy.float32(PRIZE)
+class Game:
+    def step(self): return reward()
+volley.train(lambda: Game(), max_transitions=LIMIT, workers=2)
+"""
+
+
+@pytest.mark.parametrize("env", ["__main__:Game", "__main__:<lambda>"])
+@pytest.mark.parametrize(("old", "counts"), [("1, 5", True), ("32", True), ("1000", False), ("=2", False)])
+def test_of_the_running_script_only_what_the_environment_uses_counts(tmp_path, monkeypatch, env, old, counts):
+    (script := tmp_path / "train.py").write_text(SCRIPT)
+    monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(__file__=str(script)))
+    before = code_checksum(env)
+    script.write_text(SCRIPT.replace(old, f"{old}0"))
+    assert (code_checksum(env) != before) == counts
