@@ -28,7 +28,7 @@ def main() -> None:
     minutes, shown = parser.parse_args().minutes, []
 
     def show(status: volley.Status) -> bool:
-        if status.seconds >= 60 * (len(shown) + 1):
+        if status.state == "running" and status.seconds >= 60 * (len(shown) + 1):
             me = psutil.Process()
             processes = {each.role: psutil.Process(each.pid) for each in status.processes} | {
                 "coordinator": me

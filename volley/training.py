@@ -29,7 +29,8 @@ def train(
     `env` is anything that `volley train` takes, or a function that makes an environment. `settings` are
     the command's flags (`run_dir`, `workers`, `target`, `quiet`), any setting by its own name (`gamma=0.95`),
     or whole sections (`learner={"gamma": 0.95}`). `callback` gets the status each second, and stops the run
-    by returning a true value. After Ctrl-C the run is saved, and KeyboardInterrupt is raised.
+    by returning a true value. Its last call has the final state and scores, however the run ends. After
+    Ctrl-C the run is saved, and KeyboardInterrupt is raised.
     """
     launcher = Launcher(user_overrides(config, settings, "volley.train"), callback, _say_summary)
     return launcher.train(env, overwrite=overwrite, resume_if_exists=resume_if_exists)

@@ -9,6 +9,7 @@ from volley.config.overrides import Overrides, resolve
 from volley.config.schema import Config
 from volley.coordinator.behaviour_stats import BehaviourStats
 from volley.coordinator.disk_need import tell_disk_need
+from volley.coordinator.last_call import last_call
 from volley.coordinator.loop import Callback, Coordinator
 from volley.coordinator.ray_platform import RayPlatform
 from volley.coordinator.run_totals import run_limits, run_outcome
@@ -25,6 +26,7 @@ from volley.store.behaviour_stores import BehaviourStores
 from volley.store.free_folders import check_unused, holds_run
 from volley.store.reader import Run, load_run
 from volley.store.run_store import RunStore
+from volley.store.summary_files import read_status
 from volley_core.errors import InputError
 
 log = logging.getLogger("volley")
@@ -109,6 +111,8 @@ class Launcher:
                 "if it is solved. Limits count from the run's beginning.",
                 outcome.reason,
             )
+            if self._callback is not None and (status := read_status(store.folder)) is not None:
+                self._callback(status)
             return store
         access = _check_access(asked)
         request = RunRequest(env or run.earlier.env.name, run.overrides, run, stores.reopened)
@@ -125,7 +129,9 @@ class Launcher:
         roles = f"{count(config.worker.workers or 0, 'worker')}, {count(shards, 'shard')}"
         log.info("Run folder %s, seed %s, %s.", folder.path, config.run.seed, roles)
         tell_disk_need(plan, stores)
-        Coordinator(plan, self._platform, stores, access, self._signals, self._cleanup).run(self._callback)
+        coordinator = Coordinator(plan, self._platform, stores, access, self._signals, self._cleanup)
+        with last_call(self._callback, lambda: coordinator.status):
+            coordinator.run(self._callback)
 
 
 def _begin(plan: RunPlan, stores: BehaviourStores) -> None:

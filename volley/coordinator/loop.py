@@ -103,6 +103,10 @@ class Coordinator:
         cleanup.callback(server.close)
         self._status = replace(self._status, control_endpoint=server.endpoint)
 
+    @property
+    def status(self) -> Status:
+        return self._status
+
     def run(self, callback: Callback | None = None) -> None:
         """Trains until something ends the run, and saves. A failure is raised after saving."""
         # Restoring may take long, and there is nothing new to save yet.

@@ -15,6 +15,7 @@ from volley.coordinator.roles.env_factory import EnvFactory
 from volley.coordinator.signals import Signals
 from volley.store.free_folders import is_running
 from volley.store.layout import RunFolder
+from volley.store.records import Status
 from volley.store.storage import place_within
 from volley.sweeps.grid import Trial
 from volley_core.errors import VolleyError
@@ -61,9 +62,10 @@ class TrialTask:
         return None
 
     def _train(self, trial: Trial, signals: Signals) -> None:
-        def pass_on_stop(_status: object) -> None:
-            # A run that is ending no longer calls this, so a stop never costs it its last evaluation.
-            signals.received = self.stop.received()
+        def pass_on_stop(status: Status) -> None:
+            # A run that is ending does not call this, so a stop never costs it its last evaluation.
+            if status.state == "running":
+                signals.received = self.stop.received()
 
         wait_for_release(trial.path)
         source, _ = self.env.unpack()

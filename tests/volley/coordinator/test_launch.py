@@ -32,3 +32,9 @@ def test_only_a_sweep_resumes_a_run_that_was_cut_off_at_its_limit(tmp_path, monk
     else:
         with pytest.raises(WouldTrainError):
             resume(concludes=True)
+
+
+def test_resuming_a_run_that_has_ended_still_tells_the_callback(tmp_path):
+    folder, seen = shutil.copytree(FIXTURES / "shared", tmp_path / "run"), []
+    run = launch.Launcher(overrides(max_transitions=1), seen.append).resume(str(folder))
+    assert [(status.state, status.mean_score) for status in seen] == [(run.state, run.mean_score)]
