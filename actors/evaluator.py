@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 
@@ -15,6 +15,7 @@ from actors.envs.interface import Environment
 from actors.episodes import Episode
 from actors.evaluate import Camera, metrics_of, play
 from actors.rollout import Rollout
+from actors.scorer import Scorer
 from volley_core.policy.policy import Policy
 from volley_core.spec import EnvSpec
 from volley_core.statistics import Statistic
@@ -37,6 +38,8 @@ class EvaluationRequest:
     lessons: Lessons = field(default_factory=dict)
     compare: bool = False
     """Whether to try both ways of taking discrete choices."""
+    scorer: Scorer = field(default_factory=Scorer)
+    """By which those are compared."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,9 @@ class Evaluator:
         policy, began = policies[self._behaviour], _cpu_seconds()
         episodes: tuple[Episode, ...] = ()
         if request.compare and policy.branches:
-            should_sample, episodes = yield from self._compare(env, policies, max(2, request.episodes))
+            should_sample, episodes = yield from self._compare(
+                env, policies, max(2, request.episodes), request.scorer
+            )
             if should_sample != policy.samples:
                 yield EvaluationResult(policy.version, (), _cpu_seconds() - began, {}, should_sample)
                 return
@@ -80,19 +85,22 @@ class Evaluator:
         yield EvaluationResult(policy.version, episodes, _cpu_seconds() - began, metrics_of(episodes, env))
 
     def _compare(
-        self, env: Environment, policies: Mapping[str, Policy], episodes: int
+        self, env: Environment, policies: Mapping[str, Policy], episodes: int, scorer: Scorer
     ) -> Generator[None, None, tuple[bool, tuple[Episode, ...]]]:
         """Returns whether sampling is clearly better, and a greedy policy's last episodes."""
         policy, deadline = policies[self._behaviour], _cpu_seconds() + COMPARING_SECONDS
         sampling, greedy = ({**policies, self._behaviour: policy.sampling(way)} for way in (True, False))
         sampled: list[float] = []
+        sampled_returns: list[float] = []
         best: list[float] = []
         while True:
-            sampled += _scores((yield from self._play(env, sampling, episodes)))
-            played = yield from self._play(env, greedy, episodes, to_beat=statistics.fmean(sampled))
+            played = yield from self._play(env, sampling, episodes)
+            sampled += scorer.scores(played)
+            sampled_returns += Scorer().scores(played)
+            played = yield from self._play(env, greedy, episodes, to_beat=statistics.fmean(sampled_returns))
             if len(played) < episodes:
                 return True, ()
-            best += _scores(played)
+            best += scorer.scores(played)
             lead = statistics.fmean(sampled) - statistics.fmean(best)
             error = math.sqrt((statistics.variance(sampled) + statistics.variance(best)) / len(best))
             is_better = lead > error * (ERRORS_TO_GO_ON if policy.samples else ERRORS_TO_BEGIN)
@@ -109,7 +117,7 @@ class Evaluator:
         camera: Camera | None = None,
         to_beat: float = -math.inf,
     ) -> Generator[None, None, tuple[Episode, ...]]:
-        """It gives up on an episode that seems endless, and is still short of the score `to_beat`."""
+        """It gives up on an episode that seems endless, and is still short of the return `to_beat`."""
 
         def controller_for(spec: EnvSpec) -> Controller | None:
             seed = int(self._seeds.integers(2**31))
@@ -125,10 +133,6 @@ class Evaluator:
                 break
             yield
         return tuple(played)
-
-
-def _scores(episodes: Sequence[Episode]) -> list[float]:
-    return [statistics.fmean(episode.returns) for episode in episodes]
 
 
 def _cpu_seconds() -> float:

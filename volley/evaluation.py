@@ -23,7 +23,7 @@ from volley.files import write_atomically
 from volley.messages import log
 from volley.planning.environment import EnvFacts, Specs, open_here
 from volley.reports.formatting import count, lesson
-from volley.scoring import scorer_for
+from volley.scoring import MetricSearch, is_vouched_for, scorer_for
 from volley.store import inheritance
 from volley.store.evaluation_policies import EvaluationPolicies, PolicyArgument
 from volley.store.layout import RunFolder
@@ -156,7 +156,8 @@ def _play(
             raise InputError(f"{name} cannot be {value}. It must be at least {least}, and under {limit:,}.")
     scored, behaviour = _sampling(policies.policy, sample), policies.behaviour
     opponents = {} if opponent is None else policies.opponents(opponent)
-    if policies.folder is not None and (run := inheritance.settings_of(policies.folder)) is not None:
+    run = None if policies.folder is None else inheritance.settings_of(policies.folder)
+    if policies.folder is not None and run is not None:
         env = env or run.env.name
         overrides.insert(0, inheritance.environment_overrides(run, env, policies.folder))
         _warn_of_unreached_lessons(policies.folder, resolve(overrides))
@@ -190,8 +191,17 @@ def _play(
             played = list(match.play_against(against, opened, episodes, camera))
         else:
             played = match.play(opened, episodes, camera)
-        scorer = scorer_for(facts.config_for(opened.specs[name]).score)
-        metrics = metrics_of(played, opened)
+        config, metrics = facts.config_for(opened.specs[name]), metrics_of(played, opened)
+
+    scorer = scorer_for(config.score)
+    if scorer.metric is not None and scorer.metric not in metrics and not is_vouched_for(config):
+        search = MetricSearch(scorer.metric, name)
+        for episode in played:
+            search.see(episode)
+        # The metric of a run is known to exist, though this policy may never earn it.
+        if run is None or run.score.metric != scorer.metric:
+            raise InputError(search.complaint(metrics))
+        log.warning("%s", search.complaint(metrics))
 
     if any(episode.overrated for episode in played):
         log.warning("Some rewards were NaN or infinite. They count as 0, so the scores may be too high.")

@@ -19,7 +19,7 @@ from volley.config.overrides import Overrides
 from volley.config.schema import Config
 from volley.planning.environment import blaming_input, describe, open_here
 from volley.reports import formatting
-from volley.scoring import REDUCTIONS
+from volley.scoring import scorer_for
 from volley_core.arrays import Floats
 from volley_core.errors import InputError
 from volley_core.spaces.layout import Part, parts_of
@@ -126,7 +126,7 @@ def _summarise(spec: EnvSpec, config: Config, seen: _Sample, steps: int, seconds
     if not len(values):
         columns = np.flatnonzero(~np.isfinite(every).all(axis=0)).tolist()
         raise InputError(f"Every observation of {spec.name} holds NaN or infinity, at positions {columns}.")
-    scores = [REDUCTIONS[config.score.reduction](episode.returns) for episode in seen.episodes]
+    scores = scorer_for(config.score).scores(seen.episodes)
     return Inspection(
         description=describe(spec),
         name=spec.name,

@@ -4,14 +4,18 @@ from collections import deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from actors.scorer import REDUCTIONS as REDUCTIONS
-from actors.scorer import Scorer
-from volley.config.schema import ScoreSettings, StopSettings
+from actors.episodes import Episode
+from actors.scorer import REDUCTIONS, Scorer
+from volley.config.schema import Config, ScoreSettings, StopSettings
 from volley.store.records import Counts, State
+from volley_core.errors import suggestion
 from volley_core.statistics import mean_of_scores
 
 GLITCH_FACTOR = 100
 """A lone score that lies so many times the others' size above them is taken for a glitch."""
+SEARCH_EPISODES, SEARCH_STEPS = 3, 2000
+"""A metric is taken to be missing after both so many episodes and so many steps without it."""
+LISTED_METRICS = 20
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,58 @@ class Outcome:
 
 def scorer_for(settings: ScoreSettings) -> Scorer:
     return Scorer(settings.metric, settings.reduction)
+
+
+def scored_metrics(config: Config) -> tuple[str, ...]:
+    """The score.metric of the run, and those of single behaviours."""
+    metrics = (config.score.metric, *(own.get("score.metric") for own in config.behaviours.values()))
+    return tuple(dict.fromkeys(filter(None, metrics)))
+
+
+def is_vouched_for(config: Config) -> bool:
+    """By naming score.metric in env.metrics too, the user says that it exists, however rare it is."""
+    return config.score.metric in (config.env.metrics or ())
+
+
+def scores_games(config: Config) -> bool:
+    """Whether the score is the result against fixed opponents, which other games do not have."""
+    return config.score.metric in ("wins", "draws", "losses")
+
+
+class MetricSearch:
+    """Looks for a metric in a behaviour's episodes, since its name may be misspelt."""
+
+    def __init__(self, metric: str, behaviour: str) -> None:
+        self._metric, self._behaviour = metric, behaviour
+        self._seen: set[str] = set()
+        self._episodes = self._steps = 0
+
+    @property
+    def is_found(self) -> bool:
+        return self._metric in self._seen
+
+    @property
+    def is_missing(self) -> bool:
+        return not self.is_found and self._episodes >= SEARCH_EPISODES and self._steps >= SEARCH_STEPS
+
+    def see(self, episode: Episode) -> None:
+        self._seen.update(episode.metrics)
+        self._episodes += 1
+        self._steps += episode.length
+
+    def complaint(self, statistics: Iterable[str] = (), *, of_several: bool = False) -> str:
+        """`statistics` are the names of Unity's. `of_several` says that the run has other behaviours."""
+        metric, seen = self._metric, sorted({*self._seen, *statistics})
+        listed = ", ".join(map(repr, seen[:LISTED_METRICS])) + (", ..." if seen[LISTED_METRICS:] else "")
+        sentences = [
+            f"score.metric is {metric!r}, but {self._behaviour} has not given it in {self._episodes:,} "
+            f"episode{'' if self._episodes == 1 else 's'}. It gave {listed or 'no metrics'}."
+            + suggestion(metric, seen),
+            f"If it is only rare, add --set env.metrics={metric}, and episodes without it score 0.",
+        ]
+        if of_several:
+            sentences.append("If it is one behaviour's, set behaviours.NAME.score.metric instead.")
+        return " ".join(sentences)
 
 
 class ScoreWindow:

@@ -35,7 +35,7 @@ class Copies(Environment):
     ) -> None:
         self._settings, self.limits_episodes = env, env.max_episode_steps is not None
         self._is_recorded = launch.record
-        self._steps, self._metrics = [0] * env.scenes, InfoMetrics(env.metrics)
+        self._steps, self._metrics = [0] * env.scenes, InfoMetrics(env.metrics, launch.scored)
         # Not seed + scene, which would repeat the scenes of a worker with a neighbouring seed.
         seeds = np.random.SeedSequence(launch.seed).generate_state(env.scenes) >> 1
         self._unused_seeds: dict[int, int] = dict(enumerate(seeds.tolist()))

@@ -20,11 +20,15 @@ log = logging.getLogger("volley.worker")
 
 
 class InfoMetrics:
-    """`wanted` is the setting env.metrics. An entry of a nested dict is named as in `costs.fuel`."""
+    """`wanted` is the setting env.metrics, and `scored` is as in `Launch`.
 
-    def __init__(self, wanted: Sequence[str] | None) -> None:
-        self._wanted = wanted
-        parts = [name.split(".") for name in wanted or ()]
+    An entry of a nested dict is named as in `costs.fuel`.
+    """
+
+    def __init__(self, wanted: Sequence[str] | None, scored: Sequence[str] = ()) -> None:
+        self._wanted, self._scored = wanted, scored
+        self._named = (*(wanted or ()), *scored)
+        parts = [name.split(".") for name in self._named]
         self.watched = {".".join(each[:end]) for each in parts for end in range(1, len(each) + 1)}
         """The keys of `info` that may hold a wanted number. Unless it is empty, give each step to `see`."""
         self._latest: dict[object, dict[str, Any]] = {}
@@ -46,11 +50,11 @@ class InfoMetrics:
     def finish(self, agent: object, info: Any) -> dict[str, float]:
         """The metrics of an agent's episode, given the info of its last step."""
         info = info if isinstance(info, Mapping) else {}
-        if self._wanted is None:
-            return self._bounded(_numbers(info))
         self.see(agent, info)
         found = _numbers(self._latest.pop(agent, {}))
-        metrics = self._bounded(each for each in found if any(_is_in(each[0], w) for w in self._wanted))
+        metrics = self._bounded(each for each in found if any(_is_in(each[0], name) for name in self._named))
+        if self._wanted is None:
+            return metrics | self._bounded(_numbers(info))
         self._episodes += 1
         if self._episodes == EPISODES_BEFORE_WARNING:
             self._warn_of_missing(self._wanted, info)
@@ -59,7 +63,7 @@ class InfoMetrics:
     def _bounded(self, numbers: Iterator[tuple[str, float]]) -> dict[str, float]:
         metrics = {}
         for name, value in numbers:
-            if name in self._names or len(self._names) < MOST_METRICS:
+            if name in self._names or name in self._scored or len(self._names) < MOST_METRICS:
                 self._names.add(name)
                 metrics[name] = value
             elif not self._is_full:

@@ -122,6 +122,8 @@ class Launch:
     """Where a player writes its log. Without one it goes to a scratch folder."""
     lessons: Lessons = field(default_factory=dict)
     """The lessons to start in. A curriculum that is not named starts in its last."""
+    scored: tuple[str, ...] = ()
+    """The metrics that are scores. Episodes have them whatever env.metrics says."""
 
 
 class Environment(ABC):

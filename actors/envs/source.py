@@ -39,6 +39,8 @@ class EnvSource:
     """False once the settings hold the values of lessons, which are used as they are."""
     only_behaviour: str | None = None
     """The name of its behaviour, where it is known to have just one, whatever each copy calls itself."""
+    scored: tuple[str, ...] = ()
+    """As in `Launch`."""
 
     @property
     def curricula(self) -> dict[str, Curriculum]:
@@ -56,6 +58,7 @@ class EnvSource:
         )
 
     def open(self, launch: Launch) -> Environment:
+        launch = replace(launch, scored=self.scored)
         if self.follows_curricula and self.curricula:
             return CurriculumEnv(self.env, self.unity, self._open_in_lessons, launch)
         # Each adapter's libraries load only in the processes that need them.

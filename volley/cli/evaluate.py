@@ -94,19 +94,23 @@ def record(
 
 
 def _print_scores(result: "Evaluation", as_json: bool) -> None:
-    from volley.reports.formatting import count, metrics
+    from volley.reports.formatting import count, metrics, printable
 
     if as_json:
         print(json.dumps({key: value for key, value in asdict(result).items() if value is not None}))
         return
     print(
-        f"{result.environment}: mean score {result.mean_score:.4g} ± {result.std_score:.3g} over "
-        f"{count(len(result.scores), 'episode')}, from {min(result.scores):.4g} to {max(result.scores):.4g}"
+        f"{result.environment}: mean {printable(result.score_metric or 'score')} {result.mean_score:.4g} "
+        f"± {result.std_score:.3g} over {count(len(result.scores), 'episode')}, "
+        f"from {min(result.scores):.4g} to {max(result.scores):.4g}"
     )
     if result.wins is not None:
         print(f"against the opponent: {result.wins} won, {result.draws} drawn, {result.losses} lost")
     if len(result.agent_scores) > 1:
-        print("by agent:", " ".join(f"{score:.4g}" for score in result.agent_scores))
+        print(
+            "return by agent:" if result.score_metric else "by agent:",
+            " ".join(f"{score:.4g}" for score in result.agent_scores),
+        )
     if result.metrics:
         print("metrics:", metrics(result.metrics, most=20))
 

@@ -67,9 +67,10 @@ class ScoreSettings(Settings):
     """Scoring."""
 
     metric: str | None = Field(default=None, min_length=1)
-    """An episode's score is this metric, and not its return. Targets, the best policy and lessons follow."""
+    """Score an episode by this number from `info`, or this one of Unity's statistics, and not by its
+    return. Higher is better. Targets, the best policy, lessons and sweeps follow."""
     reduction: Literal["mean", "max", "min", "sum"] = "mean"
-    """How the returns of a scene's agents become the episode's score."""
+    """How the returns of a scene's agents, or their values of the metric, become the episode's score."""
     window: int = Field(default=100, ge=1, le=100_000)
     """Episodes in the mean that is held against the target."""
 

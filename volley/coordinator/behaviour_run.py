@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from actors.envs.curricula import Criterion, Lessons
+from actors.scorer import Scorer
 from volley.coordinator.behaviour_stats import BehaviourStats
 from volley.coordinator.checkpointer import Checkpointer, CheckpointJob
 from volley.coordinator.evaluation.schedule import EvaluationSchedule
@@ -72,11 +73,15 @@ class BehaviourRun:
             target=config.stop.target,
             target_evaluation=config.stop.target_evaluation,
             window=config.score.window,
+            score_metric=config.score.metric,
             reward_changes=store.metadata.reward_changes,
         )
         self._supervisor = shared.poller.supervisor
         self._evaluator = RemoteEvaluator(factory, shared.poller, shared.newest_policies)
-        self._evaluator.lessons = self.stats.lessons.current
+        self._evaluator.lessons, self._evaluator.scorer = (
+            self.stats.lessons.current,
+            Scorer(config.score.metric),
+        )
         # On a busy machine, a confirmation that gave way would take as long as learning the policy did.
         self._evaluator.gives_way = config.stop.target_evaluation is None
         self._evaluations = EvaluationSchedule(

@@ -1,6 +1,7 @@
 """One behaviour's clock, its scores and whether it is solved."""
 
 import logging
+import math
 import statistics
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -16,7 +17,16 @@ from volley.coordinator.lessons import LessonSchedule
 from volley.coordinator.roles.clock import awake_seconds
 from volley.coordinator.roles.counters import Counters, FinishedEpisode
 from volley.coordinator.throughput import ThroughputMeter
-from volley.scoring import Outcome, ScoreWindow, apply_stop_rules, scorer_for, share_of_limit
+from volley.scoring import (
+    MetricSearch,
+    Outcome,
+    ScoreWindow,
+    apply_stop_rules,
+    is_vouched_for,
+    scorer_for,
+    scores_games,
+    share_of_limit,
+)
 from volley.store.checkpoints import Progress
 from volley.store.history import HistoryMark
 from volley.store.records import Counts, EpisodeRecord, MetricsRecord, Status
@@ -51,6 +61,10 @@ class BehaviourStats:
         """The mean score of the confirmation that solved the run, if one did."""
         self.rules, self._clock = config.stop, clock
         self._scorer, self._window = scorer_for(config.score), ScoreWindow(config.score, start.window)
+        metric = config.score.metric
+        is_known = is_vouched_for(config) or scores_games(config) or any(self._window.scores)
+        self._search = None if metric is None or is_known else MetricSearch(metric, name)
+        self._has_unscored_games = scores_games(config) and config.self_play.enabled
         self._metrics: deque[Mapping[str, float]] = deque(maxlen=config.score.window)
         """Those of the window's episodes. A resume does not restore them."""
         self._random_play = RandomPlay(start.random_score)
@@ -119,7 +133,8 @@ class BehaviourStats:
     def score(self, finished: Iterable[FinishedEpisode]) -> list[EpisodeRecord]:
         """Counts episodes in the order they finished, up to the one that ends the run, and ends lessons.
 
-        An episode that began in an earlier lesson is recorded, but is in no mean score.
+        An episode that began in an earlier lesson is recorded, but is in no mean score. Nor is a game
+        against a snapshot, where the score is the result against fixed opponents.
         """
         rules, now, seconds, records = self.rules, self._clock(), self.seconds, []
         for each in sorted(finished, key=attrgetter("finished_at")):
@@ -127,10 +142,13 @@ class BehaviourStats:
                 break
             self.episodes += 1
             self._last_finish = min(seconds, max(self._last_finish, seconds - (now - each.finished_at)))
-            episode = self._with_scored_metrics(each.episode)
+            is_unscored = self._has_unscored_games and self._scorer.metric not in each.episode.metrics
+            episode = each.episode if is_unscored else self._with_scored_metrics(each.episode)
             if episode.ended_in == self.lessons.current and not self.lessons.in_last_lessons:
                 self.lessons.add_returns(episode.own_returns or episode.returns)
-            if episode.lessons == self.lessons.current:
+            if is_unscored:
+                score = math.nan
+            elif episode.lessons == self.lessons.current:
                 score = self._add_to_window(episode, each.worker)
             else:
                 score = self._scorer.score(episode)
@@ -161,6 +179,12 @@ class BehaviourStats:
     def _with_scored_metrics(self, episode: Episode) -> Episode:
         if not (added := self._scorer.metrics(episode)):
             return episode
+        if (search := self._search) is not None:
+            search.see(episode)
+            if search.is_missing:
+                log.warning("%s", search.complaint(self.counters.latest_statistics.keys() - {RETURN}))
+            if search.is_missing or search.is_found:
+                self._search = None
         merge_statistics(self.counters.statistics, {RETURN: Statistic(added[RETURN])})
         return replace(episode, metrics={**episode.metrics, **added})
 

@@ -14,6 +14,7 @@ from volley.config.overrides import Given, Overrides, assigned_values, resolve
 from volley.config.schema import Config
 from volley.config.trainer_file.source import check_entries, report_trainer_file, trainer_file_in
 from volley.reports.formatting import count
+from volley.scoring import scored_metrics
 from volley_core.errors import EnvError, InputError, VolleyError, explain_error
 from volley_core.spec import EnvSpec, describe_actions, describe_sensors
 
@@ -89,7 +90,7 @@ def examine_environment(
     if asked.env.split_agents is None:
         # Networks for each agent of a scene take in their differences.
         asked = asked.with_values({"env.split_agents": asked.learner.agents == "shared"})
-    source = identify(env, asked.env, asked.unity)
+    source = replace(identify(env, asked.env, asked.unity), scored=scored_metrics(asked))
     found: dict[str, object] = {"env.name": source.name, "env.split_agents": asked.env.split_agents}
     if source.env.wrappers:
         found["env.wrappers"] = source.env.wrappers

@@ -15,8 +15,10 @@ from volley.planning.allocation import Platform, allocate, allocate_late
 from volley.planning.behaviour_draft import BehaviourDraft, absolute, derived_values
 from volley.planning.curriculum_checks import check_curricula
 from volley.planning.environment import EnvFacts, Specs, examine_environment, probe
+from volley.planning.metric_check import check_metrics
 from volley.planning.plans import BehaviourPlan, RunPlan, draw_seed
 from volley.planning.recordings import find_recordings
+from volley.scoring import scored_metrics
 from volley.store import inheritance
 from volley.store.policies import stored_policy
 from volley.store.run_store import ReopenedRun
@@ -69,6 +71,8 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     if env.source.kind != "editor":
         for draft in drafts:
             preflight.check_rendering(env.source, draft.plan.config.evaluation)
+        known = scored_metrics(resumed.earlier) if resumed else ()
+        check_metrics(env.source, [draft.plan for draft in drafts], known)
 
     plans = allocate(drafts, platform)
     if (own := next((plan for plan in plans if plan.spec.name == owner), None)) is not None:

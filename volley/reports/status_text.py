@@ -11,6 +11,7 @@ from volley.reports.formatting import (
     metric_lines,
     metrics,
     number,
+    printable,
     rating,
     scored_episodes,
     table,
@@ -101,6 +102,8 @@ def _score_rows(status: Status) -> Rows:
     # Only a full window can solve a run, so one that is not full says so.
     scored = scored_episodes(status)
     window = f"{scored:,} of {status.window:,}" if scored < status.window else f"last {status.window:,}"
+    if status.score_metric is not None:
+        window = f"{printable(status.score_metric)}, {window}"
     rows = {"mean score": f"{number(status.mean_score)} ({window})"}
     if status.last_score is not None:
         last, deviation, highest = map(number, (status.last_score, status.std_score, status.best_score))

@@ -124,6 +124,11 @@ class AgentTracker:
         """Whether the scene's episode is over, but some agents have yet to send their last rewards."""
         return self._scene_is_ending and not self.needs_reset
 
+    @property
+    def held_ends(self) -> int:
+        """How many episodes are over, but wait for their groups."""
+        return len(self._held_ends)
+
     def restart(self) -> None:
         """Forgets the running episodes. Ends that `take_ends` has not yet returned are kept."""
         self._running.clear()

@@ -11,6 +11,7 @@ from actors.envs.settings import EnvSettings
 from actors.envs.unity.behaviour_reader import BehaviourReader
 from actors.envs.unity.connection import Connection
 from actors.envs.unity.discovery import Discovery, discover, find_agents, why_untrainable
+from actors.envs.unity.episode_statistics import EpisodeStatistics
 from actors.envs.unity.process.player import has_display
 from actors.envs.unity.protocol.errors import ProtocolError
 from actors.envs.unity.protocol.messages import Actions, PlayerState
@@ -48,6 +49,8 @@ class UnityAdapter(MultiBehaviourEnvironment):
             each.behaviour.name: BehaviourReader(each, communicator, env, unity) for each in discoveries
         }
         self.spec = self._readers[discoveries[0].behaviour.name].spec
+        self._scored = EpisodeStatistics(self._readers)
+        communicator.divert_statistics(dict.fromkeys(launch.scored, self._scored.add))
         if unity.areas > 1 and not communicator.sends_final_observations:
             logger.warning("unity.areas has no effect on this player: only 1.x builds can replicate areas.")
         self._warned_about_samplers = False
@@ -60,7 +63,9 @@ class UnityAdapter(MultiBehaviourEnvironment):
         return {name: replace(reader.spec, behaviours=shown) for name, reader in self._readers.items()}
 
     def reset_all(self) -> dict[str, Step]:
-        return self._next_steps(self._restart())
+        state = self._restart()
+        self._scored.forget()
+        return self._next_steps(state)
 
     def step_all(self, actions: Mapping[str, Floats]) -> dict[str, Step]:
         readers = self._readers
@@ -110,6 +115,8 @@ class UnityAdapter(MultiBehaviourEnvironment):
         for name, reader in self._readers.items():
             reader.warn_about_excess_agents()
             if ends := reader.tracker.take_ends():
+                if metrics := self._scored.share(name, len(ends.agents), reader.tracker.held_ends):
+                    ends = replace(ends, metrics=metrics)
                 steps[name] = replace(steps[name], ends=ends)
         return steps
 

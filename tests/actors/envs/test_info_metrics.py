@@ -61,3 +61,10 @@ def test_names_are_bounded_and_the_first_ones_go_on(caplog):
     assert len({name for each in found for name in each}) == MOST_METRICS
     assert found[-1] == {"hits": 3 * MOST_METRICS - 1}
     assert caplog.text.count("env.metrics") == 1
+
+
+@pytest.mark.parametrize(("wanted", "others"), [(None, {"fuel": 3}), (["fuel"], {"fuel": 3}), ([], {})])
+def test_the_metric_that_is_the_score_is_taken_from_any_step_whatever_else_is_wanted(wanted, others):
+    metrics = InfoMetrics(wanted, scored=["goal.reached"])
+    metrics.see(0, {"goal": {"reached": True}, "early": 1})
+    assert metrics.finish(0, {"fuel": 3}) == {"goal.reached": 1} | others

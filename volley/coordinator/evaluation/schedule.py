@@ -12,7 +12,7 @@ from actors.evaluator import EvaluationResult
 from volley.config.schema import Config
 from volley.coordinator.evaluation.confirmation import Confirmation
 from volley.coordinator.roles.clock import awake_seconds
-from volley.scoring import REDUCTIONS, trusted_mean
+from volley.scoring import scorer_for, trusted_mean
 from volley.store.records import Counts, EvaluationRecord
 from volley.weights.ray_actor import PublishedPolicy
 from volley_core.errors import VolleyError
@@ -114,7 +114,7 @@ class EvaluationSchedule:
         self._new_sampling: bool | None = None
         self.target = config.stop.target_evaluation
         """The score to confirm. Its owner sets it to None once no confirmation is wanted."""
-        self._settings, self._reduce = config.evaluation, REDUCTIONS[config.score.reduction]
+        self._settings, self._scorer = config.evaluation, scorer_for(config.score)
         self._evaluator, self._clock, self._cpus = evaluator, clock, cpus
         self._last_lessons = last_lessons(config.curricula)
         self._interval_seconds = self._settings.interval_seconds or math.inf
@@ -199,8 +199,8 @@ class EvaluationSchedule:
             self._on_sampling(result.should_sample)
             self._new_sampling, self._due_at = result.should_sample, self._clock() + SHORTEST_PAUSE_SECONDS
             return None
-        pending.scores += tuple(self._reduce(episode.returns) for episode in result.episodes)
-        merge_statistics(pending.metrics, result.metrics)
+        pending.scores += tuple(self._scorer.scores(result.episodes))
+        merge_statistics(pending.metrics, {**result.metrics, **self._scorer.statistics(result.episodes)})
         lessons = result.episodes[0].lessons
         is_last = lessons == self._last_lessons
         evaluation = Evaluation(
@@ -230,7 +230,8 @@ class EvaluationSchedule:
     def _next_attempt(self, target: float) -> Confirmation:
         self._attempts += 1
         recent = (*self._recent_scores(), *self._failed_scores)
-        return Confirmation(target, self._settings.confirmation_episodes, self._attempts, recent)
+        least, by_metric = self._settings.confirmation_episodes, self._scorer.metric is not None
+        return Confirmation(target, least, self._attempts, recent, by_metric)
 
     def _pause_seconds(self, run_seconds: float, cpu_seconds: float) -> float:
         """The pause after an evaluation that began at that age of the run, and took that processor time."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from actors.envs.curricula import Lessons
 from actors.evaluator import EvaluationRequest, EvaluationResult
+from actors.scorer import Scorer
 from volley.coordinator.roles.behaviour_factory import BehaviourRoleFactory, EvaluatorHandle
 from volley.coordinator.roles.poller import Poll, Poller
 from volley.store.records import Process
@@ -33,6 +34,7 @@ class RemoteEvaluator:
         """A process that starts while this is set gives way to the other roles."""
         self.lessons: Lessons = {}
         """Those that the next evaluation plays in."""
+        self.scorer = Scorer()
         self.endless = False
         """Whether an episode that it is playing seems endless."""
         self._factory, self._poller = factory, poller
@@ -48,7 +50,7 @@ class RemoteEvaluator:
         """Abandons any evaluation under way."""
         self._handle = self._handle or self._factory.evaluator(self.lessons, low_priority=self.gives_way)
         policies = {**self._newest_policies(), self._factory.behaviour: policy}
-        self._request = EvaluationRequest(policies, episodes, self.lessons, compare)
+        self._request = EvaluationRequest(policies, episodes, self.lessons, compare, self.scorer)
         self._handle.actor.evaluate.remote(self._request)
 
     def poll(self, awaited: bytes | None) -> EvaluationResult | None:

@@ -1,6 +1,7 @@
 """TensorBoard events, written with TensorBoard's own package. tensorboardX would import torch."""
 
 import logging
+import math
 import os
 import threading
 import time
@@ -33,7 +34,7 @@ class TensorBoard(Reporter):
         self._importing.start()
 
     def on_episodes(self, episodes: Sequence[EpisodeRecord], status: Status) -> None:
-        if episodes:
+        if episodes := [episode for episode in episodes if not math.isnan(episode.score)]:
             self._newest = episodes[-1]
             self._episodes += len(episodes)
             self._score_sum += sum(episode.score for episode in episodes)

@@ -103,6 +103,9 @@ class Api1xCommunicator(Communicator):
     def take_statistics(self) -> dict[str, Statistic]:
         return self._statistics.take()
 
+    def divert_statistics(self, receivers: Mapping[str, side_channels.Receiver]) -> None:
+        self._statistics.receivers = receivers
+
     def _exchange(self, message: wire.Message) -> PlayerState:
         output = self._server.exchange(message).output
         self._statistics.read(output.state.side_channels)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from actors.envs.samplers import Parameter
 from actors.envs.unity.protocol.messages import Actions, AgentRows, Behaviour, PlayerState
+from actors.envs.unity.protocol.side_channels import Receiver
 from volley_core.choices import zero_actions
 from volley_core.statistics import Statistic
 
@@ -71,6 +72,9 @@ class Communicator(ABC):
     def take_statistics(self) -> dict[str, Statistic]:
         """Returns the statistics that the player has reported since the last call."""
         return {}
+
+    def divert_statistics(self, receivers: Mapping[str, Receiver]) -> None:  # noqa: B027  Only 1.x has any.
+        """From now on, each report under one of these names goes to its receiver."""
 
     def _zero_actions(self, behaviour: Behaviour) -> Actions:
         rows = self.last_rows(behaviour)

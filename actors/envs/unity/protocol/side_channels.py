@@ -3,7 +3,7 @@
 import math
 import random
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal
 from uuid import UUID
 
@@ -21,6 +21,8 @@ _RESOLUTION, _QUALITY_LEVEL, _TIME_SCALE, _TARGET_FRAME_RATE, _CAPTURE_FRAME_RAT
 _NUMBER, _SAMPLER = 0, 1
 _UNIFORM, _GAUSSIAN, _MULTIRANGE = 0, 1, 2
 _REDUCTIONS: dict[int, Literal["latest", "sum"]] = {1: "latest", 2: "sum"}
+
+Receiver = Callable[[str, Statistic], None]
 
 
 def engine_messages(unity: UnitySettings, fast: bool) -> bytes:
@@ -80,6 +82,8 @@ class StatisticsReader:
 
     def __init__(self) -> None:
         self._totals: dict[str, Statistic] = {}
+        self.receivers: Mapping[str, Receiver] = {}
+        """Each report under one of these names goes there instead."""
 
     def read(self, data: bytes) -> None:
         for channel, payload in unpack_messages(data):
@@ -96,5 +100,10 @@ class StatisticsReader:
             raise ProtocolError("sent a statistic that is cut short")
         name = payload[4 : 4 + length].decode(errors="replace")
         value, reduction = struct.unpack_from("<fi", payload, 4 + length)
-        if math.isfinite(value):
-            merge_statistics(self._totals, {name: Statistic(value, 1, _REDUCTIONS.get(reduction, "mean"))})
+        if not math.isfinite(value):
+            return
+        report = Statistic(value, 1, _REDUCTIONS.get(reduction, "mean"))
+        if name in self.receivers:
+            self.receivers[name](name, report)
+        else:
+            merge_statistics(self._totals, {name: report})
