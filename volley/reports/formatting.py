@@ -53,6 +53,11 @@ def provenance_table(provenance: Provenance) -> str:
     )
 
 
+def score_name(summaries: Iterable[Summary]) -> str:
+    """The metric that these runs are scored by, or just "score"."""
+    return printable(" or ".join(dict.fromkeys(each.score_metric or "score" for each in summaries)))
+
+
 def scored_episodes(summary: Summary) -> int:
     """Those that count towards the score window, which starts again with each lesson."""
     return min((each.episodes for each in summary.curricula.values()), default=summary.episodes)

@@ -60,6 +60,22 @@ def test_the_overview_shows_random_play_and_a_few_of_many_odd_metrics(tmp_path):
     assert [line.get_ydata()[0] for line in panels[4].lines] == [1, 1, 0.5]
 
 
+def test_a_metric_names_the_score_whose_axis_the_other_metrics_share(tmp_path):
+    folder = write_run(tmp_path)
+    folder.identity.write_text('{"format_version": 1, "metric_since": 40}')
+    written = history.History(folder)
+    written.add_episodes(episodes(1, 4))
+    written.add_metrics(replace(metrics(4), statistics={"fuel": 2, "success": 1, "return": -7}))
+    written.flush()
+    tables = ProgressImage(folder, ReportSettings())._read_history(tmp_path)
+    scores, *panels = run_overview.draw_overview("run", Summary(score_metric="success"), *tables).axes
+    assert (scores.get_ylabel(), list(scores.lines[0].get_xdata())) == ("success", [3, 4])
+    assert [panel.get_title("left") for panel in panels[4:]] == ["return", "fuel"]
+    for panel in panels[4:]:
+        assert (panel.get_xlim(), list(panel.lines[0].get_xdata())) == (scores.get_xlim(), [4])
+        assert list(panel.get_position().intervalx) == list(scores.get_position().intervalx)
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_run_with_no_history_and_an_odd_name_gets_a_picture(tmp_path):
     folder = RunFolder(tmp_path / "$x^$")

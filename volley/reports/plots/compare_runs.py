@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from volley.reports.formatting import score_name
 from volley.reports.plots import style
-from volley.reports.plots.metric_curves import episodes_scored_by
+from volley.reports.plots.metric_curves import episodes_scored_by, scored_as_now
 from volley.reports.plots.score_plot import MOST_POINTS, ScorePlot
 from volley.reports.plots.smoothing import agent_curves, column, smoothed_label
 from volley.reports.plots.style import COLOURS, PLAIN_TEXT, NotebookFigure
@@ -77,12 +78,15 @@ def plot(
     if metric is not None and agents:
         raise InputError("A metric is recorded for a whole scene. Leave out --agents.")
     loaded = _load(runs)
+    if agents and any(run.summary.score_metric for run in loaded):
+        raise InputError("--agents draws returns, but these scores are a metric. Leave it out.")
     groups = _seed_groups(loaded) if group_seeds else [[run] for run in loaded]
 
     figure = NotebookFigure(figsize=(9, 5.2), dpi=130, facecolor="white", layout="constrained")
     axes = figure.add_subplot()
     axes.set_title(title or "", loc="left", fontsize=13, fontweight="bold", **PLAIN_TEXT)
-    y_label = smoothed_label(metric or "score", smoothing, {window or run.summary.window for run in loaded})
+    name = metric or score_name(run.summary for run in loaded)
+    y_label = smoothed_label(name, smoothing, {window or run.summary.window for run in loaded})
     longest_seconds = max(column(run.episodes[:max_episodes], "seconds").max() for run in loaded)
     score_plot = ScorePlot(axes, y_label, count, longest_seconds)
 
@@ -90,7 +94,10 @@ def plot(
     for group, label, (dashes, colour) in zip(groups, _labels(groups, labels), cycle(style.LINES)):
         curves = []
         for run in group:
-            episodes = (run.episodes if metric is None else episodes_scored_by(run, metric))[:max_episodes]
+            if metric is None:
+                episodes = scored_as_now(run.episodes[:max_episodes], run.path)
+            else:
+                episodes = episodes_scored_by(run, metric)[:max_episodes]
             scores, span = score_plot.scores(episodes), window or run.summary.window
             if raw and smoothing != "none":
                 style.scatter_scores(axes, scores.downsampled(MOST_POINTS // len(group)), colour)

@@ -14,6 +14,7 @@ from volley.config.report_settings import ReportSettings
 from volley.files import write_atomically
 from volley.priority import lower_priority
 from volley.reports.plots.downsampling import DownsampledHistory
+from volley.reports.plots.metric_curves import scored_as_now
 from volley.reports.reporter import FolderCheck, Reporter
 from volley.store.behaviour_folders import behaviour_folders
 from volley.store.layout import RunFolder
@@ -86,7 +87,8 @@ class ImageReporter(Reporter, ABC):
                 DownsampledHistory(folder.evaluations, EvaluationRecord, limit=500),
                 DownsampledHistory(folder.metrics, MetricsRecord, limit=500),
             ]
-        return [history.read() for history in self._histories[path]]
+        episodes, evaluations, metrics = (history.read() for history in self._histories[path])
+        return [scored_as_now(episodes, path), scored_as_now(evaluations, path), metrics]
 
     def _show_or_warn(self, draw: Callable[[], bytes]) -> None:
         try:

@@ -1,21 +1,21 @@
-"""Draws the figure of `progress.png`: one run's scores above, and its losses, throughput and metrics below.
+"""Draws the figure of `progress.png`: a run's scores and metrics by episode, above its losses and throughput.
 
 A run with several behaviours has each one's scores.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 from matplotlib.axes import Axes
+from matplotlib.gridspec import GridSpec
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from volley.reports import formatting
 from volley.reports.plots import style
 from volley.reports.plots.metric_curves import names_in, values_in
 from volley.reports.plots.score_plot import ScorePlot
-from volley.reports.plots.smoothing import Curve, Values, column
+from volley.reports.plots.smoothing import Curve, column
 from volley.reports.plots.style import BLUE, DARK_GREY, GREEN, ORANGE, PLAIN_TEXT, NotebookFigure
 from volley.store.history import METRICS
 from volley.store.records import Summary
@@ -27,33 +27,35 @@ _PANELS = {
     "updates_per_second": "Updates per second",
 }
 _MOST_METRICS = 8
-_LONGEST_TITLE = 26
+_METRIC_INCHES = 1.45
+_LONGEST_TITLE = 100
 
 
 def draw_overview(
     name: str, summary: Summary, episodes: pa.Table, evaluations: pa.Table, metrics: pa.Table
 ) -> NotebookFigure:
-    names = formatting.leading_metrics(names_in(metrics["statistics"]), _MOST_METRICS)
-    rows = 1 + math.ceil(len(names) / len(_PANELS))
-    height = 4.9 + 2.1 * rows
+    known = (each for each in names_in(metrics["statistics"]) if each != summary.score_metric)
+    names = formatting.leading_metrics(known, _MOST_METRICS)
+    height = 7 + _METRIC_INCHES * len(names)
     figure = _titled_figure(name, summary, height)
-    grid = figure.add_gridspec(
-        1 + rows,
-        len(_PANELS),
-        height_ratios=(2.6, *[1] * rows),
-        left=0.07,
-        right=0.975 if summary.elo is None else 0.95,
-        top=1 - 0.98 / height,
-        bottom=0.525 / height,
-        hspace=0.65 * (1 + rows) / (2.6 + rows),
-        wspace=0.34,
-    )
-    _draw_scores(figure.add_subplot(grid[0, :]), summary, episodes, evaluations, metrics)
+    right = 0.975 if summary.elo is None else 0.95
+
+    def row(top: float, inches: float, columns: int = 1) -> GridSpec:
+        """`top` is in inches from the figure's."""
+        edges = {"top": 1 - top / height, "bottom": 1 - (top + inches) / height}
+        return figure.add_gridspec(1, columns, left=0.07, right=right, wspace=0.34, **edges)
+
+    scores = lowest = figure.add_subplot(row(0.98, 3.3)[0])
+    _draw_scores(scores, summary, episodes, evaluations, metrics)
+    last_row = row(height - 1.85, 1.32, len(_PANELS))
     for index, field in enumerate(_PANELS):
-        _draw_loss_or_rate(figure.add_subplot(grid[rows, index]), metrics, field)
+        _draw_loss_or_rate(figure.add_subplot(last_row[index]), metrics, field)
     for index, metric in enumerate(names):
-        row, place = divmod(index, len(_PANELS))
-        _draw_statistic(figure.add_subplot(grid[1 + row, place]), metrics, evaluations, metric)
+        lowest.set_xlabel("")
+        lowest = figure.add_subplot(
+            row(4.88 + _METRIC_INCHES * index, _METRIC_INCHES - 0.6)[0], sharex=scores
+        )
+        _draw_metric(lowest, summary, metrics, evaluations, metric)
     return figure
 
 
@@ -79,7 +81,7 @@ def _titled_figure(name: str, summary: Summary, height: float) -> NotebookFigure
     # Margins are fixed, because a layout engine would draw everything twice.
     figure.set_layout_engine("none")
     figure.text(0.07, 1 - 0.32 / height, name, fontsize=14, fontweight="bold", color="black", **PLAIN_TEXT)
-    figure.text(0.07, 1 - 0.56 / height, _headline(summary), fontsize=10, color=DARK_GREY)
+    figure.text(0.07, 1 - 0.56 / height, _headline(summary), fontsize=10, color=DARK_GREY, **PLAIN_TEXT)
     return figure
 
 
@@ -90,7 +92,8 @@ def _headline(summary: Summary) -> str:
         formatting.count(summary.updates, "update"),
         formatting.duration(summary.seconds),
     ]
-    score = "" if summary.mean_score is None else f". Mean score {formatting.number(summary.mean_score)}"
+    name = style.shortened(formatting.score_name([summary]), 20)
+    score = "" if summary.mean_score is None else f". Mean {name} {formatting.number(summary.mean_score)}"
     if summary.final_evaluation is not None:
         score += f". Last policy, without noise: {formatting.number(summary.final_evaluation)}"
     if summary.elo is not None:
@@ -101,7 +104,7 @@ def _headline(summary: Summary) -> str:
 def _draw_scores(
     axes: Axes, summary: Summary, episodes: pa.Table, evaluations: pa.Table, metrics: pa.Table
 ) -> None:
-    plot = ScorePlot(axes, "score")
+    plot = ScorePlot(axes, style.shortened(formatting.score_name([summary]), 45))
     scores, legend = plot.scores(episodes), plot.legend
     legend["episode"] = style.scatter_scores(axes, scores, BLUE)
     means = column(episodes, "mean_score")
@@ -134,37 +137,32 @@ def _draw_scores(
     style.legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0.1, **spacing)
 
 
-def _style_panel(axes: Axes, title: str, seconds: Values) -> float:
-    """Gives a small panel its title and its axis of time, and returns the seconds in one unit of that."""
-    unit, unit_seconds = style.time_unit(seconds.max(initial=0))
-    style.style_axes(axes, unit, x_ticks=4)
-    axes.set_title(title, loc="left", fontsize=10, color=DARK_GREY, **PLAIN_TEXT)
-    axes.set_xlim(0, max(seconds.max(initial=0) / unit_seconds, 1))
-    return unit_seconds
-
-
-def _draw_statistic(axes: Axes, metrics: pa.Table, evaluations: pa.Table, name: str) -> None:
+def _draw_metric(axes: Axes, summary: Summary, metrics: pa.Table, evaluations: pa.Table, name: str) -> None:
     """In the colours of the scores: training is blue, and evaluations are orange."""
-    seconds, title = column(metrics, "seconds"), formatting.printable(name)
-    unit_seconds = _style_panel(
-        axes, title if len(title) <= _LONGEST_TITLE else f"…{title[-_LONGEST_TITLE:]}", seconds
-    )
-    samples = Curve(seconds / unit_seconds, values_in(metrics["statistics"], name))
+    plot = ScorePlot(axes, "")
+    _set_title(axes, style.shortened(formatting.printable(name), _LONGEST_TITLE))
+    samples = Curve(column(metrics, "episodes"), values_in(metrics["statistics"], name))
     style.scatter_scores(axes, samples, BLUE)
-    mean = samples.smoothed("window", 1 + len(seconds) // 25)
+    mean = samples.smoothed("window", 1 + len(metrics) // 25)
     axes.plot(mean.x, mean.y, color=BLUE, linewidth=1.4)
     if METRICS.name in evaluations.column_names:
-        points = column(evaluations, "seconds") / unit_seconds, values_in(evaluations[METRICS.name], name)
-        axes.plot(
-            *points, color=ORANGE, marker="o" if len(evaluations) < 30 else "", ms=3, lw=1, clip_on=False
-        )
-    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        points = column(evaluations, "episodes"), values_in(evaluations[METRICS.name], name)
+        axes.plot(*points, color=ORANGE, marker="o" if len(evaluations) < 100 else "", ms=3, lw=1)
+    plot.mark_changes(summary, DARK_GREY, name_lessons=False)
+    axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter("{x:g}")
+
+
+def _set_title(axes: Axes, title: str) -> None:
+    axes.set_title(title, loc="left", fontsize=10, color=DARK_GREY, **PLAIN_TEXT)
 
 
 def _draw_loss_or_rate(axes: Axes, metrics: pa.Table, field: str) -> None:
     seconds, values = column(metrics, "seconds"), column(metrics, field)
-    unit_seconds = _style_panel(axes, _PANELS[field], seconds)
+    unit, unit_seconds = style.time_unit(seconds.max(initial=0))
+    style.style_axes(axes, unit, x_ticks=4)
+    _set_title(axes, _PANELS[field])
+    axes.set_xlim(0, max(seconds.max(initial=0) / unit_seconds, 1))
     is_rate = field.endswith("per_second")
     axes.plot(seconds / unit_seconds, values, color=GREEN if is_rate else DARK_GREY, linewidth=1.1)
     axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=is_rate))

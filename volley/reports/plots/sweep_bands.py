@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from volley.reports.formatting import score_name
 from volley.reports.plots import style
 from volley.reports.plots.score_plot import ScorePlot
 from volley.reports.plots.smoothing import column, smoothed_label
@@ -63,6 +64,7 @@ def _score_plot(axes: Axes, runs: Sequence[Run]) -> tuple[ScorePlot, int]:
     limited_by_time = stop.max_seconds and not (stop.max_transitions or stop.max_episodes)
     # A window as long as a short trial would hide how the trial ended.
     window = max(1, min(runs[0].summary.window, min(len(run.episodes) for run in runs) // 10))
-    y_label = smoothed_label("training score", "window" if window > 1 else "none", {window})
+    name = f"training {score_name(run.summary for run in runs)}"
+    y_label = smoothed_label(name, "window" if window > 1 else "none", {window})
     count = "seconds" if limited_by_time else "transitions"
     return ScorePlot(axes, y_label, count, max(run.summary.seconds for run in runs)), window
