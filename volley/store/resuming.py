@@ -28,8 +28,10 @@ SCORE_SETTINGS = {
     "self_play": {"enabled"},
 }
 """The settings that decide what a score means, by section."""
+REWARD_SETTINGS = ("env.kwargs", "env.wrappers", "unity.parameters", "unity.arguments")
+"""Those by which a user may shape the rewards."""
 CODE = "The environment's code"
-_OF_REWARDS = (CODE, "env.kwargs", "env.wrappers", "unity.behaviour", "unity.parameters", "unity.arguments")
+_OF_REWARDS = (CODE, "unity.behaviour", *REWARD_SETTINGS)
 
 log = logging.getLogger("volley")
 

@@ -12,7 +12,7 @@ from actors.envs.curricula import KEY, is_curriculum
 from volley.config.assignments import Assignment, check_commas
 from volley.config.flags import implied_overrides
 from volley.config.overrides import Overrides, set_overrides, value_overrides
-from volley.store.resuming import SCORE_SETTINGS
+from volley.store.resuming import REWARD_SETTINGS, SCORE_SETTINGS
 from volley_core.errors import InputError
 
 MOST_TRIALS = 10_000
@@ -41,11 +41,15 @@ class Choice:
     def text(self) -> str:
         return as_text(self.assignment.value)
 
-    @property
-    def meaning(self) -> str:
-        """Scores can be compared where this is the same. A curriculum stands for its last lesson."""
+    def meaning(self, by_metric: bool) -> str:
+        """Scores can be compared where this is the same. A curriculum stands for its last lesson.
+
+        A metric is what compares different rewards, so the settings that may hold those do not count then.
+        """
         setting, value = self.assignment.setting, self.assignment.value
         if setting.field not in SCORE_SETTINGS.get(setting.section, ()) and setting.name not in _OF_SCORES:
+            return ""
+        if by_metric and setting.name in REWARD_SETTINGS:
             return ""
         last = value[KEY][-1]["value"] if is_curriculum(value) else value
         # 8 and 8.0 are the same task.
@@ -71,10 +75,9 @@ class Combination:
     def label(self) -> str:
         return ", ".join(f"{choice.name}={choice.text}" for choice in self.choices) or "all trials"
 
-    @property
-    def task(self) -> tuple[str, ...]:
+    def task(self, by_metric: bool) -> tuple[str, ...]:
         """Only combinations with the same task are ranked against each other."""
-        return tuple(choice.meaning for choice in self.choices)
+        return tuple(choice.meaning(by_metric) for choice in self.choices)
 
     def over(self, shared: Sequence[Overrides]) -> tuple[Overrides, ...]:
         """The sources of a trial's settings, from the weakest."""

@@ -103,6 +103,8 @@ class Ranking:
     measure: Measure
     by_time: bool
     """Those that all seeds have solved come first, from the quickest."""
+    metrics: tuple[str, ...] = ()
+    """Those that are the trials' scores. It is empty if any score is a return."""
 
     @property
     def trials(self) -> list[TrialResult]:
@@ -111,8 +113,18 @@ class Ranking:
     @property
     def task_settings(self) -> list[str]:
         """The varied settings that change what a score means."""
+        return self._settings_with_meanings(by_metric=bool(self.metrics))
+
+    @property
+    def reward_settings(self) -> list[str]:
+        """Those that would, were the score not a metric."""
+        return [
+            name for name in self._settings_with_meanings(by_metric=False) if name not in self.task_settings
+        ]
+
+    def _settings_with_meanings(self, by_metric: bool) -> list[str]:
         axes = zip(*(row.combination.choices for row in self.rows), strict=True)
-        return [axis[0].name for axis in axes if len({choice.meaning for choice in axis}) > 1]
+        return [axis[0].name for axis in axes if len({choice.meaning(by_metric) for choice in axis}) > 1]
 
     @property
     def best(self) -> Combination | None:
@@ -149,15 +161,23 @@ def rank(trials: Sequence[Trial], failures: Mapping[str, str]) -> Ranking:
         by_combination.setdefault(result.trial.stem, []).append(result)
     rows = [_combine(seeds, measure) for seeds in by_combination.values()]
     by_time = any(row.is_solved for row in rows) and _stop_at_one_target(finished)
+    metrics = _metrics_scored(finished)
     tasks: dict[tuple[str, ...], list[CombinationResult]] = {}
     for row in rows:
-        tasks.setdefault(row.combination.task, []).append(row)
+        tasks.setdefault(row.combination.task(by_metric=bool(metrics)), []).append(row)
     ranked: list[CombinationResult] = []
     for rivals in tasks.values():
         has_rivals = len(rivals) > 1 or len(tasks) == 1
         for place, row in enumerate(sorted(rivals, key=lambda row: _merit(row, by_time), reverse=True), 1):
             ranked.append(replace(row, rank=place) if has_rivals and _merit(row, by_time) else row)
-    return Ranking(tuple(ranked), measure, by_time)
+    return Ranking(tuple(ranked), measure, by_time, metrics)
+
+
+def _metrics_scored(trials: Sequence[TrialResult]) -> tuple[str, ...]:
+    metrics = [
+        part.score_metric for each in trials for part in each.summary.behaviours.values() or [each.summary]
+    ]
+    return tuple(dict.fromkeys(filter(None, metrics))) if all(metrics) else ()
 
 
 def _merit(row: CombinationResult, by_time: bool) -> tuple[Any, ...]:

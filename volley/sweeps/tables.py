@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from volley.reports.formatting import duration, entry_name, number
+from volley.reports.formatting import duration, entry_name, number, printable
 from volley.sweeps.grid import as_text
 from volley.sweeps.results import MEASURES, CombinationResult, Ranking, Spread, Stage, TrialResult
 
@@ -58,6 +58,12 @@ def ranked_text(ranking: Ranking) -> str:
     if any(each.summary.behaviours for each in ranking.trials):
         measure += ", as a mean over the behaviours"
     lines += ["", f"Each trial's score is {measure}."]
+    if ranking.metrics:
+        lines.append(f"Scores are the metric {printable(' or '.join(ranking.metrics))}, and not returns.")
+    if settings := ranking.reward_settings:
+        lines.append(
+            f"The ranking is fair only if no value of {' or '.join(settings)} makes the task easier."
+        )
     if any(stage != Stage() for row in ranking.rows for stage in row.stages):
         lines.append(
             "Not all trials reached the last lesson. Settings that came further rank higher, and only their "

@@ -145,6 +145,15 @@ def test_scores_that_mean_different_things_are_not_ranked_together(tmp_path, var
     assert f"each value of {varied.partition('=')[0]}, so" in ranked_text(ranking)
 
 
+def test_a_metric_ranks_different_rewards_against_each_other(tmp_path):
+    trials = begin(tmp_path, "kwargs.shaping=0,1", seeds=1)
+    for trial, score in zip(trials, (0.2, 0.9), strict=True):
+        finish(trial, score, score_metric="success")
+    ranking = rank(trials, {})
+    assert ranking.best.values == {"env.kwargs.shaping": 1}
+    assert "the metric success, and not returns.\nThe ranking is fair only if no" in ranked_text(ranking)
+
+
 def test_several_behaviours_score_their_mean(tmp_path):
     [trial] = begin(tmp_path, seeds=1)
     finish(trial, 1, behaviours={"a": Summary(final_evaluation=1), "b": Summary(final_evaluation=4)})
