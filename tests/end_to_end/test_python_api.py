@@ -25,7 +25,7 @@ volley.evaluate(second, make, episodes=1)
 print(json.dumps([
     first[0].state, first[0].transitions, list(first[1]), second.state,
     second.summary.run_id != first[0].run_id,
-    [bool(status.updates) for status in seen[-1:]], len(second.episodes) == second.summary.episodes,
+    [status.state for status in seen if status.updates], len(second.episodes) == second.summary.episodes,
 ]))
 """
 
@@ -40,7 +40,7 @@ def test_train_takes_a_function_and_a_callback_and_can_be_called_again(tmp_path)
     done = python(SCRIPT, tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     state, transitions, *rest = json.loads(done.stdout)
-    assert (state, rest) == ("finished", [[50], "stopped", True, [True], True])
+    assert (state, rest) == ("finished", [[50], "stopped", True, ["running", "stopped"], True])
     assert 3210 <= transitions < 3210 * 1.5
     assert [(tmp_path / "run" / name).read_text() for name in ("notes.txt", "logs/mine.log")] == ["mine"] * 2
 
