@@ -9,6 +9,8 @@ import pytest
 import volley
 from actors.envs.interface import Launch
 from actors.evaluator import EvaluationRequest, Evaluator
+from actors.scorer import Scorer
+from tests.environments import Doors
 from tests.in_process import LocalRun
 from tests.learner.test_learner import ECHO, SMALL, policy_of
 from tests.live import ENVIRONMENTS
@@ -27,9 +29,10 @@ def undecided():
     return policy_of(LocalRun(DOORS, SMALL))
 
 
-def compared(policy, env, **kwargs):
+def compared(policy, env, metric=None, **kwargs):
     plan = make_plan(env, [value_overrides({"env.kwargs": kwargs}, "the test")])
-    request = EvaluationRequest({plan.spec.name: policy_format.encode(policy)}, 10, compare=True)
+    policies = {plan.spec.name: policy_format.encode(policy)}
+    request = EvaluationRequest(policies, 10, compare=True, scorer=Scorer(metric))
     with plan.source.open(Launch(0)) as opened:
         *_, result = Evaluator(plan.spec.name).steps(opened, request)
     return result
@@ -40,6 +43,16 @@ def test_sampling_is_chosen_where_the_best_choices_get_stuck(undecided, limit):
     assert compared(undecided, DOORS, limit=limit).should_sample is True
     scored = compared(undecided.sampling(True), DOORS, limit=limit)
     assert (scored.should_sample, [each.returns for each in scored.episodes]) == (None, [(1,)] * 10)
+
+
+class UnpaidDoors(Doors):
+    def step(self, action):
+        seen, _, out, truncated, _ = super().step(action)
+        return seen, 0.0, out, truncated, {"out": out}
+
+
+def test_the_two_ways_are_compared_by_the_metric(undecided):
+    assert compared(undecided, UnpaidDoors, "out").should_sample is True
 
 
 def test_sampling_is_dropped_where_it_gains_nothing(undecided):

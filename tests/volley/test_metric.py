@@ -7,8 +7,11 @@ import pytest
 
 import volley
 from tests.environments import Pays, curriculum
+from tests.two_behaviours import DriverAndPicker
 from tests.volley.coordinator.samples import Clock, config, played
 from tests.volley.planning.test_plan import KnownPlatform, plan
+from tests.volley.planning.test_plan_behaviours import plans
+from volley import scoring
 from volley.coordinator.behaviour_stats import BehaviourStats
 from volley.coordinator.roles.counters import FinishedEpisode
 from volley.store.checkpoints import Progress
@@ -82,6 +85,20 @@ def test_a_misspelt_metric_is_refused_before_ray_starts():
 @pytest.mark.parametrize(("metric", "named"), [("success", None), ("jackpot", ["jackpot"])])
 def test_a_rare_metric_is_taken_if_it_shows_or_the_user_vouches_for_it(metric, named):
     assert plan(Succeeds, score={"metric": metric}, metrics=named).source.scored == (metric,)
+
+
+class CountsLaps(DriverAndPicker):
+    def step(self, actions):
+        return *super().step(actions)[:4], {"driver": {"laps": 3}}
+
+
+def test_one_behaviour_may_have_a_metric_of_its_own(monkeypatch):
+    monkeypatch.setattr(scoring, "SEARCH_STEPS", 1)
+    with pytest.raises(volley.InputError, match=r"picker has not given it.*behaviours\.NAME"):
+        plans(CountsLaps, score={"metric": "laps"})
+    planned = plans(CountsLaps, behaviours={"driver": {"score": {"metric": "laps"}}})
+    assert [each.config.score.metric for each in planned.values()] == ["laps", None]
+    assert planned["driver"].source.scored == ("laps",)
 
 
 def test_an_evaluation_is_scored_by_the_metric():

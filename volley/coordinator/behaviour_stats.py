@@ -185,7 +185,9 @@ class BehaviourStats:
                 log.warning("%s", search.complaint(self.counters.latest_statistics.keys() - {RETURN}))
             if search.is_missing or search.is_found:
                 self._search = None
-        merge_statistics(self.counters.statistics, {RETURN: Statistic(added[RETURN])})
+        # The counters have taken the episode's own already.
+        new = {name: Statistic(value) for name, value in added.items() if name not in episode.metrics}
+        merge_statistics(self.counters.statistics, new)
         return replace(episode, metrics={**episode.metrics, **added})
 
     def _add_to_window(self, episode: Episode, worker: int) -> float:

@@ -86,7 +86,7 @@ def _name_of(entry_point: object) -> str:
 
 def _folder_of(module: str) -> Path | None:
     """The folder that holds a top-level module."""
-    if not module.isidentifier():
+    if not module.isidentifier() or module in sys.stdlib_module_names:
         return None
     spec = importlib.util.find_spec(module) or PathFinder.find_spec(module, [str(Path.cwd())])
     place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
@@ -126,16 +126,27 @@ def _add_script(code: EnvCode, attribute: str) -> None:
     script = Path(getattr(sys.modules["__main__"], "__file__", "")).absolute()
     if not script.is_file() or not attribute:
         return
-    tree, name = ast.parse(script.read_bytes()), attribute.partition(".")[0]
-    used: list[ast.stmt] = []
-    if name == "<lambda>":
-        used = [ast.Expr(node) for node in ast.walk(tree) if isinstance(node, ast.Lambda)]
-    wanted = {name} | {each for part in used for each in _names_in(part)}
+    tree, name = ast.parse(script.read_bytes()), attribute.rpartition("<locals>.")[2].partition(".")[0]
+    used = list(_definitions(tree, name))
+    wanted = {each for part in used for each in _names_in(part)}
     while new := [each for each in tree.body if each not in used and wanted & _defined_by(each)]:
         used += new
         wanted |= {each for part in new for each in _names_in(part)}
     if used:
         _add_tree(code, ast.Module(used, []), script, script.parent)
+
+
+def _definitions(tree: ast.AST, name: str) -> Iterator[ast.stmt]:
+    """A lambda has no name to find it by, but one that needs an argument makes no environment."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name:
+            yield node
+        elif (
+            name == "<lambda>"
+            and isinstance(node, ast.Lambda)
+            and len(node.args.args) == len(node.args.defaults)
+        ):
+            yield ast.Expr(node)
 
 
 def _names_in(tree: ast.AST) -> set[str]:

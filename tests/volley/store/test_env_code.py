@@ -66,7 +66,8 @@ def test_an_edit_in_the_users_own_package_counts(tmp_path, monkeypatch, env, ins
 
 
 @pytest.mark.parametrize(
-    "env", ["Pendulum-v1", "gymnasium.envs:Pendulum-v1", "__main__:Maze", "missing:Maze"]
+    "env",
+    ["Pendulum-v1", "gymnasium.envs:Pendulum-v1", "__main__:Maze", "missing:Maze", "functools:<object>"],
 )
 def test_libraries_and_scripts_have_no_checksum(env):
     assert code_checksum(env) is None
@@ -93,11 +94,13 @@ LIMIT = 1000
 def reward(): return numpy.float32(PRIZE)
 class Game:
     def step(self): return reward()
-volley.train(lambda: Game(), max_transitions=LIMIT, workers=2)
+def main():
+    def make(): return Game()
+    volley.train(lambda: Game(), max_transitions=LIMIT, callback=lambda status: status.workers==2)
 """
 
 
-@pytest.mark.parametrize("env", ["__main__:Game", "__main__:<lambda>"])
+@pytest.mark.parametrize("env", ["__main__:Game", "__main__:<lambda>", "__main__:main.<locals>.make"])
 @pytest.mark.parametrize(("old", "counts"), [("1, 5", True), ("32", True), ("1000", False), ("=2", False)])
 def test_of_the_running_script_only_what_the_environment_uses_counts(tmp_path, monkeypatch, env, old, counts):
     (script := tmp_path / "train.py").write_text(SCRIPT)
