@@ -1,12 +1,12 @@
 """Gives a CPU's updates more threads while cores are idle and that is clearly faster."""
 
-import os
 import statistics
 import time
 from collections.abc import Generator
 
-import psutil
 import torch
+
+from volley_core.cores import IdleCores, usable_cores
 
 FIRST_TRIAL_SECONDS, TRIAL_INTERVAL_SECONDS = 10.0, 60.0
 FETCHES_PER_TIMING = 3
@@ -15,34 +15,22 @@ LEAST_GAIN = 1.2
 MOST_THREADS = 8
 
 
-def usable_cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
-
-
 def has_spare_cores() -> bool:
     """The learner and one worker take two."""
     return len(usable_cores()) > 2
-
-
-def idle_cores() -> int:
-    """On average since this thread last asked."""
-    usable, loads = usable_cores(), psutil.cpu_percent(percpu=True)
-    return int(sum(1 - load / 100 for core, load in enumerate(loads) if core in usable))
 
 
 def tune_threads() -> Generator[None, float, None]:
     """Start it with `next`, and send it the seconds of each fetch's updates. A trial makes no extra ones."""
     threads, alone, pause_seconds = 1, float("inf"), FIRST_TRIAL_SECONDS
     while True:
-        idle_cores()
+        idle_cores = IdleCores()
         due_at, pause_seconds = time.monotonic() + pause_seconds, TRIAL_INTERVAL_SECONDS
         while time.monotonic() < due_at:
             # Threads that have to wait for a core are many times slower than one.
             if (yield from _timing(threads)) > alone:
                 threads = 1
-        most = min(threads + idle_cores(), MOST_THREADS)
+        most = min(threads + int(idle_cores()), MOST_THREADS)
         threads = 1
         alone = best = yield from _timing(1)
         while 2 * threads <= most and (seconds := (yield from _timing(2 * threads))) * LEAST_GAIN < best:

@@ -17,7 +17,7 @@ def machine(monkeypatch):
     )
     monkeypatch.setattr(threads, "torch", torch)
     monkeypatch.setattr(threads, "time", SimpleNamespace(monotonic=lambda: machine.now))
-    monkeypatch.setattr(threads, "idle_cores", lambda: machine.idle + 1 - machine.threads)
+    monkeypatch.setattr(threads, "IdleCores", lambda: lambda: machine.idle + 1 - machine.threads)
     next(tuner := threads.tune_threads())
 
     def run(seconds_by_threads, fetches):
@@ -70,9 +70,3 @@ def test_only_a_larger_machine_without_the_setting_tries(monkeypatch, cores, giv
     settings = LearnerSettings(compile="off", threads=given)
     updater.Updater(make("td3"), SimpleNamespace(settings=settings)).learn()
     assert len(timings) == timed
-
-
-def test_only_the_usable_cores_count_as_idle(monkeypatch):
-    monkeypatch.setattr(threads, "usable_cores", lambda: [0, 1, 3])
-    monkeypatch.setattr(threads.psutil, "cpu_percent", lambda percpu: [100, 30, 0, 40])
-    assert threads.idle_cores() == 1
