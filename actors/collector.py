@@ -85,6 +85,7 @@ class Collector:
         self._full_since = math.inf
         self._collecting, self._chunk_end = False, math.inf
         self._opponent_seeds = np.random.default_rng([task.seed, 1])
+        self._adder_seeds = np.random.default_rng([task.seed, 2])
         self.forget_open_steps()
 
     @property
@@ -140,8 +141,8 @@ class Collector:
 
     def forget_open_steps(self) -> None:
         """For when the steps that still wait for their successors will get none."""
-        task = self.task
-        self._adder = NStepAdder(task.layout, task.n_step, task.gamma, task.group_gamma)
+        task, seed = self.task, int(self._adder_seeds.integers(2**63))
+        self._adder = NStepAdder(task.layout, task.n_step, task.gamma, task.group_gamma, seed)
 
     def begin_chunk(self) -> None:
         """Without room in replay, its agents play on but their transitions are left out."""

@@ -58,7 +58,15 @@ class EvaluationResult:
 class Evaluator:
     """Scores one behaviour, while any others play along."""
 
-    def __init__(self, behaviour: str, recorder: Recorder | None = None, seed: int = 0) -> None:
+    def __init__(
+        self,
+        behaviour: str,
+        recorder: Recorder | None = None,
+        seed: int = 0,
+        cpu_seconds: Callable[[], float] | None = None,
+    ) -> None:
+        """`cpu_seconds` measures what the episodes cost, in place of the processor time."""
+        self._cpu_seconds = cpu_seconds or _cpu_seconds
         self._behaviour, self._recorder, self._seeds = behaviour, recorder, np.random.default_rng(seed)
         self.rollout: Rollout | None = None
         """The one under way, or the last."""
@@ -70,25 +78,27 @@ class Evaluator:
         if request.lessons != env.lessons:
             env.begin_lessons(request.lessons)
         policies = {name: Policy.decode(data) for name, data in request.policies.items()}
-        policy, began = policies[self._behaviour], _cpu_seconds()
+        policy, began = policies[self._behaviour], self._cpu_seconds()
         episodes: tuple[Episode, ...] = ()
         if request.compare and policy.branches:
             should_sample, episodes = yield from self._compare(
                 env, policies, max(2, request.episodes), request.scorer
             )
             if should_sample != policy.samples:
-                yield EvaluationResult(policy.version, (), _cpu_seconds() - began, {}, should_sample)
+                yield EvaluationResult(policy.version, (), self._cpu_seconds() - began, {}, should_sample)
                 return
         if self._recorder or len(episodes) != request.episodes:
             with self._recorder(policy.version) if self._recorder else nullcontext() as camera:
                 episodes = yield from self._play(env, policies, request.episodes, camera)
-        yield EvaluationResult(policy.version, episodes, _cpu_seconds() - began, metrics_of(episodes, env))
+        yield EvaluationResult(
+            policy.version, episodes, self._cpu_seconds() - began, metrics_of(episodes, env)
+        )
 
     def _compare(
         self, env: Environment, policies: Mapping[str, Policy], episodes: int, scorer: Scorer
     ) -> Generator[None, None, tuple[bool, tuple[Episode, ...]]]:
         """Returns whether sampling is clearly better, and a greedy policy's last episodes."""
-        policy, deadline = policies[self._behaviour], _cpu_seconds() + COMPARING_SECONDS
+        policy, deadline = policies[self._behaviour], self._cpu_seconds() + COMPARING_SECONDS
         sampling, greedy = ({**policies, self._behaviour: policy.sampling(way)} for way in (True, False))
         sampled: list[float] = []
         sampled_returns: list[float] = []
@@ -105,7 +115,7 @@ class Evaluator:
             error = math.sqrt((statistics.variance(sampled) + statistics.variance(best)) / len(best))
             is_better = lead > error * (ERRORS_TO_GO_ON if policy.samples else ERRORS_TO_BEGIN)
             is_behind = lead <= (-error if policy.samples else 0)
-            if is_behind or len(best) >= COMPARING_EPISODES or _cpu_seconds() > deadline:
+            if is_behind or len(best) >= COMPARING_EPISODES or self._cpu_seconds() > deadline:
                 return is_better, () if policy.samples else played
             episodes = len(best)
 

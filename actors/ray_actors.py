@@ -13,7 +13,7 @@ from actors.envs.interface import Environment
 from actors.evaluator import EvaluationRequest, EvaluationResult, Evaluator, Recorder
 from actors.self_play import Pairing
 from actors.worker import WAIT_SECONDS, Worker, WorkerCommand, WorkerReport
-from volley_core.loop import Answer, Loop, StatusRequest
+from volley_core.loop import Answer, Loop, StatusRequest, Vitals
 from volley_core.roles import PolicySource, TransitionSink
 from volley_core.spec import EnvSpec
 
@@ -76,8 +76,7 @@ class WorkerActor(_EnvHost):
 
     def poll(self, command: WorkerCommand) -> Answer[WorkerReport]:
         self._command = command
-        worker = self._worker
-        vitals = self._loop.vitals(worker.steps if worker else 0, first_time=worker is None)
+        vitals = self._vitals()
         # The report is made second, so that after a failure it holds every episode that ended before it.
         return Answer(vitals, self._worker.report() if self._worker else None)
 
@@ -93,10 +92,17 @@ class WorkerActor(_EnvHost):
     def use_pairing(self, pairing: Pairing) -> None:
         self._pairing = pairing
 
+    def _vitals(self) -> Vitals:
+        worker = self._worker
+        return self._loop.vitals(worker.steps if worker else 0, first_time=worker is None)
+
     def _step(self) -> None:
+        if self._begun.wait(WAIT_SECONDS):
+            self._prepare_worker().step()
+
+    def _prepare_worker(self) -> Worker:
+        """Gives it all that the coordinator has sent since its last step."""
         assert self._env is not None
-        if not self._begun.wait(WAIT_SECONDS):
-            return
         collectors = self._worker.collectors if self._worker else {}
         for name, links in self._links.items():
             if name not in collectors:
@@ -104,9 +110,8 @@ class WorkerActor(_EnvHost):
             collectors[name].replay, collectors[name].hub = links.replay, links.hub
         if self._worker is None:
             self._worker = Worker(self._env, collectors, self._pairing)
-        else:
-            self._worker.command, self._worker.pairing = self._command, self._pairing
-            self._worker.step()
+        self._worker.command, self._worker.pairing = self._command, self._pairing
+        return self._worker
 
 
 class EvaluatorActor(_EnvHost):
@@ -127,9 +132,12 @@ class EvaluatorActor(_EnvHost):
     def poll(self, request: StatusRequest) -> Answer[EvaluatorReport]:
         result = None if self._results.empty() else self._results.get()
         players = self._env.player_pids() if self._env else ()
+        report = EvaluatorReport(players, result, self._seems_endless())
+        return Answer(self._loop.vitals(first_time=self._evaluator.rollout is None), report)
+
+    def _seems_endless(self) -> bool:
         rollout = self._evaluator.rollout
-        report = EvaluatorReport(players, result, rollout is not None and self._behaviour in rollout.endless)
-        return Answer(self._loop.vitals(first_time=rollout is None), report)
+        return rollout is not None and self._behaviour in rollout.endless
 
     def _work(self) -> Iterator[None]:
         while True:

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,6 +38,8 @@ class WorkerCommand:
     """Those to play in."""
     untrained: Collection[str] = ()
     """The behaviours that the run cannot train. They get zero actions."""
+    policies: Mapping[str, bytes] = field(default_factory=dict)
+    """In a repeatable run, those to act with."""
 
 
 @dataclass(frozen=True)
@@ -81,13 +83,14 @@ class Worker:
         self, env: Environment, collectors: dict[str, Collector], pairing: Pairing | None = None
     ) -> None:
         self.collectors, self.command, self.pairing = collectors, WorkerCommand(), pairing
-        self.steps = 0
+        self.steps, self.waited_seconds = 0, 0.0
+        self.clock: Callable[[], float] = time.monotonic
+        """Times the chunks."""
         self._env = env if pairing is None else SelfPlayEnv(env, pairing, self._opponent_for)
         self._rollout = Rollout(self._env, self._controller_for)
         self._new_behaviours: tuple[EnvSpec, ...] = ()
         self._statistics: dict[str, Statistic] = {}
         self._statistics_lock = threading.Lock()
-        self._waited_seconds = 0.0
         self._warned_of: set[str] = set()
 
     def step(self) -> None:
@@ -97,7 +100,7 @@ class Worker:
             each.command = command.behaviours.get(each.task.spec.name, each.command)
         learning, began = [each for each in collectors if each.command.learns], time.monotonic()
         has_room = self._wait_for_replay(learning)
-        self._waited_seconds += time.monotonic() - began
+        self.waited_seconds += time.monotonic() - began
         if not has_room:
             return
         at_allowance = sum(each.transitions for each in collectors) >= command.allowance
@@ -126,7 +129,7 @@ class Worker:
             name: CollectorReport(
                 transitions=each.transitions,
                 dropped=each.dropped,
-                waited_seconds=self._waited_seconds,
+                waited_seconds=self.waited_seconds,
                 policy_version=each.controller.version,
                 episodes=tuple(each.episodes.popleft() for _ in range(len(each.episodes))),
                 statistics=statistics,
@@ -178,9 +181,9 @@ class Worker:
         for each in collectors:
             each.begin_chunk()
         chunk_seconds = min(each.task.chunk_seconds for each in collectors)
-        deadline = time.monotonic() + max(chunk_seconds, command.pause_seconds)
+        deadline = self.clock() + max(chunk_seconds, command.pause_seconds)
         transitions, enough = sum(each.transitions for each in collectors), False
-        while not enough and len(rollout.steps) == behaviours and time.monotonic() < deadline:
+        while not enough and len(rollout.steps) == behaviours and self.clock() < deadline:
             actions = rollout.choose()
             for name, chosen in actions.items():
                 self.collectors[name].before_step(rollout.steps[name], chosen)

@@ -44,11 +44,9 @@ class LearnerActor:
         self._loop.start()
 
     async def poll(self, request: LearnerRequest) -> Answer[LearnerReport]:
-        self._paused = request.paused
+        self._follow(request)
         if (learner := self._learner) is None:
             return Answer(self._loop.vitals(), None)
-        learner.last_version = request.last_version
-        learner.longest_episode, learner.samples = request.longest_episode, request.samples
         vitals = self._loop.vitals(learner.updates_made, first_time=learner.in_first_updates)
         return Answer(vitals, learner.report())
 
@@ -69,6 +67,12 @@ class LearnerActor:
         await asyncio.to_thread(self._learner.publish)
         await asyncio.to_thread(self._learner.close)
         return self._learner.report()
+
+    def _follow(self, request: LearnerRequest) -> None:
+        self._paused = request.paused
+        if (learner := self._learner) is not None:
+            learner.last_version = request.last_version
+            learner.longest_episode, learner.samples = request.longest_episode, request.samples
 
     def _set_up(self) -> None:
         import torch

@@ -68,7 +68,10 @@ class ReplayWriter:
         else:
             parts = {self._turn_for(rows): rows}
         for index, part in parts.items():
-            self._in_flight[self._shards[index].insert.remote(part)] = self._shards[index]
+            self._send(self._shards[index], part)
+
+    def _send(self, shard: Any, rows: Transitions) -> None:
+        self._in_flight[shard.insert.remote(rows)] = shard
 
     def _turn_for(self, rows: Transitions) -> int:
         if self._rows_left_in_turn <= 0:
@@ -97,7 +100,7 @@ class ReplayReader:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Made anew where it arrives, because arrays that travel through Ray arrive read-only.
-        return ReplayReader, self._arguments
+        return type(self), self._arguments
 
     @property
     def flow(self) -> Flow:
@@ -109,9 +112,8 @@ class ReplayReader:
     def fetch(self, updates: int) -> Sample | None:
         began, held, sample = time.monotonic(), self._held, None
         self._request()
-        if not ray.wait(self._pending[0], num_returns=len(self._shards), timeout=WAIT_SECONDS)[1]:
-            replies = [_unless_lost(partial(_reply, answer)) for answer in self._pending.popleft()]
-            sample = self._planner.merge(replies, updates)
+        if self._has_replies():
+            sample = self._merge_replies(updates)
             if sample is not None:
                 self._pause_seconds = SHORTEST_PAUSE_SECONDS
             elif not self._planner.limiter.may_sample():
@@ -157,9 +159,20 @@ class ReplayReader:
     def _request(self) -> None:
         """While the learner has to wait, one request for no rows keeps the counts and the credit current."""
         while len(self._pending) < (self._most_pending if self._planner.limiter.may_sample() else 1):
-            requests = self._planner.plan()
-            self._held = not any(request.rows for request in requests)
-            self._pending.append([s.serve.remote(r) for s, r in zip(self._shards, requests, strict=True)])
+            self._send_request()
+
+    def _send_request(self) -> None:
+        requests = self._planner.plan()
+        self._held = not any(request.rows for request in requests)
+        self._pending.append([s.serve.remote(r) for s, r in zip(self._shards, requests, strict=True)])
+
+    def _has_replies(self) -> bool:
+        """Waits briefly for those to the oldest request."""
+        return not ray.wait(self._pending[0], num_returns=len(self._shards), timeout=WAIT_SECONDS)[1]
+
+    def _merge_replies(self, updates: int) -> Sample | None:
+        replies = [_unless_lost(partial(_reply, answer)) for answer in self._pending.popleft()]
+        return self._planner.merge(replies, updates)
 
 
 def _reply(answer: "ray.ObjectRef[Reply]") -> Reply:

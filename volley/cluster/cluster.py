@@ -1,6 +1,5 @@
 """The Ray cluster that a run is connected to: measures its resources, and places Ray actors on it."""
 
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from volley.cluster.location import Location, locate
 from volley.cluster.reservation import Placement, Reservation
 from volley.cluster.resources import ClusterResources, Machine, Resources
 from volley.config.schema import ClusterSettings
+from volley_core.cores import usable_cores
 
 RELEASE_SECONDS = 5.0
 """How long Ray may go on counting the resources of a run that has just ended as taken."""
@@ -144,16 +144,9 @@ def gpus_are_cuda() -> bool:
 
 
 def measure_machine() -> Machine:
-    cpus, memory = ray_compat.cpu_count(), psutil.virtual_memory()
-    if hasattr(os, "sched_getaffinity"):
-        cpus = min(cpus, len(os.sched_getaffinity(0)))
+    cpus, memory = min(ray_compat.cpu_count(), len(usable_cores())), psutil.virtual_memory()
     available_bytes = min(memory.available, ray_compat.memory_limit_bytes())
     return Machine(cpus=cpus, total_bytes=memory.total, available_bytes=available_bytes)
-
-
-def machine_idle_seconds() -> float:
-    """Those of all its cores together."""
-    return psutil.cpu_times().idle
 
 
 def _on(node: str) -> Placement:

@@ -39,6 +39,8 @@ def ray_environment(home: Path) -> dict[str, str]:
         "USERPROFILE": str(home),
         # A player with cameras needs the display's key, which is in the real HOME.
         "XAUTHORITY": os.environ.get("XAUTHORITY", str(Path.home() / ".Xauthority")),
+        # Otherwise an environment's sets of strings would have another order in each run.
+        "PYTHONHASHSEED": "0",
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         # By default Ray's actors give way to every other program on the machine.

@@ -13,6 +13,7 @@ from volley.coordinator.evaluation.schedule import EvaluationSchedule
 from volley.coordinator.evaluation_recorder import EvaluationRecorder
 from volley.coordinator.roles.behaviour_factory import BehaviourRoleFactory
 from volley.coordinator.roles.behaviour_roles import BehaviourRoles
+from volley.coordinator.roles.clock import awake_seconds
 from volley.coordinator.roles.counters import FinishedEpisode
 from volley.coordinator.roles.evaluator import RemoteEvaluator
 from volley.coordinator.roles.poller import Poller
@@ -38,8 +39,10 @@ class SharedParts:
     newest_policies: Callable[[], Mapping[str, bytes]]
     evaluation_cpus: float
     """The behaviour's share of the CPUs, by which its evaluations are paced."""
-    idle_seconds: Callable[[], float] | None
+    idle_cores: Callable[[], float] | None
     """As in `ThroughputMeter`."""
+    clock: Callable[[], float] | None = None
+    """In a repeatable run it counts work in place of seconds, and stands still during evaluations."""
 
 
 class BehaviourRun:
@@ -58,7 +61,7 @@ class BehaviourRun:
         self.owns_run_folder = store.metadata.behaviour is None
         judges = partial(Criterion.is_judged_by, behaviour=self.name, by_default=self.owns_run_folder)
         self.stats = BehaviourStats(
-            config, store.start, judges=judges, name=self.name, idle_seconds=shared.idle_seconds
+            config, store.start, judges=judges, name=self.name, idle_cores=shared.idle_cores
         )
         if not config.stop.past_target:
             # The learner resumes with another policy than the confirmed one, and must not end with that.
@@ -83,10 +86,12 @@ class BehaviourRun:
             Scorer(config.score.metric),
         )
         # On a busy machine, a confirmation that gave way would take as long as learning the policy did.
-        self._evaluator.gives_way = config.stop.target_evaluation is None
+        self._evaluator.gives_way = config.stop.target_evaluation is None and shared.clock is None
         self._evaluations = EvaluationSchedule(
             config,
             self._evaluator,
+            clock=shared.clock or awake_seconds,
+            age_seconds=shared.clock,
             cpus=shared.evaluation_cpus,
             recent_scores=self.stats.recent_scores,
             on_sampling=self.roles.use_sampling,
@@ -150,6 +155,10 @@ class BehaviourRun:
             log.info("%s after %s episodes. Training goes on.", solved, f"{just_solved.episodes:,}")
         writer.save_snapshot_if_due(roles.policy, stats.counts(), just_solved=just_solved is not None)
         self._grow_pool()
+
+    @property
+    def is_evaluating(self) -> bool:
+        return self.stats.outcome() is None and self._evaluations.is_under_way
 
     def evaluate(self) -> None:
         if self.stats.outcome() is None:

@@ -45,9 +45,9 @@ class BehaviourStats:
         clock: Callable[[], float] = awake_seconds,
         judges: Callable[[Criterion], bool] = lambda _: True,
         name: str = "the environment",
-        idle_seconds: Callable[[], float] | None = None,
+        idle_cores: Callable[[], float] | None = None,
     ) -> None:
-        """`judges` is as in `LessonSchedule`, and `idle_seconds` as in `ThroughputMeter`."""
+        """`judges` is as in `LessonSchedule`, and `idle_cores` as in `ThroughputMeter`."""
         self.counters = Counters(
             transitions=start.counts.transitions,
             dropped=start.dropped_transitions,
@@ -77,7 +77,7 @@ class BehaviourStats:
         self.lessons = LessonSchedule(config, start, judges)
         self._last_mean = self._window.mean
         """The window's mean, or the one that it had before a new lesson emptied it."""
-        self._meter = ThroughputMeter(config.replay.min_samples_per_insert, clock, idle_seconds)
+        self._meter = ThroughputMeter(config.replay.min_samples_per_insert, clock, idle_cores)
         self._seconds = self._last_finish = start.counts.seconds
         self._clock_zero: float | None = None
         self.share_of_run: float | None = None

@@ -13,8 +13,14 @@ class Controls:
     """
 
     def __init__(
-        self, workers_wanted: Callable[[], int], check_growth: Callable[[int], None], *, in_editor: bool
+        self,
+        workers_wanted: Callable[[], int],
+        check_growth: Callable[[int], None],
+        *,
+        in_editor: bool,
+        repeatable: bool = False,
     ) -> None:
+        self._repeatable = repeatable
         self._workers_wanted, self._check_growth, self._in_editor = workers_wanted, check_growth, in_editor
         self._scalings: deque[int] = deque()
         self.stop_requested = False
@@ -24,6 +30,8 @@ class Controls:
             raise InputError("The editor can serve only one worker. Train a build to use more.")
         if not (current := self._workers_wanted()):
             raise RunError("The run is ending.")
+        if self._repeatable and workers != current:
+            raise InputError("With run.repeatable the number of workers is part of the result, so it stays.")
         if workers > current:
             self._check_growth(workers)
         self._scalings.append(workers)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from volley.cluster.cluster import machine_idle_seconds, measure_machine
+from volley.cluster.cluster import measure_machine
 from volley.cluster.embedded import keep_output
 from volley.control.server import ControlServer
 from volley.control.tokens import admin_token, save_admin_token
@@ -16,10 +16,11 @@ from volley.coordinator.controls import Controls
 from volley.coordinator.finisher import RunFinisher
 from volley.coordinator.ray_platform import RayPlatform
 from volley.coordinator.roles.behaviour_factory import BehaviourRoleFactory
+from volley.coordinator.roles.lockstep import LockstepRoles
 from volley.coordinator.roles.poller import Poller
 from volley.coordinator.roles.seeds import Seeds
 from volley.coordinator.roles.shared_factory import SharedRoleFactory
-from volley.coordinator.roles.shared_roles import SharedRoles
+from volley.coordinator.roles.shared_roles import PollResult, SharedRoles
 from volley.coordinator.roles.supervisor import Supervisor
 from volley.coordinator.run_totals import may_end_early, run_limits, run_outcome, run_status, total
 from volley.coordinator.run_writer import RunWriter
@@ -37,6 +38,7 @@ from volley.rpc.access import Access
 from volley.scoring import Outcome, share_of_limit
 from volley.store.behaviour_stores import BehaviourStores
 from volley.store.records import Status
+from volley_core.cores import IdleCores
 from volley_core.errors import InputError, VolleyError, describe_error
 from volley_core.spec import EnvSpec
 
@@ -72,7 +74,9 @@ class Coordinator:
 
         # The first roles start here, so that their processes load while the rest is set up.
         self._factory = SharedRoleFactory(plan, cluster, access, root.folder, run_id, seeds)
-        self._roles = SharedRoles(plan, self._factory, self._poller, root, self._limits.max_transitions)
+        roles = LockstepRoles if config.run.repeatable else SharedRoles
+        self._roles = roles(plan, self._factory, self._poller, root, self._limits.max_transitions)
+        self._lockstep = self._roles if isinstance(self._roles, LockstepRoles) else None
         cleanup.callback(self._roles.close)
         self._behaviours: dict[str, BehaviourRun] = {}
         for each in plan.behaviours:
@@ -89,6 +93,7 @@ class Coordinator:
 
         self._controls = controls = Controls(
             in_editor=plan.source.kind == "editor",
+            repeatable=config.run.repeatable,
             workers_wanted=lambda: self._roles.workers_wanted,
             check_growth=lambda workers: cluster.check_growth(
                 workers, math.ceil(plan.behaviours[0].learner_gpus)
@@ -126,7 +131,7 @@ class Coordinator:
         self._finish(outcome)
 
     def _train(self, callback: Callback | None) -> Outcome:
-        behaviours, next_report = self._behaviours.values(), 0.0
+        behaviours, next_report, held = self._behaviours.values(), 0.0, False
         while True:
             began = time.monotonic()
             for workers in self._controls.take_scalings():
@@ -136,13 +141,15 @@ class Coordinator:
                 return Outcome("stopped", self._signals.reason)
             if self._controls.stop_requested:
                 return Outcome("stopped", "`volley stop`")
-            self._poll_and_score()
-            for behaviour in behaviours:
-                behaviour.evaluate()
-            if (outcome := run_outcome(self._limits, [each.stats for each in behaviours])) is not None:
-                return outcome
-            for behaviour in behaviours:
-                behaviour.continue_training()
+            if (polled := self._roles.poll()) is not None:
+                self._score(polled)
+            if polled is not None or held:
+                held = self._evaluate()
+            if not held:
+                if (outcome := run_outcome(self._limits, [each.stats for each in behaviours])) is not None:
+                    return outcome
+                for behaviour in behaviours:
+                    behaviour.continue_training()
             # A status is first written once it can say where the weights are, or why it cannot.
             has_begun = any(each.stats.seconds for each in behaviours) or self._poller.supervisor.restarts
             if began >= next_report and (self._roles.endpoint or has_begun):
@@ -150,14 +157,28 @@ class Coordinator:
                 status = self._report()
                 if callback is not None and callback(status):
                     return Outcome("stopped", "the callback")
-            time.sleep(max(0, began + TICK_SECONDS - time.monotonic()))
+            # In lockstep, the polls themselves wait for the roles' work.
+            if held or self._lockstep is None:
+                time.sleep(max(0, began + TICK_SECONDS - time.monotonic()))
+
+    def _evaluate(self) -> bool:
+        """Returns whether training has to wait, as a repeatable run does for one evaluation after another."""
+        for behaviour in self._behaviours.values():
+            behaviour.evaluate()
+            if self._lockstep is not None:
+                self._lockstep.held = behaviour.is_evaluating
+                if behaviour.is_evaluating:
+                    return True
+        return False
 
     def _set_up(self, plan: BehaviourPlan) -> BehaviourRun:
         store, number = self._stores.by_behaviour[plan.spec.name], len(self._behaviours)
-        cpus, idle_seconds = math.inf, None
+        cpus, idle_cores = math.inf, None
         if self._platform.cluster.embedded:
-            cpus, idle_seconds = measure_machine().cpus / len(self._plan.behaviours), machine_idle_seconds
-        shared = SharedParts(self._poller, self._roles.hub, self._newest_policies, cpus, idle_seconds)
+            cpus, idle_cores = measure_machine().cpus / len(self._plan.behaviours), IdleCores()
+        shared = SharedParts(self._poller, self._roles.hub, self._newest_policies, cpus, idle_cores)
+        if self._lockstep is not None:
+            shared = replace(shared, evaluation_cpus=1, clock=self._lockstep.clock)
         behaviour = BehaviourRun(
             plan, store, BehaviourRoleFactory(self._factory, plan, store.folder, number), shared
         )
@@ -170,7 +191,8 @@ class Coordinator:
         playing = [SelfPlayBehaviour(b.plan.spec.teams, b.pool, b.roles) for b in behaviours if b.pool]
         if not playing:
             return None
-        matchmaker = Matchmaker(playing, seeds.draw("pairings"))
+        clock = time.monotonic if self._lockstep is None else self._lockstep.clock
+        matchmaker = Matchmaker(playing, seeds.draw("pairings"), clock)
         self._roles.pairing_for = matchmaker.pair
         return matchmaker
 
@@ -207,8 +229,8 @@ class Coordinator:
         for behaviour in self._behaviours.values():
             behaviour.follow_folder()
 
-    def _poll_and_score(self) -> None:
-        polled, behaviours = self._roles.poll(), self._behaviours
+    def _score(self, polled: PollResult) -> None:
+        behaviours = self._behaviours
         share_of_run = share_of_limit(
             self._limits, total(each.stats.counts() for each in behaviours.values())
         )

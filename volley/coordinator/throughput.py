@@ -1,5 +1,7 @@
 """The run's recent rates, and its bottleneck."""
 
+import math
+import statistics
 import time
 from collections import deque
 from collections.abc import Callable
@@ -38,8 +40,8 @@ class _Reading:
     updates: int
     waited_seconds: float
     flow: Flow
-    idle_seconds: float
-    """Those of all the machine's cores together."""
+    idle_cores: float
+    """Since the reading before."""
 
 
 class ThroughputMeter:
@@ -49,16 +51,16 @@ class ThroughputMeter:
         self,
         min_samples_per_insert: float | None,
         clock: Callable[[], float] = time.monotonic,
-        idle_seconds: Callable[[], float] | None = None,
+        idle_cores: Callable[[], float] | None = None,
     ) -> None:
-        """`idle_seconds` is for a run whose workers are all on this machine."""
-        self._floor, self._clock, self._idle_seconds = min_samples_per_insert, clock, idle_seconds
+        """`idle_cores` is as `IdleCores`, for a run whose workers are all on this machine."""
+        self._floor, self._clock, self._idle_cores = min_samples_per_insert, clock, idle_cores
         self._readings: deque[_Reading] = deque()
 
     def measure(self, counters: Counters) -> Throughput:
         flow = counters.learner.flow if counters.learner else Flow()
         counts = counters.transitions, counters.updates, counters.waited_seconds
-        new = _Reading(self._clock(), *counts, flow, self._idle_seconds() if self._idle_seconds else 0.0)
+        new = _Reading(self._clock(), *counts, flow, self._idle_cores() if self._idle_cores else math.inf)
         self._readings.append(new)
         while len(self._readings) > 2 and self._readings[1].at <= new.at - SPAN_SECONDS:
             self._readings.popleft()
@@ -66,7 +68,9 @@ class ThroughputMeter:
         if (seconds := new.at - old.at) <= 0:
             return Throughput()
         bottleneck = self._bottleneck(old, new, max(len(counters.workers), 1))
-        has_cores = self._idle_seconds is None or (new.idle_seconds - old.idle_seconds) / seconds > IDLE_CORES
+        has_cores = (
+            statistics.fmean(each.idle_cores for each in self._readings if each is not old) > IDLE_CORES
+        )
         return Throughput(
             transitions_per_second=(new.transitions - old.transitions) / seconds,
             updates_per_second=(new.updates - old.updates) / seconds,

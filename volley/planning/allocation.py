@@ -10,10 +10,12 @@ from actors.envs.source import EnvSource
 from volley.cluster.resources import ClusterResources, Machine, Resources
 from volley.config.defaults import Hardware
 from volley.config.schema import ClusterSettings, Config
+from volley.planning import repeating
 from volley.planning.behaviour_draft import BehaviourDraft
 from volley.planning.environment import Specs
 from volley.planning.plans import BehaviourPlan
 from volley.reports.formatting import count
+from volley_core.errors import InputError
 
 log = logging.getLogger("volley")
 
@@ -41,6 +43,8 @@ def allocate(drafts: Sequence[BehaviourDraft], platform: Platform) -> tuple[Beha
     """
     asked, memory_bytes = drafts[0].plan.config, math.inf
     workers = 1 if drafts[0].plan.source.kind == "editor" else asked.worker.workers
+    if asked.run.repeatable:
+        return _allocate_repeatably(drafts, platform)
     if (machine := platform.local_machine(asked.cluster)) is not None:
         memory_bytes = _memory_on_machine(drafts, machine)
         workers = workers or machine.default_workers(asked.cluster)
@@ -63,10 +67,36 @@ def allocate_late(
     draft: BehaviourDraft, platform: Platform, workers: int | None, behaviours: int
 ) -> BehaviourPlan:
     """For a behaviour that joins a live run. `behaviours` includes it. Any GPU is taken already."""
+    if draft.plan.config.run.repeatable:
+        return _finish_repeatably(draft, workers)
     machine = platform.local_machine(draft.plan.config.cluster)
     memory_bytes = math.inf if machine is None else _memory_on_machine([draft], machine)
     hardware = Hardware(memory_bytes=memory_bytes, workers=workers)
     return draft.finish(_fit(draft, hardware, platform.resources(), behaviours), learner_gpus=0)
+
+
+def _allocate_repeatably(drafts: Sequence[BehaviourDraft], platform: Platform) -> tuple[BehaviourPlan, ...]:
+    """No default follows what is free at the moment, so there is one worker unless more were asked for."""
+    repeating.check_repeatable([draft.plan for draft in drafts])
+    asked = drafts[0].plan.config
+    workers = asked.worker.workers or 1
+    log.info("%s", "\n".join(draft.introduction for draft in drafts))
+    plans = tuple(_finish_repeatably(draft, workers) for draft in drafts)
+    if (machine := platform.local_machine(asked.cluster)) is not None:
+        machine.check_replay(sum(plan.replay_bytes for plan in plans))
+        machine.check_workers(workers)
+    platform.connect(asked, workers, len(drafts))
+    if not platform.resources().embedded:
+        raise InputError(
+            "run.repeatable cannot hold on a Ray cluster, whose nodes may differ. Let Volley start Ray "
+            "itself, without --address, `ray job submit` or ray.init()."
+        )
+    return plans
+
+
+def _finish_repeatably(draft: BehaviourDraft, workers: int | None) -> BehaviourPlan:
+    config = draft.plan_on(Hardware(memory_bytes=repeating.MEMORY_BYTES, workers=workers)).config
+    return repeating.in_lockstep(draft.finish(config, learner_gpus=0))
 
 
 def _memory_on_machine(drafts: Sequence[BehaviourDraft], machine: Machine) -> float:

@@ -1,6 +1,5 @@
 """The setting env.wrappers."""
 
-
 import pytest
 from mpe2 import simple_spread_v4
 

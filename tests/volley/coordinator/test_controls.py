@@ -31,3 +31,8 @@ def test_a_refused_command_is_not_sent(in_editor, current, error, message):
     with pytest.raises(error, match=message):
         controls.scale(2)
     assert not controls.take_scalings()
+
+
+def test_a_repeatable_run_keeps_its_workers():
+    with pytest.raises(InputError, match=r"run\.repeatable"):
+        Controls(lambda: 4, no_room, in_editor=False, repeatable=True).scale(2)

@@ -57,7 +57,7 @@ def test_rates_are_those_of_the_last_few_seconds():
 @pytest.mark.parametrize(("idle_cores", "helps"), [(None, True), (1.0, True), (0.1, False)])
 def test_more_workers_help_only_where_there_are_cores_for_them(idle_cores, helps):
     clock, counters = Clock(), Counters()
-    meter = ThroughputMeter(8, clock, idle_cores and (lambda: idle_cores * clock.now))
+    meter = ThroughputMeter(8, clock, idle_cores and (lambda: idle_cores))
     for sampled in (800, 1600):
         clock.now += 1
         counters.add_learner_report(learner_report(Flow(warm=True, inserted=10, sampled=sampled)))

@@ -98,6 +98,7 @@ class EvaluationSchedule:
     No failure of the evaluator gets past this class, so none can end training.
     `cpus` are those that the evaluator shares with training. `recent_scores` gives those of training.
     `on_sampling` is told when policies should take their choices the other way, which is then scored.
+    `age_seconds` gives the run's age in place of its counts.
     """
 
     def __init__(
@@ -108,7 +109,9 @@ class EvaluationSchedule:
         cpus: float = math.inf,
         recent_scores: Callable[[], Sequence[float]] = tuple,
         on_sampling: Callable[[bool], None] = lambda _: None,
+        age_seconds: Callable[[], float] | None = None,
     ) -> None:
+        self._age_seconds = age_seconds
         self._recent_scores, self._on_sampling = recent_scores, on_sampling
         self._attempts, self._failed_scores = 0, tuple[float, ...]()
         self._new_sampling: bool | None = None
@@ -169,6 +172,10 @@ class EvaluationSchedule:
         return finished
 
     @property
+    def is_under_way(self) -> bool:
+        return self._pending is not None
+
+    @property
     def is_confirming(self) -> bool:
         return self._pending is not None and self._pending.confirmation is not None
 
@@ -194,7 +201,8 @@ class EvaluationSchedule:
             return None
         self._pending, self._failing = None, False
         pending.cpu_seconds += result.cpu_seconds
-        self._due_at = self._clock() + self._pause_seconds(pending.counts.seconds, pending.cpu_seconds)
+        age_seconds = self._age_seconds() if self._age_seconds else pending.counts.seconds
+        self._due_at = self._clock() + self._pause_seconds(age_seconds, pending.cpu_seconds)
         if result.should_sample is not None:
             self._on_sampling(result.should_sample)
             self._new_sampling, self._due_at = result.should_sample, self._clock() + SHORTEST_PAUSE_SECONDS

@@ -6,10 +6,13 @@ from dataclasses import replace
 from actors.collector import CollectorTask
 from actors.envs.curricula import Lessons
 from actors.envs.interface import Launch
+from actors.lockstep import LockstepEvaluatorActor
 from actors.ray_actors import EvaluatorActor, EvaluatorReport
+from learner.lockstep import LockstepLearnerActor
 from learner.messages import LearnerReport, cache_folder
 from learner.ray_actor import LearnerActor, LearnerRequest
 from replay_server.clients import ReplayReader, ReplayWriter
+from replay_server.lockstep import LockstepReader, LockstepShardActor, LockstepWriter
 from replay_server.ray_actor import ShardActor, ShardReport
 from volley.coordinator.roles.encoder_locator import EncoderLocator
 from volley.coordinator.roles.env_factory import serialise
@@ -43,7 +46,8 @@ class BehaviourRoleFactory:
         placement = self._cluster.anywhere(memory_bytes=self._plan.shard_bytes)
         seed = self._seeds.draw("shard", index)
         arguments = (self._config.replay, self._plan.layout, seed, replacement, self._plan.window)
-        actor = self._cluster.start_actor(ShardActor, placement, *arguments)
+        role = LockstepShardActor if self._run.repeatable else ShardActor
+        actor = self._cluster.start_actor(role, placement, *arguments)
         replay = self._config.replay
         share = min(replay.warmup // replay.shards, replay.shard_capacity)
         state = RoleState("shard", index, period_seconds=1.0, behaviour=self._label)
@@ -77,7 +81,8 @@ class BehaviourRoleFactory:
             plan.learner_gpus, reserves_cpu=not (replacement or self._number)
         )
         clients = (self.replay_reader(shards), HubWriter(hub.actor, self.behaviour))
-        actor = self._cluster.start_actor(LearnerActor, placement, task, *clients)
+        role = LockstepLearnerActor if self._run.repeatable else LearnerActor
+        actor = self._cluster.start_actor(role, placement, task, *clients)
         state = RoleState("learner", period_seconds=0.2, behaviour=self._label)
         # With checkpoints, its progress is a state that was kept: see `BehaviourRoles.keep_learner_state`.
         by_updates = plan.config.checkpoint.interval_seconds is None
@@ -86,10 +91,12 @@ class BehaviourRoleFactory:
     def replay_reader(self, shards: Sequence[ShardHandle]) -> ReplayReader:
         actors = [shard.actor for shard in shards]
         plan, seed = self._plan, self._seeds.draw("sampler")
-        return ReplayReader(actors, self._config.replay, plan.fetch_rows, seed, plan.window)
+        reader = LockstepReader if self._run.repeatable else ReplayReader
+        return reader(actors, self._config.replay, plan.fetch_rows, seed, plan.window)
 
     def replay_writer(self, shards: Sequence[ShardHandle], worker_index: int) -> ReplayWriter:
-        return ReplayWriter(
+        writer = LockstepWriter if self._run.repeatable else ReplayWriter
+        return writer(
             [shard.actor for shard in shards], worker_index, whole_episodes=self._config.learner.memory
         )
 
@@ -123,6 +130,7 @@ class BehaviourRoleFactory:
         if settings.video is not None:
             recorder = VideoRecorder(self._folder.videos.resolve(), settings.video, plan.spec.step_seconds)
         placement = cluster.at_home() if recorder or settings.watch else cluster.anywhere()
-        actor = cluster.start_actor(EvaluatorActor, placement, env_factory, self.behaviour, recorder, seed)
+        role = LockstepEvaluatorActor if self._run.repeatable else EvaluatorActor
+        actor = cluster.start_actor(role, placement, env_factory, self.behaviour, recorder, seed)
         state = RoleState("evaluator", patience_seconds=self._run.patience_seconds, behaviour=self._label)
         return EvaluatorHandle(actor, state, lambda report: report.result)

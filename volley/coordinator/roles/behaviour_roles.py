@@ -84,13 +84,16 @@ class BehaviourRoles:
         return [process for state in states for process in state.processes()]
 
     def polls(self) -> list[Poll[Any, Any]]:
+        return [*(Poll(shard, StatusRequest()) for shard in self.shards), self.learner_poll()]
+
+    def learner_poll(self) -> Poll[LearnerRequest, LearnerReport]:
         request = LearnerRequest(
             last_version=self._last_reserved_version(),
             longest_episode=self.counters.longest_episode,
             samples=self.learner_start.samples,
             paused=not self.learns,
         )
-        return [*(Poll(shard, StatusRequest()) for shard in self.shards), Poll(self.learner, request)]
+        return Poll(self.learner, request)
 
     def take_reports(self) -> None:
         """After a round of polling."""

@@ -15,6 +15,7 @@ from volley.coordinator.roles.user_context import UserContext
 from volley.priority import lower_priority
 from volley_core import user_code
 from volley_core.errors import InputError
+from volley_core.lockstep import open_seeded
 
 if TYPE_CHECKING:
     from actors.envs.source import EnvSource
@@ -39,6 +40,8 @@ class EnvFactory:
     launch: Launch = field(default=Launch(0))
     low_priority: bool = False
     """Lowers the priority of the thread that opens and steps the environment, and of its players."""
+    seeds_globals: bool = False
+    """Gives the launch's seed to the process's global generators too."""
 
     @classmethod
     def of(cls, source: "EnvSource", cluster: "Cluster") -> Self:
@@ -60,6 +63,9 @@ class EnvFactory:
     def __call__(self) -> Environment:
         if self.low_priority:
             lower_priority()
+        return open_seeded(self._open, self.launch.seed) if self.seeds_globals else self._open()
+
+    def _open(self) -> Environment:
         source, launch = self.unpack()
         return source.open(launch)
 

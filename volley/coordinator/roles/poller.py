@@ -46,6 +46,8 @@ class Poll(Generic[RequestT, ReportT]):
 
     handle: RoleHandle[RequestT, ReportT]
     request: RequestT
+    at_once: bool = False
+    """It is due whatever the role's period."""
 
 
 class Poller:
@@ -60,7 +62,7 @@ class Poller:
         """Does one round, and sets `report` and `lost` of each handle. Raises to give up on a role."""
         now, handles = awake_seconds(), [poll.handle for poll in polls]
         for poll in polls:
-            if poll.handle.pending is None and poll.handle.state.is_due(now):
+            if poll.handle.pending is None and (poll.at_once or poll.handle.state.is_due(now)):
                 poll.handle.pending = poll.handle.actor.poll.remote(poll.request)
                 poll.handle.state.note_request(now)
         calls = [handle.pending for handle in handles if handle.pending is not None]

@@ -7,6 +7,7 @@ from typing import Any
 
 from actors.envs.curricula import Lessons
 from actors.envs.interface import Launch
+from actors.lockstep import LockstepWorkerActor
 from actors.ray_actors import WorkerActor
 from actors.worker import WorkerCommand, WorkerReport
 from volley.cluster.cluster import Cluster
@@ -34,7 +35,9 @@ class SharedRoleFactory:
         self._plan, self._access = plan, access
         self.cluster, self.folder, self.run_id, self.seeds = cluster, folder, run_id, seeds
         scenes = plan.source.env.scenes * plan.config.worker.copies
-        self.env_factory = EnvFactory.of(plan.source.with_scenes(scenes), cluster)
+        self.repeatable = plan.config.run.repeatable
+        env_factory = EnvFactory.of(plan.source.with_scenes(scenes), cluster)
+        self.env_factory = replace(env_factory, seeds_globals=self.repeatable)
         self.learner_first = not cluster.embedded
         """Workers wait until the learners have nodes, or they might take every CPU beside a GPU."""
         is_unity = plan.source.kind in ("build", "editor")
@@ -54,7 +57,8 @@ class SharedRoleFactory:
             cluster, seed = self.cluster, self.seeds.draw("worker", index)
             launch = Launch(seed, log_file=self.log_file(f"worker-{index}"), lessons=lessons)
             placement = cluster.at_home() if self._plan.source.kind == "editor" else cluster.for_worker(index)
-            actor = cluster.start_actor(WorkerActor, placement, replace(self.env_factory, launch=launch))
+            role = LockstepWorkerActor if self.repeatable else WorkerActor
+            actor = cluster.start_actor(role, placement, replace(self.env_factory, launch=launch))
         state = RoleState("worker", index, patience_seconds=self.patience_seconds)
         return WorkerHandle(
             actor, state, lambda report: any(each.episodes for each in report.behaviours.values())

@@ -9,7 +9,7 @@ from typing import Any
 from actors.envs.curricula import Lessons
 from actors.self_play import Pairing
 from actors.worker import WorkerCommand
-from volley.cluster.cluster import machine_idle_seconds, measure_machine
+from volley.cluster.cluster import measure_machine
 from volley.coordinator.roles import scaling
 from volley.coordinator.roles.admission import Admission
 from volley.coordinator.roles.behaviour_roles import BehaviourRoles
@@ -21,7 +21,8 @@ from volley.reports.formatting import count
 from volley.rpc.addresses import Address
 from volley.store.records import Process
 from volley.store.run_store import RunStore
-from volley.weights.ray_actor import HubRequest
+from volley.weights.ray_actor import HubReport, HubRequest
+from volley_core.cores import IdleCores
 from volley_core.spec import EnvSpec
 
 log = logging.getLogger("volley")
@@ -64,7 +65,7 @@ class SharedRoles:
         self._plan, self._factory, self._poller = plan, factory, poller
         self._store, self._max_transitions = store, max_transitions
         self._pause_seconds = 0.0
-        self._admission = Admission(measure_machine().cpus, machine_idle_seconds)
+        self._admission = Admission(measure_machine().cpus, IdleCores())
         self._names = [each.spec.name for each in plan.behaviours]
         self.hub = self._start_hub(replacement=False)
 
@@ -87,33 +88,17 @@ class SharedRoles:
         states = (self.hub.state, *(worker.state for worker in self.workers))
         return [process for state in states for process in state.processes()]
 
-    def poll(self) -> PollResult:
-        """Does one round of polling."""
+    def poll(self) -> PollResult | None:
+        """Does one round of polling. Only a repeatable run has rounds without a result."""
         self._adjust_workers()
-        behaviours = self._behaviours
         self._poller.poll(
             [
-                Poll(self.hub, HubRequest({name: each.version for name, each in behaviours.items()})),
-                *(poll for each in behaviours.values() for poll in each.polls()),
+                self._hub_poll(),
+                *(poll for each in self._behaviours.values() for poll in each.polls()),
                 *(Poll(worker, self._command(index)) for index, worker in enumerate(self.workers)),
             ]
         )
-        if self.hub.report is not None:
-            self._take_endpoint(self.hub.report.endpoint)
-        polled = PollResult({name: [] for name in behaviours})
-        for index, worker in enumerate(self.workers):
-            if worker.report is not None:
-                worker.state.players = worker.report.players
-                for name, report in worker.report.behaviours.items():
-                    counters = behaviours[name].counters
-                    polled.episodes[name] += counters.add_worker_report(index, report, worker.state.asked_at)
-                for spec in worker.report.new_behaviours:
-                    if spec.name not in behaviours and spec.name not in self.untrained:
-                        polled.new_behaviours[spec.name] = spec
-        for each in behaviours.values():
-            each.take_reports()
-        self._replace_lost()
-        return polled
+        return self._take_reports()
 
     def scale_to(self, workers: int) -> None:
         """Takes effect at the next poll. It does nothing once training has stopped."""
@@ -136,6 +121,33 @@ class SharedRoles:
             each.close()
         self._poller.close()
 
+    def _hub_poll(self) -> Poll[HubRequest, HubReport]:
+        return Poll(self.hub, HubRequest({name: each.version for name, each in self._behaviours.items()}))
+
+    def _take_reports(self) -> PollResult:
+        """After a round of polling. It replaces the roles that were lost."""
+        behaviours = self._behaviours
+        polled = PollResult({name: [] for name in behaviours})
+        for index, worker in enumerate(self.workers):
+            if worker.report is not None:
+                worker.state.players = worker.report.players
+                for name, report in worker.report.behaviours.items():
+                    counters = behaviours[name].counters
+                    polled.episodes[name] += counters.add_worker_report(index, report, worker.state.asked_at)
+                for spec in worker.report.new_behaviours:
+                    if spec.name not in behaviours and spec.name not in self.untrained:
+                        polled.new_behaviours[spec.name] = spec
+        self._take_policies()
+        self._replace_lost()
+        return polled
+
+    def _take_policies(self) -> None:
+        """With all else that the hub, the learners and the shards have reported."""
+        if self.hub.report is not None:
+            self._take_endpoint(self.hub.report.endpoint)
+        for each in self._behaviours.values():
+            each.take_reports()
+
     def _start_hub(self, *, replacement: bool) -> HubHandle:
         """Where any port will do, it first tries the one that the run had before."""
         wanted, port = self._plan.config.serve.address, self._store.metadata.port
@@ -150,11 +162,14 @@ class SharedRoles:
         worker.actor.begin.remote(links, self._command(index), self.pairing_for(index))
         return worker
 
+    def _admitted_workers(self) -> int:
+        if not self._factory.cluster.embedded:
+            return self.workers_wanted
+        return self._admission.workers(len(self.workers), self.workers_wanted)
+
     def _adjust_workers(self) -> None:
         """Starts or stops workers until there are as many as are wanted, and can start by now."""
-        wanted = self.workers_wanted
-        if self._factory.cluster.embedded:
-            wanted = self._admission.workers(len(self.workers), wanted)
+        wanted = self._admitted_workers()
         unplaced = any(each.learner.state.process is None for each in self._behaviours.values())
         if len(self.workers) == wanted or (self._factory.learner_first and unplaced and not self.workers):
             return

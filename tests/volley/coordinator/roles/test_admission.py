@@ -6,7 +6,7 @@ from volley.coordinator.roles.admission import Admission
 def workers_by_poll(cores, idle_cores, wanted, seconds):
     """Polls twice a second."""
     now, counts = 0.0, [0]
-    admission = Admission(cores, lambda: idle_cores * now, lambda: now)
+    admission = Admission(cores, lambda: idle_cores, lambda: now)
     while now <= seconds:
         counts.append(admission.workers(counts[-1], wanted))
         now += 0.5
