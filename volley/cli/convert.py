@@ -50,6 +50,10 @@ def import_(
             case_sensitive=False, help="What to do with statistics of the observations that were saved too."
         ),
     ] = None,
+    vec_normalize: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The statistics that Stable-Baselines3's VecNormalize saved."),
+    ] = None,
 ) -> None:
     """Turn saved actors or ONNX models into a policy. Several drive one agent each, in order."""
     from volley.store.policies import is_model
@@ -63,7 +67,12 @@ def import_(
     if output.suffix.lower() in (".pth", ".pt", ".onnx") or output.resolve() in map(Path.resolve, files):
         raise InputError(f"{output} is not a name for a new policy. Give one such as policy.safetensors.")
     options = ImportOptions(
-        activation=activation, keys=tuple(key or ()), one_action=one_action, head=head, normaliser=normaliser
+        activation=activation,
+        keys=tuple(key or ()),
+        one_action=one_action,
+        head=head,
+        normaliser=normaliser,
+        vec_normalize=vec_normalize and user_path(vec_normalize),
     )
     if not (models := [file for file in files if is_model(file)]):
         from volley.convert.importing import import_policy
@@ -73,8 +82,8 @@ def import_(
         raise InputError(f"{models[0]} is an ONNX model, but not every file is. Import one kind at a time.")
     elif options != ImportOptions():
         raise InputError(
-            f"{models[0]} holds its whole network. Leave out --activation, --key, --one-action, --head and "
-            "--normaliser, which are for PyTorch files."
+            f"{models[0]} holds its whole network. Leave out --activation, --key, --one-action, --head, "
+            "--normaliser and --vec-normalize, which are for PyTorch files."
         )
     else:
         from volley.convert.onnx_importing import import_models

@@ -81,14 +81,10 @@ def export_policy(policy: Policy, path: Path, critics: Sequence[Critic] = ()) ->
 
 
 def _write(policy: Policy, path: Path, critics: Sequence[Critic]) -> list[_File]:
-    if policy.imported:
-        raise InputError(
-            "This policy wraps an imported ONNX model, so it cannot be exported. Use the model's own file, "
-            "which Unity loads as it is."
-        )
     if path.suffix.lower() in PTH_SUFFIXES:
         if policy.graph_networks:
             extra = "memory" if policy.memory_size else "an encoder or discrete actions"
+            extra = "an imported model's graph" if policy.imported else extra
             raise InputError(
                 f"This policy has {extra}, which the plain layers of {path} cannot hold. "
                 "End the name in .onnx."

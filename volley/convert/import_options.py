@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from volley_core.policy.mlp_network import Activation
@@ -19,3 +20,4 @@ class ImportOptions:
     one_action: bool = False
     head: Head | None = None
     normaliser: NormaliserUse | None = None
+    vec_normalize: Path | None = None

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from volley.convert.import_options import ImportOptions
 from volley.convert.imported_actor import ImportedActor
+from volley.convert.onnx_importing import join_models
 from volley.convert.pth_importing import import_pth
 from volley.convert.sb3_importing import import_archive, is_archive
 from volley_core.errors import InputError
 from volley_core.files import user_path
+from volley_core.policy.onnx_reading import ImportedModel
 from volley_core.policy.policy import Policy
 from volley_core.spaces import sensors_of
 from volley_core.spec import ActionSpec
@@ -22,13 +24,26 @@ def import_policy(files: Sequence[Path], options: ImportOptions | None = None) -
     """
     options = options or ImportOptions()
     actors: list[ImportedActor] = []
+    graphs: dict[int, ImportedModel] = {}
     report: list[str] = []
-    for file in map(user_path, files):
-        found, notes = (
-            ([import_archive(file, options)], []) if is_archive(file) else import_pth(file, options)
+    for index, file in enumerate(files := [user_path(file) for file in files]):
+        if not is_archive(file):
+            if options.vec_normalize is not None:
+                raise InputError(f"--vec-normalize is for a .zip of Stable-Baselines3, and {file} is none.")
+            found, notes = import_pth(file, options)
+            actors += found
+            report += notes
+        elif isinstance(archived := import_archive(file, options), ImportedActor):
+            actors.append(archived)
+        else:
+            graphs[index] = archived
+    if graphs and actors:
+        raise InputError(
+            f"{files[min(graphs)]} has another kind of network than {actors[0].source}. "
+            "Import them one at a time."
         )
-        actors += found
-        report += notes
+    if graphs:
+        return join_models(files, list(graphs.values()))
     for agent, actor in enumerate(actors):
         report.append(f"{actor.source} drives {'every agent' if len(actors) == 1 else f'agent {agent}'}:")
         report += [f"  {line}" for line in (" -> ".join(actor.steps), *actor.notes, _describe_bounds(actor))]

@@ -6,15 +6,19 @@ from pathlib import Path
 
 from volley.store.policies import load_model
 from volley_core.errors import InputError
+from volley_core.policy.onnx_reading import ImportedModel
 from volley_core.policy.policy import Policy
 from volley_core.spec import describe_actions, describe_sensors
 
 
 def import_models(files: Sequence[Path]) -> tuple[Policy, list[str]]:
+    return join_models(files, [load_model(file) for file in files])
+
+
+def join_models(files: Sequence[Path], models: Sequence[ImportedModel]) -> tuple[Policy, list[str]]:
     """Returns the policy, and a report on each model. Several models drive one agent each, in order."""
     policies, report = [], []
-    for agent, file in enumerate(files):
-        model = load_model(file)
+    for agent, (file, model) in enumerate(zip(files, models, strict=True)):
         policies.append(policy := model.policy)
         if (_graph(policy), policy.branches) != (_graph(policies[0]), policies[0].branches):
             raise InputError(

@@ -1,4 +1,4 @@
-"""Finds the signs that an actor was trained behind Stable-Baselines3's VecNormalize, without unpickling.
+"""Reads Stable-Baselines3's VecNormalize, and finds the signs that an actor needs it, without unpickling.
 
 Its statistics are saved apart from the actor, which acts wrongly on raw observations.
 """
@@ -7,12 +7,16 @@ import base64
 import pickletools
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from volley.convert.pickled_data import Record, array_of, read_pickle
+from volley.convert.pth_reading import Doubles
 from volley.convert.sb3_spaces import bounded_boxes
+from volley.store.policies import read_file
 from volley_core.errors import InputError
 from volley_core.spaces import Space
 
@@ -21,39 +25,76 @@ _NEARBY = ("*", "*/*.pkl", "../*.pkl")
 _PICKLE_START = b"\x80"
 _PICKLED_NAME = re.compile(rb"VecNormalize|RunningMeanStd|obs_rms")
 _BYTES_SEARCHED = 2**20
-_REMEDY = (
-    'Where it was made, run torch.save({"actor": model.actor.state_dict(), "obs_mean": env.obs_rms.mean, '
-    '"obs_var": env.obs_rms.var, "action_low": env.action_space.low, "action_high": env.action_space.high}, '
-    "path) and import that with --normaliser apply. If the observations that you will give it need no "
-    "normalising, add --normaliser ignore."
-)
+_IGNORE = "If the observations that you will give it need no normalising, add --normaliser ignore."
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """An observation becomes (x - mean) / deviation, clipped to ±`limit`."""
+
+    mean: Doubles
+    deviation: Doubles
+    limit: float
+
+
+def read_statistics(file: Path) -> dict[str, Statistics]:
+    """By a Dict's keys, or under "" for a Box. Empty if only the rewards were normalised."""
+    data = read_file(file)
+    try:
+        saved = read_pickle(data)
+        if not (isinstance(saved, Record) and saved.maker.endswith(" VecNormalize")):
+            raise ValueError("it holds something else")
+        state = saved.state
+        running = state["obs_rms"] if state["norm_obs"] else {}
+        parts = running if isinstance(running, dict) else {"": running}
+        return {key: _statistics(part.state, state) for key, part in parts.items()}
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{file} is not a whole VecNormalize ({error}). Give the file that `env.save(path)` wrote."
+        ) from None
 
 
 def refuse_normalised_archive(file: Path, attributes: dict[str, Any], space: dict[str, Any]) -> None:
-    """An archive has the last observation that its actor was given, and a raw one.
+    """An archive has the last observation that its actor was given, and may have a raw one.
 
-    Behind VecNormalize both are of the last step. Otherwise the raw one is of the step before, so a
-    difference between them is no sign by itself.
+    On-policy algorithms keep a raw one only behind VecNormalize. The others always do: behind VecNormalize
+    both are of the last step, and otherwise the raw one is of the step before.
     """
     given, raw = (_array_bytes(attributes.get(name)) for name in ("_last_obs", "_last_original_obs"))
     if given and given == raw:
         return  # At most the rewards were normalised.
-    if any(map(_was_normalised, given, raw, bounded_boxes(space))):
+    if (nearby := _nearby(file)) is not None:
+        raise InputError(
+            f"{nearby} suggests that {file} was trained with VecNormalize. If those are its statistics, add "
+            f"--vec-normalize {nearby}. {_IGNORE}"
+        )
+    is_on_policy = "gae_lambda" in attributes
+    if (is_on_policy and raw) or any(map(_was_normalised, given, raw, bounded_boxes(space))):
         raise InputError(
             f"{file} was trained with VecNormalize, as its last observation shows, but does not hold the "
-            f"statistics. {_REMEDY}"
+            f"statistics. Give the file that `env.save(path)` wrote as --vec-normalize FILE. {_IGNORE}"
         )
-    refuse_statistics_nearby(file)
 
 
 def refuse_statistics_nearby(file: Path) -> None:
-    for pattern in _NEARBY:
-        for path in sorted(file.parent.glob(pattern)):
-            if _holds_statistics(path):
-                raise InputError(
-                    f"{path} suggests that {file} was trained with VecNormalize. Volley will not load that "
-                    f"pickle. {_REMEDY}"
-                )
+    """For a PyTorch file."""
+    if (nearby := _nearby(file)) is not None:
+        raise InputError(
+            f"{nearby} suggests that {file} was trained with VecNormalize. Import the .zip that model.save "
+            f"wrote, with --vec-normalize {nearby}. {_IGNORE}"
+        )
+
+
+def _nearby(file: Path) -> Path | None:
+    paths = (path for pattern in _NEARBY for path in sorted(file.parent.glob(pattern)))
+    return next(filter(_holds_statistics, paths), None)
+
+
+def _statistics(running: dict[str, Any], state: dict[str, Any]) -> Statistics:
+    mean, variance = array_of(running["mean"]), array_of(running["var"]) + float(state["epsilon"])
+    if not (np.isfinite([mean, variance]).all() and (variance > 0).all()):
+        raise ValueError("its statistics are not finite")
+    return Statistics(mean, np.sqrt(variance), float(state["clip_obs"]))
 
 
 def _holds_statistics(path: Path) -> bool:

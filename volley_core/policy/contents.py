@@ -41,7 +41,7 @@ class PolicyContents:
     action_space: Space | None = None
     """Either is None where the values are a plain array."""
     imported: bool = False
-    """Whether it wraps an ONNX model. Such a policy acts, but has no layers to train."""
+    """Whether it is an imported model's graph. A run can learn to act as that does, but cannot copy it."""
     joins_vectors: bool = False
     """Whether the imported model takes all vector sensors as one input, before the others."""
     samples: bool = False

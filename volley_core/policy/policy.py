@@ -17,7 +17,7 @@ from volley_core.files import user_path
 from volley_core.policy import policy_files, policy_format
 from volley_core.policy.contents import PolicyContents
 from volley_core.policy.policy_fitting import fitted_networks
-from volley_core.policy.sensor_values import SensorValues, join_sensors
+from volley_core.policy.sensor_values import SensorValues, join_sensors, with_channels_first
 from volley_core.space_tree import KeyPath
 from volley_core.spaces import Space, find_mask, read_mask, read_observation, write_action
 from volley_core.spaces.observations import check_not_scaled
@@ -179,6 +179,7 @@ class Policy(PolicyContents):
                     return flat.reshape(-1), None, None
         by_sensor = isinstance(given, list) if space and space.kind == "dict" else isinstance(given, Mapping)
         if space is not None and not by_sensor:
+            given = with_channels_first(space, given) if self.imported else given
             x, frames, mask = read_observation(space, given)
             if frames.size:
                 check_not_scaled(space, given, self._bright_images)

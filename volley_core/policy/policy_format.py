@@ -88,7 +88,7 @@ def decode_contents(data: bytes, source: str, *, check: bool = True) -> PolicyCo
     except (SafetensorError, json.JSONDecodeError, RecursionError) as error:
         raise InputError(
             f"{source} is not a Volley policy, or is damaged ({error}). "
-            "If it is a PyTorch file, convert it with `volley import`."
+            "If it is a file of PyTorch or Stable-Baselines3, convert it with `volley import`."
         ) from None
     except (KeyError, IndexError) as error:
         raise InputError(f"{source} is not a whole policy: it lacks {error}.") from None

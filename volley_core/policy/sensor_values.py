@@ -46,6 +46,16 @@ def join_sensors(
     return np.concatenate(parts["float32"], -1), np.concatenate(parts["uint8"], -1)
 
 
+def with_channels_first(space: Space, given: Any) -> Any:
+    """Stable-Baselines3 stores a picture's shape with its channels first, and takes it either way."""
+    if space.kind == "dict" and isinstance(given, Mapping):
+        return {**given, **{k: with_channels_first(p, given[k]) for k, p in space.named_parts if k in given}}
+    if space.kind not in ("image", "grid") or len(space.shape) != 3:
+        return given
+    shape = getattr(given, "shape", ())[-3:]
+    return np.moveaxis(given, -1, -3) if space.shape != shape == (*space.shape[1:], space.shape[0]) else given
+
+
 def _floats(sensor: Sensor, values: NDArray[Any]) -> Floats:
     """Only an imported model has an image of floats. Those stay as they are, since it may be a grid."""
     if sensor.kind == "image" and np.issubdtype(values.dtype, np.integer):

@@ -6,8 +6,10 @@ import json
 import pickle
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import typer
@@ -15,15 +17,21 @@ from gymnasium import spaces
 from torch import nn
 from typer.testing import CliRunner
 
+import volley
+from tests.plans import make_plan
 from volley.cli.convert import import_
 from volley.convert.import_options import ImportOptions
 from volley.convert.importing import import_policy
+from volley.convert.sb3_graphs import ACTIVATIONS
 from volley.store.policies import load_policy
 from volley_core.errors import InputError
+from volley_core.policy.graph_network import open_session
+from volley_core.spec import EnvSpec, Sensor
 
 X = torch.randn(16, 6, generator=torch.Generator().manual_seed(1))
 OBSERVATIONS = spaces.Box(-np.inf, np.inf, (6,))
 ACTIONS = spaces.Box(np.float32([-2, 1e-5]), np.float32([2, 10]))
+WIDE = spaces.Box(-20, 20, (2,))
 
 
 class Trap:
@@ -41,12 +49,14 @@ def archive(tmp_path):
     trap = base64.b64encode(pickle.dumps(Trap(tmp_path / "sprung"))).decode()
 
     def describe(value):
-        if isinstance(value, bool):
+        if isinstance(value, bool | float):
             return value
         if isinstance(value, bytes):
             return {":serialized:": base64.b64encode(value).decode()}
         parts = value if isinstance(value, dict) else vars(value)
-        texts = {k: v if isinstance(v, str | tuple | bool | None) else str(v) for k, v in parts.items()}
+        texts = {
+            k: v if isinstance(v, str | tuple | bool | float | None) else str(v) for k, v in parts.items()
+        }
         return {":type:": str(type(value)), ":serialized:": trap, **texts}
 
     def write(actor, name="model.zip", text=None, **attributes):
@@ -89,11 +99,9 @@ def test_td3_acts_with_its_activation_and_bounds(archive, activation):
 def test_sac_gives_its_mean_action(archive):
     body = nn.Sequential(nn.Linear(6, 2), nn.ReLU())
     actor = nn.ModuleDict({"latent_pi": body, "mu": nn.Linear(2, 2), "log_std": nn.Linear(2, 2)})
-    policy, report = import_policy(
-        [archive(actor, policy_class={"__module__": "stable_baselines3.sac.policies"})]
-    )
+    policy, _ = import_policy([archive(actor, policy_class={"__module__": "stable_baselines3.sac.policies"})])
     np.testing.assert_allclose(policy.act(X.numpy()), scaled(actor.mu(body(X)).tanh()), atol=1e-5)
-    assert "ReLU is assumed" not in "".join(report)
+    assert policy.mlp_networks
 
 
 def test_a_dict_of_boxes_is_joined_in_its_own_order(archive, tmp_path):
@@ -114,11 +122,112 @@ def test_each_agent_keeps_its_bounds(archive):
     assert import_policy(files)[0].action_high == ((1, 1), (3, 3))
 
 
-def test_an_archive_without_attributes_says_what_is_assumed(archive):
-    actor = td3()
-    policy, report = import_policy([archive(actor, text="{}")])
-    np.testing.assert_allclose(policy.act(X.numpy()), actor.mu(X).detach(), atol=1e-5)
-    assert "ReLU is assumed" in "".join(report)
+def actor_critic(outputs, activation=nn.Tanh, inputs=6, **others):
+    """The state and the forward pass of an actor-critic, with a shared layer as up to version 1.7."""
+    shared, own = (nn.Sequential(nn.Linear(size, 8), activation()) for size in (inputs, 8))
+    last, critic = nn.Linear(8, outputs), nn.Sequential(nn.Linear(8, 8))
+    last.weight.data *= 10
+    body = nn.ModuleDict({"shared_net": shared, "policy_net": own, "value_net": critic})
+    state = nn.ModuleDict({"mlp_extractor": body, "action_net": last, **others}).state_dict()
+    return state | {"log_std": torch.zeros(outputs)}, nn.Sequential(shared, own, last).requires_grad_(False)
+
+
+PPO = {"policy_class": {"__module__": "stable_baselines3.common.policies"}, "gae_lambda": 0.95}
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_ppo_clips_its_mean_to_the_bounds(archive, name):
+    state, forward = actor_critic(2, getattr(nn, name))
+    policy, _ = import_policy([archive(state, policy_kwargs={"activation_fn": getattr(nn, name)}, **PPO)])
+    wanted = forward(4 * X).numpy().clip(ACTIONS.low, ACTIONS.high)
+    np.testing.assert_allclose(policy.act(4 * X.numpy()), wanted, atol=1e-5)
+
+
+def test_with_gsde_ppo_may_squash_and_tqc_clips_its_mean(archive):
+    state, forward = actor_critic(2)
+    policy, _ = import_policy([archive(state, use_sde=True, policy_kwargs={"squash_output": True}, **PPO)])
+    np.testing.assert_allclose(policy.act(X.numpy()), scaled(forward(X).tanh()), atol=1e-5)
+    actor = nn.ModuleDict({"mu": nn.Sequential(nn.Linear(6, 2), nn.Hardtanh(-2, 2))})
+    file = archive(actor, use_sde=True, policy_class={"__module__": "sb3_contrib.tqc.policies"})
+    wanted = scaled(actor.mu(9 * X).tanh())
+    np.testing.assert_allclose(import_policy([file])[0].act(9 * X.numpy()), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("space", "choose"),
+    [
+        (spaces.Discrete(5), lambda logits: logits.argmax(1)),
+        (spaces.MultiDiscrete([2, 3]), lambda x: torch.stack([x[:, :2].argmax(1), x[:, 2:].argmax(1)], 1)),
+        (spaces.MultiBinary(5), lambda logits: logits > 0),
+    ],
+)
+def test_ppo_takes_its_best_choices(archive, space, choose):
+    state, forward = actor_critic(5)
+    policy, _ = import_policy([archive(state, action_space=space, **PPO)])
+    assert np.array_equal(policy.act(4 * X.numpy()), choose(forward(4 * X)))
+
+
+@pytest.mark.parametrize(("module", "name", "quantiles"), [("dqn", "q_net", 1), ("qrdqn", "quantile_net", 3)])
+def test_dqn_plays_as_it_would_in_its_own_library(archive, tmp_path, module, name, quantiles):
+    values = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4 * quantiles))
+    values[0].weight.data *= 20
+    file = archive(
+        {f"{name}.{name}.{key}": tensor for key, tensor in values.state_dict().items()},
+        policy_class={"__module__": f"stable_baselines3.{module}.policies"},
+        observation_space=spaces.Discrete(16),
+        action_space=spaces.Discrete(4),
+    )
+    policy, _ = import_policy([file])
+    wanted = values(torch.eye(16)).unflatten(1, (-1, 4)).mean(1).argmax(1).tolist()
+    assert [policy.act(cell) for cell in range(16)] == wanted
+    fitted = policy.fitted_to(make_plan("FrozenLake-v1", []).spec)
+    assert fitted.act(np.arange(16)).tolist() == wanted
+
+
+def nature_cnn(channels):
+    sizes = ((channels, 4, 8, 4), (4, 4, 4, 2), (4, 4, 3, 1))
+    cnn = nn.Sequential(*(each for size in sizes for each in (nn.Conv2d(*size), nn.ReLU())), nn.Flatten())
+    return nn.ModuleDict({"cnn": cnn, "linear": nn.Sequential(nn.Linear(8, 6), nn.ReLU())})
+
+
+def test_pictures_are_taken_in_any_layout_that_an_environment_gives(archive, tmp_path):
+    camera = nature_cnn(6)
+    for parameter in camera.parameters():
+        parameter.data *= 3
+    state, forward = actor_critic(2, features_extractor=nature_cnn(6), pi_features_extractor=camera)
+    space = spaces.Box(0, 255, (6, 36, 44), np.uint8)
+    policy, _ = import_policy([archive(state, observation_space=space, action_space=WIDE, **PPO)])
+    pictures = np.random.default_rng(0).integers(256, size=(5, *space.shape), dtype=np.uint8)
+    wanted = forward(camera.linear(camera.cnn(torch.tensor(pictures / 255).float()))).detach()
+    assert wanted.std(0).min() > 1e-2
+    last, stacked = np.moveaxis(pictures, 1, -1), np.moveaxis(pictures.reshape(5, 2, 3, 36, 44), 2, -1)
+    for given in (pictures, last):
+        np.testing.assert_allclose(policy.act(given), wanted, atol=1e-5)
+    for given in (pictures, last, stacked):
+        sensor = Sensor("camera", given.shape[1:], "uint8", "image", channels_last=given is not pictures)
+        fitted = policy.fitted_to(EnvSpec("game", "test", (sensor,), policy.actions))
+        np.testing.assert_allclose(fitted.act(given), wanted, atol=1e-5)
+    session = open_session(onnx.load(*volley.export(policy, tmp_path / "p.onnx")))
+    [actions] = session.run(["continuous_actions"], {"obs_0": np.float32(pictures / 255)})
+    np.testing.assert_allclose(actions, wanted, atol=1e-5)
+
+
+def test_a_dict_joins_its_pictures_features_among_its_other_entries(archive):
+    space = spaces.Dict(
+        a=spaces.Discrete(3),
+        b=spaces.Box(0, 255, (1, 36, 44), np.uint8),
+        c=spaces.Box(0, 9, (2, 2), np.uint8),
+        d=spaces.MultiBinary(2),
+        seed=0,
+    )
+    camera = nature_cnn(1)
+    extractor = nn.ModuleDict({"extractors": nn.ModuleDict({"b": camera})})
+    state, forward = actor_critic(2, inputs=15, features_extractor=extractor)
+    policy, _ = import_policy([archive(state, observation_space=space, action_space=WIDE, **PPO)])
+    given = space.sample()
+    b, c, d = (torch.tensor(given[key]).float() for key in "bcd")
+    features = [torch.eye(3)[given["a"]], camera.linear(camera.cnn(b[None] / 255))[0], c.flatten(), d]
+    np.testing.assert_allclose(policy.act(given), forward(torch.cat(features)).detach(), atol=1e-5)
 
 
 def test_the_user_names_an_activation_only_where_the_archive_does_not(archive):
@@ -140,6 +249,45 @@ class VecNormalize(Trap):
 
     def __reduce__(self):
         return *super().__reduce__(), VecNormalize
+
+
+def statistics(path, protocol=4, size=6, **changes):
+    """Saves a VecNormalize, which clips at 1.5, and returns its mean and deviation."""
+    running = SimpleNamespace(mean=np.linspace(-1, 1, size), var=np.linspace(0.1, 4, size), count=9.0)
+    state = {"obs_rms": running, "norm_obs": True, "clip_obs": 1.5, "epsilon": 0.01, "keys": ["a", {1}]}
+    saved = type("VecNormalize", (), {"__reduce__": lambda _: (VecNormalize, (), state | changes)})
+    path.write_bytes(pickle.dumps(saved(), protocol))
+    return running.mean, np.sqrt(running.var + 0.01)
+
+
+@pytest.mark.parametrize("protocol", [3, 4, 5])
+def test_vec_normalize_is_applied_without_unpickling_it(archive, tmp_path, protocol):
+    actor, file = td3(), tmp_path / "statistics.pkl"
+    mean, deviation = statistics(file, protocol, trap=Trap(tmp_path / "sprung"))
+    policy, _ = import_policy([archive(actor)], ImportOptions(vec_normalize=file))
+    seen = torch.tensor(((X.numpy() - mean) / deviation).clip(-1.5, 1.5)).float()
+    np.testing.assert_allclose(policy.act(X.numpy()), scaled(actor.mu(seen)), atol=1e-5)
+    statistics(file, protocol, norm_obs=False)
+    policy, _ = import_policy([archive(actor)], ImportOptions(vec_normalize=file))
+    np.testing.assert_allclose(policy.act(X.numpy()), scaled(actor.mu(X)), atol=1e-5)
+
+
+def test_statistics_that_are_damaged_or_another_models_are_refused(archive, tmp_path):
+    options = ImportOptions(vec_normalize=(file := tmp_path / "statistics.pkl"))
+    statistics(file, size=5)
+    with pytest.raises(InputError, match=r"of the shape \[5\], which .* does not take"):
+        import_policy([archive(td3())], options)
+    for data in (file.read_bytes()[:-20], pickle.dumps([1.0]), b"R.", b""):
+        file.write_bytes(data)
+        with pytest.raises(InputError, match="not a whole VecNormalize"):
+            import_policy([archive(td3())], options)
+
+
+def test_ppo_keeps_a_raw_observation_only_behind_vec_normalize(archive):
+    state, _ = actor_critic(2)
+    assert import_policy([archive(state, **PPO, **last_observations(-ROW, None))])[0].action_size == 2
+    with pytest.raises(InputError, match="as --vec-normalize FILE"):
+        import_policy([archive(state, **PPO, **last_observations(-ROW, ROW))])
 
 
 @pytest.mark.parametrize("name", ["run/a.pkl", "run/stats", "run/a.env", "run/Game-v0/a.pkl", "a.pkl"])
@@ -237,24 +385,26 @@ def with_tensor(name):
 @pytest.mark.parametrize(
     ("actor", "attributes", "message"),
     [
-        (lambda: {"action_net.weight": torch.ones(2, 6)}, {}, "PPO"),
-        (lambda: {"q_net.q_net.0.weight": torch.ones(2, 6)}, {}, "DQN"),
+        (lambda: {"action_net.weight": torch.ones(2, 6)}, {}, "is damaged"),
+        (lambda: actor_critic(2, lstm_actor=nn.LSTM(6, 6))[0], {}, "tensor lstm_actor"),
+        (lambda: actor_critic(2)[0], {"policy_kwargs": {"squash_output": True}}, "without gSDE"),
+        (lambda: actor_critic(3)[0], {}, "may not fit its spaces"),
         (lambda: {"critic.qf0.0.weight": torch.ones(2, 6)}, {}, "has no actor"),
-        (lambda: with_tensor("actor.features_extractor.cnn.0.weight"), {}, "CnnPolicy"),
+        (lambda: with_tensor("actor.features_extractor.fc.weight"), {}, r"features_extractor\.fc"),
         (lambda: with_tensor("actor.extra.weight"), {}, r"actor\.extra\.weight"),
-        (td3, {"use_sde": True}, "gSDE"),
         (td3, {"policy_class": {"__module__": "__main__"}}, "policy class from __main__"),
         (td3, {"policy_kwargs": {"features_extractor_class": Trap}}, "features extractor .*Trap"),
-        (td3, {"policy_kwargs": {"activation_fn": nn.ELU}}, "activation ELU"),
-        (td3, {"observation_space": spaces.Discrete(6)}, "kind Discrete"),
-        (td3, {"observation_space": spaces.Box(0, 255, (1, 2, 3), np.uint8)}, "no images"),
+        (td3, {"policy_kwargs": {"activation_fn": nn.Hardswish}}, "activation Hardswish"),
+        (td3, {"observation_space": spaces.Discrete(6, start=1)}, "kind Discrete"),
+        (td3, {"observation_space": spaces.Box(0, 1, (7,))}, "may not fit its spaces"),
         (
             td3,
-            {"observation_space": spaces.Dict(a=spaces.Discrete(2), b=spaces.Box(0, 1, (4,)))},
+            {"observation_space": spaces.Dict(a=spaces.Discrete(2, start=1), b=spaces.Box(0, 1, (4,)))},
             "kind Dict",
         ),
         (td3, {"action_space": spaces.Box(-np.inf, np.inf, (2,))}, "finite bounds"),
         (td3, {"text": "not JSON"}, "is damaged"),
+        (td3, {"text": "{}"}, "action space of the kind unknown"),
         (td3, {"text": "[]"}, "is damaged"),
     ],
 )

@@ -289,6 +289,15 @@ def test_agents_models_must_take_their_choices_alike(tmp_path):
         imported("best.onnx", "sampled.onnx")
 
 
+def test_an_imported_model_can_be_exported_again(tmp_path):
+    model = saved(unity_model({"obs_0": (3,)}, 2, (4, 3), memory=6), tmp_path / "m.onnx")
+    [again] = volley.export(model, tmp_path / "again.onnx")
+    given, masks, memory = observations([(3,)]), random_masks((4, 3), ROWS), normal(ROWS, 6)
+    found, wanted = (volley.load_policy(each).step(given[0], memory, masks) for each in (again, model))
+    assert_same(found[0], wanted[0])
+    np.testing.assert_allclose(found[1], wanted[1], atol=1e-6)
+
+
 def test_a_model_is_served_as_the_policy_that_import_writes(tmp_path):
     (file := tmp_path / "no-suffix").write_bytes(SMALL)
     x = normal(ROWS, 3)
@@ -426,8 +435,7 @@ def test_a_damaged_model_is_refused_or_usable(position, byte):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["export", "m.onnx", "-o", "x.onnx"], "wraps an imported ONNX model"),
-        (["export", "policy.safetensors", "-o", "x.pth"], "wraps an imported ONNX model"),
+        (["export", "policy.safetensors", "-o", "x.pth"], "an imported model's graph"),
         (["import", "m.onnx", "--activation", "relu"], "holds its whole network"),
         (["import", "m.onnx", "m.pt"], "one kind at a time"),
         (["import", "m.pt"], r"checkpoint of ML-Agents.* Give the \.onnx"),
