@@ -56,7 +56,7 @@ class Learner:
         self._mixer = None if recorded is None else DemonstrationMixer(recorded, task.seed, window)
         self._copy_networks = _network_copier(self._rule.policy, task)
         self._updater = Updater(self._rule, task)
-        self._pipeline = Pipeline(self._rule, self._updater.learn)
+        self._pipeline = Pipeline(self._rule, self._learn_fetch)
         self.replay_copy = allocate_copy(task, self._rule.device)
         self._first_step = int(self._rule.critic.adam.steps)
         self._kept_state: bytes | None = self._encode_state()
@@ -170,6 +170,15 @@ class Learner:
                     raise self._divergence()
                 self._outcome = outcome
                 self._reprioritise(outcome, replay)
+
+    def _learn_fetch(self, train_actor: bool) -> None:
+        auxiliaries = self._rule.auxiliaries
+        if "teacher" in auxiliaries and auxiliaries["teacher"].is_done:
+            del auxiliaries["teacher"]
+            self._updater.rebuild()
+        if "teacher" in auxiliaries and train_actor:
+            auxiliaries["teacher"].prepare(self._rule)
+        self._updater.learn(train_actor)
 
     def _reprioritise(self, outcome: Outcome, replay: BatchSource) -> None:
         if self.replay_copy is not None:

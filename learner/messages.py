@@ -36,6 +36,8 @@ class LearnerTask:
     """A checkpoint's learner state, to go on from."""
     policy: bytes | None = None
     """Without `state`: a policy to start from."""
+    teacher: bytes | None = None
+    """Without `state`: a policy to learn to act as, since its weights cannot be copied."""
     new_rewards: bool = False
     """With `state`: its critics learnt from other rewards, so new ones start."""
     samples: bool = False

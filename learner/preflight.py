@@ -7,7 +7,7 @@ import torch
 
 from learner.graph_policies import GraphExporter
 from learner.messages import LearnerTask
-from learner.starting import start
+from learner.starting import OtherNetworkError, start
 from learner.update import UpdateRule
 from volley_core.errors import InputError, VolleyError, describe_error
 from volley_core.policy.policy_format import MAX_BYTES
@@ -30,6 +30,15 @@ def check_networks(task: LearnerTask) -> None:
         raise
     except Exception as error:
         raise InputError(f"{name} cannot be trained and exported: {describe_error(error)}") from error
+
+
+def takes_weights(task: LearnerTask) -> bool:
+    """Whether its networks can be given those of its policy."""
+    try:
+        check_networks(task)
+    except OtherNetworkError:
+        return False
+    return True
 
 
 def updates_per_second(task: LearnerTask) -> float:

@@ -36,7 +36,7 @@ class LearnerSettings(Settings):
     """Auto takes a GPU where there is one. A GPU has other defaults for the layers, the batch and the
     rates."""
     actor_hidden: tuple[PositiveInt, ...] = Field(default=(128, 128), min_length=1)
-    """The actor network's hidden layers. A policy given to --init brings its own."""
+    """The actor network's hidden layers. A policy that --init can copy brings its own."""
     critic_hidden: tuple[PositiveInt, ...] = Field(default=(128, 128), min_length=1)
     """The critic's hidden layers."""
     critic_blocks: NonNegativeInt = 0
@@ -120,6 +120,9 @@ class LearnerSettings(Settings):
     """After --init or a change of rewards, the updates in which only the critic learns."""
     init_actor_lr_scale: PositiveFloat = 0.03
     """The share of actor_lr that the actor network then starts with. It keeps doubling, up to 1."""
+    teacher_updates: PositiveInt = 6000
+    """After --init with a model whose weights cannot be copied, the updates over which its pull fades. Raise
+    it if scores dip below a good model's."""
     batches_per_fetch: PositiveInt = 64
     """Batches in one fetch from replay, and in one transfer to a GPU. Lowered to keep a fetch within
     64 MiB, and rounded up to whole policy delays."""

@@ -1,6 +1,6 @@
 """Makes the update rule that a learner starts with: new, from a checkpoint, or from a policy."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -27,6 +27,10 @@ _OF_REWARDS = (
 """The state that depends on the rewards: the critics, the temperatures, and how far curiosity has faded."""
 _ASSUMED_UPDATES = 50_000
 """What a policy's statistics rest on, if it does not say."""
+
+
+class OtherNetworkError(InputError):
+    """A policy's weights do not fit the networks that the settings give."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,8 @@ def hyperparameters(task: LearnerTask) -> Hyperparameters:
     values["twin_critics"] = settings.has_twins(task.spec.actions)
     values["batch_size"] = settings.batch_rows
     # Beside a given policy the critic learns alone at first, which must not change what that one reads.
-    shares_encoder = task.has_encoders and settings.encoder is None and not task.fine_tune
+    is_copy = task.fine_tune and task.teacher is None
+    shares_encoder = task.has_encoders and settings.encoder is None and not is_copy
     return Hyperparameters(
         **values,
         actor=ActorShape(settings.actor_hidden, bool(settings.layer_norm)),
@@ -81,7 +86,10 @@ def _from_state(task: LearnerTask, data: bytes, device: torch.device) -> Start:
             f"The checkpoint has branches of {list(state.branches)} choices, but {task.spec.name} has "
             f"{list(task.spec.actions.branches)}. Use the environment that the run began with."
         )
-    rule = _new_rule(task, device, state=state)
+    teacher = state.tensors.get("auxiliaries.teacher.policy")
+    rule = _new_rule(
+        replace(task, teacher=None if teacher is None else teacher.tobytes()), device, state=state
+    )
     tensors, unit, schedule = state.tensors, state.reward_unit, state.schedule
     if task.new_rewards:
         new = {name: t.cpu().numpy() for name, t in rule.state_dict().items() if name.startswith(_OF_REWARDS)}
@@ -112,15 +120,12 @@ def _from_policy(task: LearnerTask, policy: Policy, device: torch.device) -> Sta
     if policy.mlp_networks and not rule.policy.needs_graph:
         load_statistics(rule.policy, policy.mlp_networks)
         load_mlp_networks(rule.policy, policy.mlp_networks)
-    elif policy.mlp_networks:
-        cause = "learner.encoder" if task.settings.encoder else "learner.attention"
-        raise InputError(f"The policy of --init has no encoder. Leave out {cause}, or --init.")
-    elif not (rule.policy.needs_graph and load_graph_networks(rule.policy, policy.graph_networks)):
-        raise InputError(
-            "The policy of --init has another network than these settings give. Set learner.algo, "
-            "learner.encoder, learner.attention, learner.memory_size and learner.layer_norm as they were "
-            "when it was trained."
-        )
+    elif not (
+        policy.graph_networks
+        and rule.policy.needs_graph
+        and load_graph_networks(rule.policy, policy.graph_networks)
+    ):
+        raise OtherNetworkError("The policy to start from has another network than these settings give.")
     else:
         updates = policy.updates or _ASSUMED_UPDATES
         for statistics in filter(None, (rule.policy.normaliser, rule.policy.changes)):

@@ -3,6 +3,7 @@
 from learner.auxiliary.cloning import CLONING_UPDATES, Cloning
 from learner.auxiliary.curiosity import Curiosity
 from learner.auxiliary.discriminator import Discriminator
+from learner.auxiliary.teacher import Teacher
 from learner.messages import LearnerTask
 from learner.update import Auxiliary, UpdateRule
 
@@ -13,6 +14,8 @@ def auxiliaries(task: LearnerTask, rule: UpdateRule) -> dict[str, Auxiliary]:
     if task.curiosity.enabled:
         replay_rows = task.replay.shards * task.replay.shard_capacity if task.replay else task.fetch_rows
         chosen["curiosity"] = Curiosity(rule, task.curiosity.strength, replay_rows)
+    if task.teacher is not None:
+        chosen["teacher"] = Teacher(rule, task.teacher, task.updates)
     if task.demonstrations is None:
         return chosen
     if task.imitation.enabled:

@@ -103,7 +103,7 @@ def test_an_initial_policy_with_an_encoder_is_kept_until_its_critic_has_learnt()
     for other in (SMALL, with_encoder("Convolution"), settings | {"layer_norm": True}):
         with pytest.raises(InputError, match="another network"):
             LocalRun(ECHO, other, policy=start.hub.policy)
-    with pytest.raises(InputError, match="has no encoder"):
+    with pytest.raises(InputError, match="another network"):
         LocalRun(ECHO, settings, policy=LocalRun(ECHO, SMALL).hub.policy)
 
 

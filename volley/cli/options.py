@@ -58,7 +58,7 @@ SETTING_FLAGS: dict[str, Any] = {
     "max_transitions": text_flag("N", "Stop at this many transitions."),
     "max_seconds": text_flag("S", "Stop at this many seconds of training."),
     "max_episode_steps": MaxEpisodeSteps,
-    "init": text_flag("POLICY", "A policy file or run folder to train on from."),
+    "init": text_flag("POLICY", "A policy file, an ONNX model or a run folder to train on from."),
     "demos": Annotated[
         list[str] | None,
         text_option("FILE", "Recordings to learn from: .arrow, Unity's .demo, or a folder. Repeatable."),

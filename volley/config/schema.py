@@ -28,7 +28,7 @@ class RunSettings(Settings):
     repeatable: bool = False
     """The same seed gives the same episodes and the same policy, bit for bit, on one machine."""
     init: str | None = None
-    """A policy file or run folder to train on from."""
+    """A policy file, an ONNX model or a run folder to train on from."""
     same_rewards: bool = False
     """For one resume: keep replay and the critics, though the environment's code or settings changed."""
     demos: tuple[str, ...] = ()

@@ -11,19 +11,17 @@ from volley.config.defaults import DERIVED_AGAIN, Hardware
 from volley.config.names import given_for
 from volley.config.overrides import Given
 from volley.config.schema import Config
-from volley.planning import preflight
+from volley.planning import initial_policy, preflight
 from volley.planning.environment import EnvFacts, describe
 from volley.planning.plans import BehaviourPlan, LearnerStart, Plan, learner_task
 from volley.planning.recordings import find_recordings, recorded_transitions
 from volley.reports.formatting import count
-from volley.store import inheritance
 from volley.store.behaviour_folders import behaviour_folder, behaviour_folders
 from volley.store.policies import load_policy, stored_policy
 from volley.store.run_store import ReopenedRun
 from volley_core import user_code
 from volley_core.errors import InputError
 from volley_core.files import user_path
-from volley_core.policy import policy_format
 from volley_core.spec import EnvSpec
 
 log = logging.getLogger("volley")
@@ -37,7 +35,7 @@ class _InitialNetworks:
     agents: str
     init: str | None
     has_encoders: bool = False
-    """The checkpoint was trained with some, or the policy has a graph."""
+    """The checkpoint was trained with some."""
     is_plain: bool = False
     """They are known to be plain layers, which read an entity list as a vector."""
 
@@ -161,13 +159,13 @@ def _with_initial_policy(given: Given, name: str, resumed: ReopenedRun | None, a
         return given if alone else given.with_values({"run.init": resumed.earlier.run.init})
     path = user_path(init)
     is_shared = not alone and f"behaviours.{name}.run.init" not in given.assignments
-    if is_shared and name not in (behaviour_folders(path) or [load_policy(path).environment]):
+    models = initial_policy.models_in(path)
+    if is_shared and name not in (behaviour_folders(path) or models or [load_policy(path).environment]):
         log.warning("%s has no policy for %s, which therefore starts untrained.", path, name)
         return given.with_values({"run.init": None})
-    path = behaviour_folder(path, name)
-    if (run := inheritance.settings_of(path)) is not None:
-        inherited = Given.of([inheritance.network_overrides(run, given.values.get("learner.algo"), path)])
-        given = Given({**inherited.assignments, **given.assignments})
+    path = initial_policy.model_for(name, models) if models else behaviour_folder(path, name)
+    inherited = Given.of([initial_policy.inherited_overrides(path, given.values.get("learner.algo"))])
+    given = Given({**inherited.assignments, **given.assignments})
     return given if path == user_path(init) else given.with_values({"run.init": path})
 
 
@@ -222,8 +220,6 @@ def _initial_networks(
     if path is None:
         return _InitialNetworks(LearnerStart(), agents, None)
     policy = load_policy(path).fitted_to(spec)
-    preflight.check_trainable(policy, path)
-    preflight.check_same_memory(policy, path, asked)
     if not policy.shared and agents == "shared":
         if "learner.agents" in by_user.values:
             raise InputError(
@@ -231,9 +227,12 @@ def _initial_networks(
                 "Use --agents independent or --agents maddpg."
             )
         agents = "independent"
-    start = LearnerStart(policy=policy_format.encode(replace(policy, updates=0)), samples=policy.samples)
-    is_plain = bool(policy.mlp_networks)
-    return _InitialNetworks(start, agents, init and absolute(init), not is_plain, is_plain)
+    config = asked.with_values({"learner.agents": agents, "learner.encoder": _encoder(asked.learner.encoder)})
+    start = initial_policy.learner_start(policy, path, config, spec)
+    if own_policy is not None and init is not None and start.teacher is None:
+        start = replace(start, teacher=initial_policy.teacher_of(user_path(init), config, spec))
+    is_plain = start.policy is not None and bool(policy.mlp_networks)
+    return _InitialNetworks(start, agents, init and absolute(init), is_plain=is_plain)
 
 
 def _encoder(name: str | None) -> str | None:

@@ -53,10 +53,11 @@ class LearnerStart:
     """A checkpoint's learner state."""
     policy: bytes | None = None
     """A policy, which is used only if there is no `state`."""
+    teacher: bytes | None = None
     new_rewards: bool = False
     samples: bool = False
     from_scratch: bool = False
-    """These three are as in `LearnerTask`."""
+    """These four are as in `LearnerTask`."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,7 @@ def learner_task(config: Config, spec: EnvSpec, start: LearnerStart) -> LearnerT
         replay=config.replay,
         state=start.state,
         policy=start.policy,
+        teacher=start.teacher,
         new_rewards=start.new_rewards,
         samples=start.samples,
         from_scratch=start.from_scratch,

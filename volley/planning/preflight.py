@@ -14,7 +14,6 @@ from volley.store.inheritance import NETWORK_SETTINGS
 from volley.store.storage import is_uri
 from volley_core.errors import InputError
 from volley_core.files import user_path
-from volley_core.policy.policy import Policy
 from volley_core.spec import EnvSpec
 from volley_core.transitions import TransitionLayout
 
@@ -100,34 +99,3 @@ def check_rendering(source: EnvSource, settings: EvaluationSettings) -> None:
         env.reset()
         if settings.video is not None:
             frame_of(env)
-
-
-def check_trainable(policy: Policy, path: Path) -> None:
-    """The learner stacks its actor networks, so they must be of one kind, though their widths may differ."""
-    if policy.imported:
-        raise InputError(
-            f"{path} is an ONNX model, or was imported from one, so it can act but cannot be trained on. "
-            "If Volley exported it, give --init the policy or the run that it came from."
-        )
-    if not (networks := policy.mlp_networks):
-        return
-    kinds = {
-        (each.activation, each.negative_slope, each.layer_norm) for n in networks for each in n.layers[:-1]
-    }
-    depths = {len(network.layers) for network in networks}
-    widths = {tuple(len(layer.bias) for layer in network.layers) for network in networks}
-    views = {None if n.observes == (n.drives,) else n.observes for n in networks}
-    alike = len(kinds) == len(depths) == 1 and views in ({None}, {tuple(range(len(networks)))})
-    activation, slope, layer_norm = next(iter(kinds), ("tanh", 0.0, False))
-    if not alike or activation == "tanh" or slope < 0 or (layer_norm and len(widths) > 1):
-        raise InputError(
-            f"{path} can act, but cannot be trained on: that needs the same number of hidden layers in every "
-            "network, all with ReLU or all with the same leaky ReLU."
-        )
-
-
-def check_same_memory(policy: Policy, path: Path, config: Config) -> None:
-    if config.learner.memory and not policy.memory_size:
-        raise InputError(f"{path} has no memory, and cannot be given one. Leave out --memory, or --init.")
-    if policy.memory_size and not config.learner.memory:
-        raise InputError(f"{path} has memory. Add --memory.")

@@ -168,9 +168,30 @@ def test_a_run_keeps_out_of_the_results_of_ml_agents(given, tmp_path, caplog):
     run = examined(given(text)).config.run
     assert (run.dir, run.init) == ("results/new-volley", None)
     assert "does not start from old" in caplog.text
+    (tmp_path / "results/old/Rover.onnx").touch()
+    assert resolve(given(text)).run.init == str(tmp_path.resolve() / "results/old")
     (ours := tmp_path / "results/old-volley").mkdir()
     (ours / "run.json").touch()
     assert resolve(given(text)).run.init == str(ours.resolve())
+
+
+@pytest.mark.parametrize(
+    ("init_path", "model"),
+    [
+        ("results/old/Rover/Rover-900.pt", "Rover/Rover-900.onnx"),
+        ("results\\old\\Rover\\checkpoint.pt", "Rover/Rover-1000.onnx"),
+        ("results/old/Rover", "Rover/Rover-1000.onnx"),
+        ("Rover-900.pt", "Rover/Rover-900.onnx"),
+        ("results/old/Drone/checkpoint.pt", "Drone.onnx"),
+        ("results/old/Rover/Rover-500.pt", ""),
+    ],
+)
+def test_init_path_starts_from_the_model_beside_the_checkpoint(given, tmp_path, init_path, model):
+    (old := tmp_path.resolve() / "results/old").joinpath("Rover").mkdir(parents=True)
+    for name in ("Rover/Rover-900", "Rover/Rover-1000", "Drone"):
+        (old / f"{name}.onnx").touch()
+    text = f"{ONE}    init_path: {init_path}\ncheckpoint_settings: {{initialize_from: old}}"
+    assert resolve(given(text)).run.init == str(old / model)
 
 
 def test_the_defaults_that_a_configuration_yaml_spells_out_change_none_of_ours(given, caplog):

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.in_process import LocalRun
 from tests.live import ENVIRONMENTS
 from tests.plans import make_plan
 from tests.support import unit_bounds
@@ -136,9 +137,7 @@ def test_a_cluster_sets_the_number_of_workers_and_its_limits():
         ("tennis", {"capacity": 10**9}, "Replay needs"),
         ("tennis", {"workers": 1000}, "1,000 workers need"),
         ("tennis", {"init": "missing"}, "does not exist"),
-        ("tennis", {"init": "tanh"}, "cannot be trained on"),
         ("tennis", {"init": "pair", "agents": "shared"}, "cannot share one"),
-        ("tennis", {"init": "pair", "memory": True}, "has no memory"),
         ("tennis", {"prioritised": True, "memory": True}, "Leave out replay.prioritised"),
         ("tennis", {"encoder": "net.py"}, "as in net.py:MyNet"),
         ("tennis", {"encoder": "__main__:Net"}, "Put the class in a file"),
@@ -149,7 +148,6 @@ def test_a_cluster_sets_the_number_of_workers_and_its_limits():
 def test_mistakes_are_refused_before_ray_starts(tmp_path, monkeypatch, env, settings, message):
     monkeypatch.chdir(tmp_path)
     write_tennis_policy(tmp_path / "pair")
-    write_tennis_policy(tmp_path / "tanh", "tanh")
     with pytest.raises(InputError, match=message):
         plan(env, platform := KnownPlatform(), **settings)
     assert platform.settings is None
@@ -182,10 +180,32 @@ def test_an_initial_policy_decides_how_agents_share_networks(tmp_path, monkeypat
     assert Policy.decode(made.learner_start.policy).updates == 0
 
 
-def test_an_onnx_model_is_refused_as_the_initial_policy(tmp_path):
-    model = saved(unity_model({"obs_0": (24,)}, 2), tmp_path / "m.onnx")
-    with pytest.raises(InputError, match="can act but cannot be trained on"):
-        plan("tennis", init=str(model))
+@pytest.mark.parametrize(
+    ("init", "settings"),
+    [("results/tennis.onnx", {}), ("results", {}), ("tanh", {}), ("pair", {"memory": True})],
+)
+def test_a_policy_whose_weights_do_not_fit_becomes_the_teacher(tmp_path, monkeypatch, init, settings):
+    monkeypatch.chdir(tmp_path)
+    write_tennis_policy(tmp_path / "pair")
+    write_tennis_policy(tmp_path / "tanh", "tanh")
+    (tmp_path / "results").mkdir()
+    saved(unity_model({"obs_0": (24,)}, 2), tmp_path / "results/tennis.onnx")
+    saved(unity_model({"obs_0": (3,)}, 2), tmp_path / "results/other.onnx")
+    start = plan("tennis", init=init, **settings).learner_start
+    assert (start.policy, Policy.decode(start.teacher).observation_size) == (None, 24)
+
+
+def test_a_graph_is_copied_where_the_settings_give_its_network(tmp_path):
+    (file := tmp_path / "policy").write_bytes(LocalRun("CartPole-v1", {"compile": "off"}).hub.policy)
+    assert plan("CartPole-v1", init=str(file)).learner_start.teacher is None
+    assert plan("CartPole-v1", init=str(file), layer_norm=True).learner_start.policy is None
+
+
+def test_a_model_with_memory_gives_the_run_one(tmp_path):
+    model = str(saved(unity_model({"obs_0": (24,)}, 2, memory=8), tmp_path / "m.onnx"))
+    assert plan("tennis", init=model).config.learner.memory
+    with pytest.raises(InputError, match="has memory"):
+        plan("tennis", init=model, memory=False)
 
 
 def test_an_initial_run_brings_its_settings(stored):

@@ -8,6 +8,7 @@ from typing import Any
 
 from volley.config.defaults import Situation, derive
 from volley.config.trainer_file.decisions import Caution, Decision, Left, Taken, left_of, taken_if_usable
+from volley.config.trainer_file.models import model_of
 from volley.config.trainer_file.reading import Place
 from volley.config.trainer_file.schema import Behaviour, Memory, RewardSignal, SelfPlay
 from volley_core.files import user_path
@@ -36,11 +37,22 @@ def translate_behaviour(
     if entry.self_play is not None:
         yield from _self_play(entry.self_play, (*place, "self_play"))
     yield from left_of(entry)
-    if entry.init_path is not None:
-        yield Left("init_path", "not in Volley; see the warning")
+
+
+def translate_init_path(
+    given: str, place: Place, earlier: Path | None, file: Path | None
+) -> Iterator[Decision]:
+    """A bare name is looked for in `earlier`: the behaviour's folder in the run of `initialize_from`."""
+    path = user_path(given.replace("\\", "/"))
+    if earlier is not None and len(path.parts) == 1:
+        path = earlier / path
+    if model := next(filter(None, map(model_of, _candidates(path, file))), None):
+        yield Taken((*place, "init_path"), {"run.init": str(model.resolve())}, "the checkpoint's model")
+    else:
+        yield Left("init_path", "no .onnx lies beside it; see the warning")
         yield Caution(
-            "init_path is not supported. The run does not start from that checkpoint. --init takes a policy "
-            "or a run of Volley's."
+            f"The run does not start from that checkpoint, since no .onnx model of {given} lies beside it. "
+            "Put it there, or give it as --init."
         )
 
 
@@ -113,7 +125,10 @@ def _demonstrations(entry: Behaviour, place: Place, file: Path | None) -> Iterat
 
 
 def _locate(given: str, file: Path | None) -> str:
-    """ML-Agents looks in the current folder, which is usually the file's own or one above it."""
     path = user_path(given.replace("\\", "/"))
-    candidates = [path, *(folder / path for folder in (file.resolve().parents if file else ()))]
-    return str(next(filter(os.path.exists, candidates), path))
+    return str(next(filter(os.path.exists, _candidates(path, file)), path))
+
+
+def _candidates(path: Path, file: Path | None) -> list[Path]:
+    """ML-Agents looks in the current folder, which is usually the file's own or one above it."""
+    return [path, *(folder / path for folder in (file.resolve().parents if file else ()))]

@@ -9,13 +9,25 @@ from volley.config.trainer_file.schema import CheckpointSection, EngineSection, 
 from volley_core.files import user_path
 
 
-def translate_sections(options: TrainerOptions) -> Iterator[Decision]:
+def translate_sections(options: TrainerOptions, has_init: bool) -> Iterator[Decision]:
+    """`has_init` says that an `init_path` has chosen the model to start from."""
     env, engine, checkpoints = options.env_settings, options.engine_settings, options.checkpoint_settings
     yield from _environment(env)
     yield from _engine(engine)
     yield from _checkpoints(checkpoints)
+    if not has_init and (earlier := earlier_run(checkpoints)) is not None:
+        yield from _initialize_from(earlier)
     for section in (env, engine, checkpoints, options.torch_settings, options):
         yield from left_of(section)
+
+
+def earlier_run(section: CheckpointSection) -> Path | None:
+    """The folder that `initialize_from` names."""
+    return (
+        None
+        if section.initialize_from is None
+        else (_results(section) or Path("results")) / section.initialize_from
+    )
 
 
 def _environment(env: EnvSection) -> Iterator[Decision]:
@@ -46,24 +58,13 @@ def _engine(engine: EngineSection) -> Iterator[Decision]:
 
 def _checkpoints(section: CheckpointSection) -> Iterator[Decision]:
     """No file can make a run replace or continue another. That takes a flag."""
-    results = user_path(section.results_dir.replace("\\", "/"))
-    if os.name != "nt" and PureWindowsPath(results).drive:
+    if (results := _results(section)) is None:
         yield Left("results_dir", "it is a path on Windows, so results/ stands in for it")
         results = Path("results")
     if section.model_fields_set & {"run_id", "results_dir"}:
         folder = _run_folder(results / section.run_id)
         note = "" if folder == results / section.run_id else "beside ML-Agents' results"
         yield Taken(("checkpoint_settings", "run_id"), {"run.dir": str(folder)}, note)
-    if section.initialize_from is not None:
-        source = _run_folder(results / section.initialize_from)
-        if os.path.exists(source / "run.json"):  # noqa: PTH110 (Path.exists raises on a forbidden folder)
-            yield Taken(("checkpoint_settings", "initialize_from"), {"run.init": str(source.resolve())})
-        else:
-            yield Left("initialize_from", "not a run of Volley's; see the warning")
-            yield Caution(
-                f"The run does not start from {section.initialize_from}, because {source} holds no run of "
-                "Volley's. It cannot train on from ML-Agents' checkpoints."
-            )
     if section.resume or section.load_model:
         yield Caution(
             "resume is not taken from a file. --resume-if-exists continues a run of Volley's, and one of "
@@ -71,6 +72,27 @@ def _checkpoints(section: CheckpointSection) -> Iterator[Decision]:
         )
     if section.inference:
         yield Caution("inference does not stop `volley train` from training. Use `volley eval MODEL ENV`.")
+
+
+def _results(section: CheckpointSection) -> Path | None:
+    """None for a path on Windows, on another system."""
+    results = user_path(section.results_dir.replace("\\", "/"))
+    return None if os.name != "nt" and PureWindowsPath(results).drive else results
+
+
+def _initialize_from(earlier: Path) -> Iterator[Decision]:
+    """A run of Volley's comes before ML-Agents' of the same name."""
+    place, ours = ("checkpoint_settings", "initialize_from"), _run_folder(earlier)
+    if os.path.exists(ours / "run.json"):  # noqa: PTH110 (Path.exists raises on a forbidden folder)
+        yield Taken(place, {"run.init": str(ours.resolve())})
+    elif any(earlier.glob("*.onnx")):
+        yield Taken(place, {"run.init": str(earlier.resolve())}, "its .onnx models")
+    else:
+        yield Left("initialize_from", "it has no model; see the warning")
+        yield Caution(
+            f"The run does not start from {earlier.name}, because {earlier} holds neither a run of Volley's "
+            "nor an .onnx model."
+        )
 
 
 def _run_folder(folder: Path) -> Path:

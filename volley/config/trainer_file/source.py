@@ -11,11 +11,11 @@ from typing import Any
 from volley.config import names
 from volley.config.assignments import Assignment
 from volley.config.overrides import Overrides, assigned_values
-from volley.config.trainer_file.behaviours import translate_behaviour
+from volley.config.trainer_file.behaviours import translate_behaviour, translate_init_path
 from volley.config.trainer_file.decisions import Caution, Decision, Left, Taken, table
 from volley.config.trainer_file.parameters import translate_parameter
 from volley.config.trainer_file.reading import TrainerFile
-from volley.config.trainer_file.sections import translate_sections
+from volley.config.trainer_file.sections import earlier_run, translate_sections
 from volley_core.errors import InputError, suggestion
 from volley_core.spec import without_team
 
@@ -51,32 +51,39 @@ class TrainerOverrides(Overrides):
     def decisions(self, others: Mapping[str, Any]) -> Iterator[Decision]:
         options, chosen = self.file.options, others.get(_BEHAVIOUR)
         yield from map(Caution, self.file.warnings)
-        name = self.entry_for(chosen)
+        name, own = self.entry_for(chosen), list[Decision]()
         if name is not None:
             if chosen is None:
                 yield Taken(("behaviors", name), {_BEHAVIOUR: name})
             elif name != without_team(chosen):
                 yield Caution(f"The file's only entry is {name}. Its settings are used for {chosen}.")
-            yield from self.translate_entry(name, others)
+            yield from (own := self.translate_entry(name, others))
         elif chosen is None:
             yield from self._for_each_behaviour(others)
         else:
             if options.behaviors:
                 yield Caution(f"The file has no entry for {chosen}, so default_settings is used.")
-            yield from self.translate_entry(None, others)
+            yield from (own := self.translate_entry(None, others))
         if chosen is not None and (left := [each for each in options.behaviors if each != name]):
             yield Left(", ".join(left), "unity.behaviour chooses another behaviour")
         trained = {each for each in (name, chosen and without_team(chosen)) if each}
         for key in options.environment_parameters:
             yield from translate_parameter(key, options, trained)
-        yield from translate_sections(options)
+        yield from translate_sections(options, has_init="run.init" in _settings_in(own))
 
     def translate_entry(self, name: str | None, others: Mapping[str, Any]) -> list[Decision]:
         """With no name, that of default_settings, if the file has those."""
         options = self.file.options
         entry = options.default_settings if name is None else options.behaviors[name]
         place = ("default_settings",) if name is None else ("behaviors", name)
-        return [] if entry is None else list(translate_behaviour(entry, place, others, self.file.path))
+        if entry is None:
+            return []
+        decisions = list(translate_behaviour(entry, place, others, self.file.path))
+        if entry.init_path is not None:
+            earlier = earlier_run(options.checkpoint_settings)
+            folder = earlier / name if earlier and name else None
+            decisions += translate_init_path(entry.init_path, place, folder, self.file.path)
+        return decisions
 
     def _for_each_behaviour(self, others: Mapping[str, Any]) -> Iterator[Decision]:
         defaults = self.translate_entry(None, others)
