@@ -9,7 +9,7 @@ import numpy as np
 
 from actors.controller import Controller
 from actors.envs.curricula import Lessons
-from actors.envs.interface import End, Ends, Step
+from actors.envs.interface import Ends, GameResult, Step
 from volley_core.arrays import Floats, Ints
 from volley_core.statistics import means_of, values_of, without_rounding_error
 
@@ -36,10 +36,8 @@ class Episode:
     lessons: Lessons = field(default_factory=dict)
     """Those that it began in."""
     behaviour: str = ""
-    result: int = 0
-    """As a game: 1 if it terminated with a positive reward, -1 with a negative one, and otherwise 0."""
-    pairing: int | None = None
-    """In self-play, the number of the pairing that it was played in."""
+    game: GameResult | None = None
+    """How it ended, if it was played against opponents."""
     agents: tuple[int, ...] = ()
     """The place in the scene of each agent that has a return."""
     metrics: Mapping[str, float] = field(default_factory=dict)
@@ -119,14 +117,12 @@ class EpisodeScorer:
     def _finish(self, ends: Ends, lessons: Lessons) -> list[Episode]:
         if ends.idle:
             self._count(np.array(ends.idle), np.zeros(len(ends.idle), np.float32), lessons)
-        last_rewards = self._finite(ends.rewards, ends.agents).copy()
-        self._earn(ends.agents, last_rewards)
+        self._earn(ends.agents, self._finite(ends.rewards, ends.agents))
         for row, later in enumerate(ends.later_rewards):
             if later:
                 rewards = self._finite(np.array(later), ends.agents[row].repeat(len(later)))
                 self._returns[ends.agents[row]] += rewards.sum()
                 self._sizes[ends.agents[row]] += np.abs(rewards).sum()
-                last_rewards[row] = rewards[-1]
         for agent, metrics in zip(ends.agents.tolist(), ends.metrics, strict=False):
             if metrics:
                 self._metrics[agent // self._size].append(metrics)
@@ -154,8 +150,7 @@ class EpisodeScorer:
                     order=order,
                     lessons=self._lessons[scene],
                     behaviour=controller.spec.name,
-                    result=int(np.sign(last_rewards[row])) if ends.kinds[row] == End.TERMINATED else 0,
-                    pairing=ends.pairings[row] if ends.pairings else None,
+                    game=ends.games[row] if ends.games else None,
                     agents=tuple(places.tolist()),
                     metrics=values_of(means_of(own_metrics)) if len(own_metrics) > 1 else own_metrics[0],
                     agent_metrics=tuple(own_metrics) if len(own_metrics) > 1 else (),

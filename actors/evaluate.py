@@ -1,7 +1,7 @@
 """Plays a set number of episodes, for evaluation."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,17 @@ if TYPE_CHECKING:
     from actors.recordings.recorder import Recorder
 
 Camera = Callable[[NDArray[np.uint8]], None]
+Result = TypeVar("Result")
+
+
+def finish(steps: Generator[None, None, Result]) -> Result:
+    """Takes all steps at once, and gives what the generator returns."""
+    while True:
+        try:
+            next(steps)
+        except StopIteration as stop:
+            result: Result = stop.value
+            return result
 
 
 def frame_of(env: Environment) -> NDArray[np.uint8]:

@@ -1,7 +1,7 @@
 """Plays the episodes of `volley eval` and `record`: one behaviour, with any partners and opponents."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,14 +10,15 @@ from actors.bots import Bot
 from actors.controller import Controller
 from actors.envs.interface import Environment
 from actors.episodes import LONG_EPISODE_STEPS, Episode
-from actors.evaluate import Camera, play
+from actors.evaluate import Camera, finish, play
 from actors.exploration import Explorer
+from actors.games import FixedOpponent
+from actors.openings import opening_moves
+from actors.opponents import joined, naming, opening_against, sides
 from actors.recordings.recorder import Recorder
 from actors.rollout import Rollout
-from actors.self_play import Opponent, Pairing, SelfPlayEnv
 from actors.settings import ExplorationSettings
 from volley_core.errors import InputError
-from volley_core.policy import policy_format
 from volley_core.policy.policy import Policy
 from volley_core.spec import EnvSpec
 
@@ -57,26 +58,40 @@ class Match:
         return sorted(played, key=lambda episode: episode.order)
 
     def play_against(
-        self, opponents: Mapping[str, Policy | Bot], env: Environment, episodes: int, camera: Camera | None
-    ) -> Iterator[Episode]:
-        """The policy plays as many games for each of its behaviour's teams."""
-        if len(opponents) == 1 and opponents.keys().isdisjoint(env.specs):
-            opponents = dict(zip([self.name], opponents.values(), strict=True))
-        teams = env.specs.get(self.name, env.spec).teams
-        opposed = {team for name in opponents.keys() & env.specs for team in env.specs[name].teams}
-        if any(opposed <= {team} for team in teams):
-            raise InputError(
-                f"The opponent, a policy for {', '.join(opponents)}, finds no team to play other than "
-                f"that of {self.name}. Give one for the behaviour that it plays against, or leave it out."
-            )
-        data = {name: _in_pairing(each) for name, each in opponents.items()}
-        match = replace(self, policies={**opponents, **self.policies})
-        for index, team in enumerate(teams[:episodes]):
-            against = SelfPlayEnv(env, Pairing(0, team, data), self._opponent)
-            yield from match.play(against, len(range(index, episodes, len(teams))), None if index else camera)
+        self,
+        opponents: Sequence[FixedOpponent],
+        env: Environment,
+        episodes: int,
+        camera: Camera | None,
+        moves: int | None,
+    ) -> list[Episode]:
+        """Opponents and sides share the games evenly. `moves` is the setting evaluation.opening_moves."""
+        teams, played = env.specs.get(self.name, env.spec).teams, list[Episode]()
+        is_policy = isinstance(self.policies[self.name], Policy) and self.recorder is None
+        for index, opponent in enumerate(opponents[:episodes]):
+            match = replace(self, policies={**_decoded(opponent), **self.policies})
+            opponent = replace(opponent, opening_moves=match._opening_moves(env, opponent, moves))
+            if opening := opening_against(opponent, teams, is_policy=is_policy):
+                whose = "both sides'" if opening.for_all else "the opponent's"
+                log.info(
+                    "To vary the games, up to %d of %s first moves are random (evaluation.opening_moves).",
+                    opponent.opening_moves,
+                    whose,
+                )
+            games, by_side = len(range(index, episodes, len(opponents))), []
+            for number, side in enumerate(sides(env, teams[:games], opponent, opening, self.seed + 1)):
+                by_side.append(match.play(side, len(range(number, games, len(teams))), camera))
+                camera = None
+            own = joined(by_side, opening)
+            played += naming(opponent.name, own) if len(opponents) > 1 else own
+        return played
 
-    def _opponent(self, spec: EnvSpec, policy: Policy | None) -> Controller:
-        return Controller.of(spec, policy and policy.fitted_to(spec), seed=self.seed + 1)
+    def _opening_moves(self, env: Environment, opponent: FixedOpponent, given: int | None) -> int:
+        if given is not None or self.noise:
+            return given or 0
+        moves = finish(opening_moves(env, self.name, self.policies, opponent.players))
+        env.take_statistics()
+        return moves
 
     def _controller(self, spec: EnvSpec, env: Environment) -> Controller | None:
         if (policy := self.policies.get(spec.name)) is None:
@@ -97,10 +112,9 @@ class Match:
         return controller
 
 
-def _in_pairing(opponent: Policy | Bot) -> Opponent:
-    if isinstance(opponent, Bot):
-        return None if opponent.is_random else opponent
-    return policy_format.encode(opponent)
+def _decoded(opponent: FixedOpponent) -> dict[str, Policy | Bot]:
+    """They also play any teammates that have no policy of their own."""
+    return {name: p if isinstance(p, Bot) else Policy.decode(p) for name, p in opponent.players.items()}
 
 
 def _report_other_bounds(policy: Policy, spec: EnvSpec) -> None:

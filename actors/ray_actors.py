@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from actors.collector import Collector, CollectorTask
 from actors.envs.interface import Environment
 from actors.evaluator import EvaluationRequest, EvaluationResult, Evaluator, Recorder
-from actors.self_play import Pairing
+from actors.games import Pairing
 from actors.worker import WAIT_SECONDS, Worker, WorkerCommand, WorkerReport
 from volley_core.loop import Answer, Loop, StatusRequest, Vitals
 from volley_core.roles import PolicySource, TransitionSink

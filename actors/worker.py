@@ -14,8 +14,9 @@ from actors.controller import Controller
 from actors.envs.curricula import Lessons
 from actors.envs.interface import Environment
 from actors.episodes import Episode
+from actors.games import Pairing
 from actors.rollout import Rollout
-from actors.self_play import Pairing, SelfPlayEnv
+from actors.self_play import SelfPlayEnv
 from volley_core.policy.policy import Policy
 from volley_core.spec import EnvSpec
 from volley_core.statistics import Statistic, merge_statistics

@@ -13,7 +13,9 @@ from actors.envs.interface import Launch
 from actors.envs.source import EnvArgument
 from actors.episodes import Episode
 from actors.evaluate import metrics_of
+from actors.games import FixedOpponent
 from actors.match import Match
+from actors.opponents import Opponent, cast, no_team_to_play, result_of
 from actors.recordings import file as recording_file
 from actors.recordings.recorder import Recorder
 from volley.config.flags import user_overrides
@@ -79,6 +81,7 @@ def evaluate(
     A bot may stand for the policy or the opponent: a function, `file.py:function`, or `random`.
     `behaviour` chooses among several, and a run's others play along with their newest policies. `opponent`
     plays the other teams: it is given as `policy` is, or as another of the run's snapshots.
+    Without it, a run that has fixed opponents plays those.
     `noise` is the deviation of Gaussian noise on the continuous actions, and `sample` is as in `Policy.act`.
     `watch` plays at real speed in the environment's window, and `video` records the first episode.
     `assignments` are KEY=VALUE, as for `--set`.
@@ -155,16 +158,20 @@ def _play(
         if not least <= value < limit:
             raise InputError(f"{name} cannot be {value}. It must be at least {least}, and under {limit:,}.")
     scored, behaviour = _sampling(policies.policy, sample), policies.behaviour
-    opponents = {} if opponent is None else policies.opponents(opponent)
+    opponents = {} if opponent is None else {_name_of(opponent): policies.opponent(opponent)}
     run = None if policies.folder is None else inheritance.settings_of(policies.folder)
     if policies.folder is not None and run is not None:
         env = env or run.env.name
         overrides.insert(0, inheritance.environment_overrides(run, env, policies.folder))
+        if inheritance.is_same_env(run, env):
+            games = {name: run.value(name) for name in ("run.opponents", "evaluation.opening_moves")}
+            overrides.insert(0, value_overrides(games, str(policies.folder)))
         _warn_of_unreached_lessons(policies.folder, resolve(overrides))
     elif isinstance(scored, Policy) and not (scored.shared or behaviour):
         overrides.insert(0, value_overrides({"env.split_agents": False}, "the policy"))
     if env is None:
         raise InputError("Only a run folder says how to open its environment. Give ENV as well.")
+    opponents = opponents or policies.run_opponents(resolve(overrides).run.opponents)
     if behaviour is not None and not (policies.partners or opponents):
         # This waits for one that appears late.
         overrides.append(value_overrides({"unity.behaviour": behaviour}, "--behaviour"))
@@ -183,12 +190,13 @@ def _play(
             camera = stack.enter_context(VideoWriter(Path(video), opened.spec.step_seconds)).add
         never_ended = not opened.limits_episodes and _has_no_episodes(policies.folder)
         match = Match(name, {**policies.partners, name: scored}, noise, seed, never_ended, recorder)
-        against = _opposed_by(opponents, name, opened.specs) if isinstance(opponents, Bot) else opponents
+        against = [_fixed_opponent(*each, name, opened.specs) for each in opponents.items()]
         opened.take_statistics()
-        for other in opened.specs.keys() - match.policies.keys() - against.keys():
+        for other in set(opened.specs).difference(match.policies, *(each.players for each in against)):
             log.warning("There is no policy for %s, so its agents get zero actions.", other)
         if opponents:
-            played = list(match.play_against(against, opened, episodes, camera))
+            moves = facts.config_for(opened.specs.get(name, opened.spec)).evaluation.opening_moves
+            played = match.play_against(against, opened, episodes, camera, moves)
         else:
             played = match.play(opened, episodes, camera)
         config, metrics = facts.config_for(opened.specs[name]), metrics_of(played, opened)
@@ -205,7 +213,7 @@ def _play(
 
     if any(episode.overrated for episode in played):
         log.warning("Some rewards were NaN or infinite. They count as 0, so the scores may be too high.")
-    scores, results = scorer.scores(played), [episode.result for episode in played]
+    scores, results = scorer.scores(played), list(map(result_of, played))
     return Evaluation(
         mean_score=mean_of_scores(scores),
         std_score=deviation_of_scores(scores),
@@ -230,10 +238,16 @@ def _sampling(policy: Policy | Bot, sample: bool | None) -> Policy | Bot:
     return policy
 
 
-def _opposed_by(bot: Bot, name: str, specs: Specs) -> Mapping[str, Policy | Bot]:
-    """A bot plays every behaviour that has agents in another team."""
-    teams = specs[name].teams if name in specs else ()
-    return {other: bot for other, spec in specs.items() if len({*spec.teams, *teams}) > 1} or {name: bot}
+def _name_of(opponent: PolicyArgument | int) -> str:
+    if isinstance(opponent, Policy):
+        return f"(a policy for {opponent.environment})"
+    return getattr(opponent, "__name__", str(opponent))
+
+
+def _fixed_opponent(name: str, opponent: Opponent, behaviour: str, specs: Specs) -> FixedOpponent:
+    if not (players := cast(opponent, behaviour, specs)):
+        raise no_team_to_play(name, behaviour)
+    return FixedOpponent(name, players)
 
 
 def _agent_scores(episodes: Sequence[Episode]) -> list[float]:

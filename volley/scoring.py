@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from actors.episodes import Episode
+from actors.games import DRAWS, LOSSES, WINS
 from actors.scorer import REDUCTIONS, Scorer
 from volley.config.schema import Config, ScoreSettings, StopSettings
 from volley.store.records import Counts, State
@@ -43,7 +44,7 @@ def is_vouched_for(config: Config) -> bool:
 
 def scores_games(config: Config) -> bool:
     """Whether the score is the result against fixed opponents, which other games do not have."""
-    return config.score.metric in ("wins", "draws", "losses")
+    return bool(config.run.opponents) and config.score.metric in (WINS, DRAWS, LOSSES)
 
 
 class MetricSearch:

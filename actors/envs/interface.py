@@ -36,6 +36,17 @@ class End(IntEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class GameResult:
+    """How a game against opponents ended for one team."""
+
+    pairing: int
+    """The number of the one that it was played in."""
+    team: int
+    result: int | None
+    """1 for a win, 0 for a draw and -1 for a loss. None if it reached a time limit."""
+
+
+@dataclass(frozen=True, slots=True)
 class Ends:
     """The agents whose episodes have just ended, in rising order."""
 
@@ -53,8 +64,8 @@ class Ends:
     only when the group's does. It is empty if no agent has any."""
     own_returns: Sequence[float] = ()
     """For each row, the episode's sum of rewards without its group's. Only Unity's adapter gives these."""
-    pairings: Sequence[int] = ()
-    """In self-play, the number of the pairing that each row's episode was played in."""
+    games: Sequence[GameResult] = ()
+    """Against opponents, how each row's game ended."""
     metrics: Sequence[Mapping[str, float]] = ()
     """For each row, the numbers that the environment gave about its episode. It may be empty."""
     idle: Sequence[int] = ()

@@ -8,8 +8,9 @@ from onnx import TensorProto, helper
 
 from actors.controller import Controller
 from actors.envs.interface import End, Ends, Environment, Step
+from actors.games import Pairing
 from actors.rollout import Rollout
-from actors.self_play import Pairing, SelfPlayEnv
+from actors.self_play import SelfPlayEnv
 from volley_core.errors import InputError
 from volley_core.policy import policy_format
 from volley_core.policy.graph_network import GraphNetwork, sensor_inputs

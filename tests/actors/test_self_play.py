@@ -8,7 +8,8 @@ from actors.envs.interface import Launch
 from actors.envs.settings import EnvSettings
 from actors.envs.unity.env import UnityEnv
 from actors.envs.unity.settings import UnitySettings
-from actors.self_play import Pairing, SelfPlayEnv
+from actors.games import Pairing
+from actors.self_play import SelfPlayEnv
 from tests.players import stand_in
 from tests.policies import constant_policy
 from tests.rollouts import random_rollout
@@ -55,7 +56,7 @@ def test_only_one_team_is_shown_and_no_episode_changes_hands(tmp_path):
             episodes += rollout.advance({"Clock": np.full((1, 2), 0.9, np.float32)})
     assert shown == [0] * 4 + [1] * 4
     assert player.actions == [{0: 0.9, 1: 0.1}] * 4 + [{0: 0.2, 1: 0.9}] * 4
-    assert [(episode.pairing, episode.returns) for episode in episodes] == [(1, (4,)), (2, (4,))]
+    assert [(episode.game.pairing, episode.returns) for episode in episodes] == [(1, (4,)), (2, (4,))]
 
 
 def test_in_an_asymmetric_game_each_behaviour_has_its_own_opponent(tmp_path):
@@ -75,4 +76,4 @@ def test_a_game_in_turns_has_its_result_and_obeys_both_sides_masks(tmp_path, tea
     with watched(tmp_path, "noughts", grouped=False) as player:
         rollout = random_rollout(SelfPlayEnv(player, Pairing(1, team, {"Noughts": None}), Controller.of))
         episodes = [episode for _ in range(100) for episode in rollout.advance(rollout.choose())]
-    assert {(episode.result, episode.returns) for episode in episodes} == {(1, (1,)), (0, (0,)), (-1, (-1,))}
+    assert {(each.game.result, each.returns) for each in episodes} == {(1, (1,)), (0, (0,)), (-1, (-1,))}

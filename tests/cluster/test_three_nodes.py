@@ -209,6 +209,18 @@ def test_an_id_of_the_script_reaches_other_nodes_and_its_traceback_comes_back(cl
     assert re.search(r'volley-environments-.*registered.py", line \d+, in step\n +raise RuntimeError', output)
 
 
+def test_a_bot_that_only_the_head_has_plays_in_a_worker(cluster):
+    head = cluster.head
+    (head.disk / "bots").mkdir()
+    (head.disk / "bots" / "bot.py").write_text("def act(observation):\n    return 1\n")
+    shutil.copy(ENVIRONMENTS.with_name("turn_games.py"), head.disk)
+    train = (VOLLEY, "train", head.home / "turn_games.py:Nim", "--opponent", head.home / "bots/bot.py:act")
+    flags = ("--address", "auto", "--run-dir", head.home / "opposed", "--workers", 1, "--max-episodes", 5)
+    head.run(*train, *flags, "--device", "cpu", "--set", "evaluation.episodes=0", *UNHURRIED)
+    assert "wins" in api.load_run(head.disk / "opposed").summary.metrics
+    assert cluster.plain.holds("bot.py") or cluster.gpu.holds("bot.py")
+
+
 def test_a_build_that_only_the_head_has_reaches_workers_executable(cluster):
     head = cluster.head
     build = stand_in(head.disk / "build", "API-4", "tennis")

@@ -64,7 +64,7 @@ def test_a_lesson_ends_by_the_metric():
 
 
 def test_games_against_snapshots_do_not_count_towards_a_share_of_wins():
-    stats = stats_for(score={"metric": "wins"}, self_play={"enabled": True})
+    stats = stats_for(score={"metric": "wins"}, self_play={"enabled": True}, opponents="random")
     records = stats.score(episodes(None, 1, None, 0, metric="wins"))
     assert [math.isnan(each.score) for each in records] == [True, False, True, False]
     assert stats.counts().mean_score == 0.5

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from volley.cli.options import (
     ENV_HELP,
@@ -30,15 +30,21 @@ Episodes = Annotated[int, Option(metavar="N", help="Episodes to play.")]
 Snapshot = Annotated[str | None, Option(metavar="best|N", help="Another of a run's policies.")]
 Opponent = Annotated[
     str | None,
-    Option(metavar="POLICY|best|N", help="Plays the other teams: a policy, a bot, or a snapshot of the run."),
+    Option(
+        metavar="POLICY|best|N",
+        help="Plays the other teams: a policy, a bot, or a snapshot of the run. By default the run's own.",
+    ),
 ]
 Noise = Annotated[float, Option(metavar="SCALE", help="Gaussian noise on the actions.")]
 Watch = Annotated[bool, Option("--watch", help="Play at real speed in the environment's window.")]
 
 
 def eval_(
-    policy: Annotated[str, Argument(metavar="POLICY", help=POLICY_HELP)],
+    policy: Annotated[str | None, Argument(metavar="POLICY", help=POLICY_HELP)] = None,
     env: RunsEnv = None,
+    named_policy: Annotated[
+        str | None, Option("--policy", metavar="POLICY", help="POLICY as `record` takes it, after ENV.")
+    ] = None,
     episodes: Episodes = 10,
     seed: Seed = 0,
     snapshot: Snapshot = None,
@@ -56,7 +62,11 @@ def eval_(
     assignments: Assignments = None,
 ) -> None:
     """Score a policy or a bot, without noise unless asked."""
-    options = given(locals(), "sample", "as_json")
+    if named_policy is not None and env is None:
+        policy, env = named_policy, policy
+    elif named_policy is not None or policy is None:
+        raise BadParameter("give one, as in `volley eval POLICY [ENV]`.", param_hint="POLICY")
+    options = given(locals(), "named_policy", "sample", "as_json")
     from volley import evaluation
     from volley.messages import notices
 

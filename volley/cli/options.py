@@ -69,6 +69,10 @@ SETTING_FLAGS: dict[str, Any] = {
     "self_play": Annotated[
         bool, Option("--self-play", help="Train one team at a time, against earlier policies.")
     ],
+    "opponent": Annotated[
+        list[str] | None,
+        text_option("POLICY", "A fixed opponent: a policy, FILE.py:FUNCTION or random. Repeatable."),
+    ],
     "address": text_flag("RAY_ADDRESS", "A Ray cluster. By default Ray starts on this machine."),
     "serve": text_flag("HOST:PORT", "Where to serve weights. By default a free loopback port."),
     "insecure": Annotated[bool, Option("--insecure", help="Serve beyond loopback without a token.")],

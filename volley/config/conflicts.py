@@ -34,7 +34,8 @@ def ignored_settings(config: Config) -> dict[str, str]:
         ignored |= dict.fromkeys(changed, "exploration.noise=policy")
     if not config.self_play.enabled:
         changed = [name for name, value in config.self_play if value != getattr(usual.self_play, name)]
-        ignored |= {f"self_play.{name}": "self_play.enabled=false" for name in changed}
+        used = {"swap_transitions"} if config.run.opponents else set()
+        ignored |= {f"self_play.{name}": "self_play.enabled=false" for name in changed if name not in used}
     return ignored
 
 

@@ -60,6 +60,9 @@ HURRIED_GPU_BATCH_SIZE = 2048
 REPLAY_MEMORY_SHARE = 1 / 3
 """The rest is for the other roles, the players, and the file cache that checkpoints fill."""
 
+GAMES_AGAINST_OPPONENTS = 50
+"""A share of wins needs more episodes than a return does."""
+
 DERIVED_AGAIN = (
     *("replay.capacity", "replay.min_samples_per_insert", "replay.lowest_samples_per_insert"),
     *("worker.workers", "worker.copies"),
@@ -107,6 +110,8 @@ def derive(given: Mapping[str, Any], situation: Situation) -> Values:
         derived |= _for_haste(None if _FLOOR in chosen else derived.get(_FLOOR), spec, situation)
     elif spec is not None and hardware.gpu and is_sac:
         derived[_FLOOR] = _floor_for_batch(derived | chosen, spec)
+    if spec is not None and chosen.get("run.opponents") and not spec.is_unity:
+        derived["evaluation.episodes"] = GAMES_AGAINST_OPPONENTS
     derived |= preset | {"worker.workers": hardware.workers}
     if spec is not None and chosen.get("learner.memory"):
         derived |= _for_memory(derived, chosen, spec)

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from volley.config.document import Document, read_document
@@ -20,10 +21,23 @@ from volley_core.files import user_path
 
 COMMAND_LINE = "the command line"
 
-_SETTINGS = {"run_dir": "run.dir", "address": "cluster.address", "imitate": "imitation.enabled"}
+_SETTINGS = {
+    "run_dir": "run.dir",
+    "address": "cluster.address",
+    "imitate": "imitation.enabled",
+    "opponent": "run.opponents",
+    "opponents": "run.opponents",
+}
 """The settings behind flags. Every other flag has the name of its setting, or of the section it enables."""
 
 log = logging.getLogger("volley")
+
+
+@dataclass(frozen=True)
+class _PythonOverrides(Overrides):
+    """Keyword arguments. A setting holds only the name of a bot that was given as a function."""
+
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 
 def user_overrides(
@@ -41,7 +55,7 @@ def user_overrides(
             value_overrides(_as_settings({k: v}), f"--{k.replace('_', '-')}") for k, v in flags.items()
         ]
     else:
-        by_flag = [value_overrides(_as_settings(flags), origin)]
+        by_flag = [_python_overrides(_as_settings(flags), origin)]
     given = [first, *by_flag, set_overrides(assignments)]
     return [implied_overrides(assigned_values(given)), *given]
 
@@ -51,6 +65,30 @@ def implied_overrides(values: Mapping[str, Any]) -> Overrides:
     if values.get("stop.target_evaluation") is None:
         return Overrides()
     return value_overrides({"stop.target": None}, "stop.target_evaluation")
+
+
+def functions_in(overrides: Sequence[Overrides]) -> dict[str, Callable[..., Any]]:
+    """The opponents that were given as functions, by their names in run.opponents."""
+    given = (each for each in overrides if isinstance(each, _PythonOverrides))
+    return {name: function for each in given for name, function in each.functions.items()}
+
+
+def _python_overrides(values: dict[str, Any], origin: str) -> Overrides:
+    functions: dict[str, Callable[..., Any]] = {}
+
+    def named(opponent: object) -> object:
+        if not callable(opponent):
+            return opponent
+        name = f"{opponent.__module__}:{getattr(opponent, '__qualname__', '<object>')}"
+        if functions.get(name, opponent) is not opponent:
+            name += f"<{len(functions) + 1}>"
+        functions[name] = opponent
+        return name
+
+    if (opponents := values.get("run.opponents")) is not None:
+        listed = opponents if isinstance(opponents, list | tuple) else [opponents]
+        values["run.opponents"] = [named(each) for each in listed]
+    return _PythonOverrides(value_overrides(values, origin).assignments, functions=functions)
 
 
 def _config_overrides(config: str | os.PathLike[str] | Mapping[str, Any] | None) -> Overrides:

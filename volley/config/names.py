@@ -24,7 +24,10 @@ _BEHAVIOUR_SECTIONS = (
     "self_play",
     "evaluation",
 )
-_BEHAVIOUR_FIELDS = ("target", "target_evaluation", "max_episodes", "max_transitions", "init", "demos")
+_BEHAVIOUR_FIELDS = (
+    *("target", "target_evaluation", "max_episodes", "max_transitions"),
+    *("init", "demos", "opponents"),
+)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ class RunSettings(Settings):
     seed: int | None = Field(default=None, ge=0, lt=2**63)
     """Seeds every worker, environment and network. Unset, one is drawn and recorded."""
     repeatable: bool = False
-    """The same seed gives the same episodes and the same policy, bit for bit, on one machine."""
+    """The same seed gives the same episodes and the same policy, bit for bit, on one machine. It is slower;
+    see docs/repeating.md."""
     init: str | None = None
     """A policy file, an ONNX model or a run folder to train on from."""
     same_rewards: bool = False
@@ -34,6 +35,9 @@ class RunSettings(Settings):
     demos: tuple[str, ...] = ()
     """Recordings to learn from: .arrow files of `volley record`, Unity's .demo files, or folders of them.
     The run folder keeps a copy."""
+    opponents: tuple[str, ...] = ()
+    """Fixed opponents to train and evaluate against: bots, policy files, run folders or ONNX models. In
+    self-play they join the pool. The run folder keeps a copy of each policy."""
     snapshot_episodes: PositiveInt | None = None
     """Keep a numbered copy of the policy every so many episodes."""
     snapshot_seconds: PositiveFloat | None = None
@@ -79,7 +83,7 @@ class SelfPlaySettings(Settings):
     """Self-play: one team at a time learns, against a pool of earlier policies."""
 
     enabled: bool = False
-    """What --self-play sets. The best policy is then chosen by its Elo rating."""
+    """What --self-play sets. The best policy is then chosen by matches."""
     pool_size: int = Field(default=10, ge=1, le=1000)
     """The newest snapshots that serve as opponents."""
     snapshot_transitions: PositiveInt | None = None
@@ -96,14 +100,18 @@ class EvaluationSettings(Settings):
     """Noise-free evaluation, in a process of its own."""
 
     episodes: NonNegativeInt = 10
-    """Episodes in each evaluation. 0 turns evaluation off."""
+    """Episodes in each evaluation: 50 against fixed opponents, except in Unity. 0 turns evaluation off, and
+    self-play's matches too."""
+    opening_moves: NonNegativeInt | None = None
+    """A game against an opponent begins with up to so many random moves. Unset, only one that would
+    otherwise repeat itself does, with up to 3."""
     interval_seconds: PositiveFloat | None = 15.0
     """The pause between evaluations. It is shorter early in a run that has stop.target_evaluation, and
     longer where they would take much of a small machine. Unset, there is only the one at the end."""
     confirmation_episodes: int = Field(default=30, ge=2)
     """The fewest fresh episodes on which a policy confirms that it reaches stop.target_evaluation."""
     final_timeout_seconds: NonNegativeFloat = 60.0
-    """How long the evaluation at the end may take. 0 leaves it out."""
+    """How long the evaluation at the end may take, and self-play's last matches. 0 leaves them out."""
     watch: bool = False
     """Play at real speed in the environment's window."""
     video: Literal["gif", "webp", "mp4"] | None = None
@@ -172,6 +180,11 @@ class Config(Settings):
         """By the dotted name of the entry that follows each."""
         return self.env.curricula | self.unity.curricula
 
+    @property
+    def is_scored(self) -> bool:
+        """Whether evaluations say how good a policy is. Its score against itself says nothing."""
+        return bool(self.evaluation.episodes and (self.run.opponents or not self.self_play.enabled))
+
     def value(self, name: str) -> Any:
         """A setting's, by its dotted name."""
         return attrgetter(name)(self)
@@ -188,10 +201,10 @@ class Config(Settings):
     @model_validator(mode="after")
     def _check_target_evaluation(self) -> Self:
         if self.stop.target_evaluation is not None:
-            if self.self_play.enabled:
+            if self.self_play.enabled and not self.run.opponents:
                 raise ValueError(
                     "stop.target_evaluation cannot judge a policy that plays itself, as it does with "
-                    "self_play.enabled. Give a limit instead"
+                    "self_play.enabled. Add an --opponent to be judged against, or give a limit instead"
                 )
             if not self.evaluation.episodes:
                 raise ValueError("stop.target_evaluation needs evaluations, but evaluation.episodes is 0")

@@ -19,13 +19,18 @@ from volley.coordinator.roles.evaluator import RemoteEvaluator
 from volley.coordinator.roles.poller import Poller
 from volley.coordinator.roles.shared_factory import HubHandle
 from volley.coordinator.run_writer import RunWriter
+from volley.coordinator.self_play.championship import Championship
+from volley.coordinator.self_play.matchmaker import Contestant
 from volley.coordinator.self_play.pool import Pool
 from volley.planning.plans import BehaviourPlan
 from volley.reports.reporter import Reporter
 from volley.scoring import Outcome
+from volley.store.kept_opponents import keep_opponent
 from volley.store.records import Status
 from volley.store.run_store import RunStore
 from volley.weights.ray_actor import PublishedPolicy
+from volley_core.policy import policy_format
+from volley_core.policy.policy import Policy
 
 log = logging.getLogger("volley")
 
@@ -79,12 +84,18 @@ class BehaviourRun:
             score_metric=config.score.metric,
             reward_changes=store.metadata.reward_changes,
         )
+        opponents = [factory.portable(each) for each in plan.opponents.values()]
+        self.contestant: Contestant | None = None
+        if self.pool or opponents:
+            spec, swap = plan.spec, config.self_play.swap_transitions
+            self.contestant = Contestant(spec.teams, self.pool, self.roles, opponents, swap, spec.is_unity)
         self._supervisor = shared.poller.supervisor
         self._evaluator = RemoteEvaluator(factory, shared.poller, shared.newest_policies)
         self._evaluator.lessons, self._evaluator.scorer = (
             self.stats.lessons.current,
             Scorer(config.score.metric),
         )
+        self._evaluator.opponents, self._evaluator.opening_moves = opponents, config.evaluation.opening_moves
         # On a busy machine, a confirmation that gave way would take as long as learning the policy did.
         self._evaluator.gives_way = config.stop.target_evaluation is None and shared.clock is None
         self._evaluations = EvaluationSchedule(
@@ -96,6 +107,8 @@ class BehaviourRun:
             recent_scores=self.stats.recent_scores,
             on_sampling=self.roles.use_sampling,
         )
+        self._shared = shared
+        self._championship = None if self.pool is None else self._make_championship()
         self._checkpointer = Checkpointer(plan, store, self.roles.shards)
         self._folder_path, self._snapshot_version = store.folder.path, 0
         self._pass_progress_to_roles()
@@ -103,14 +116,23 @@ class BehaviourRun:
     def open(self, reporters: Sequence[Reporter]) -> None:
         self.store.open_history()
         self.writer = RunWriter(self.store, reporters, self._config.run)
+        for name, opponent in self.plan.opponents.items():
+            keep_opponent(name, opponent, self.store.follow_folder())
         self._recorder = EvaluationRecorder(
-            self._evaluations, self.roles, self.stats, self.writer, chooses_best=self.pool is None
+            self._evaluations,
+            self.roles,
+            self.stats,
+            self.writer,
+            in_self_play=self.pool is not None,
+            opponents=[each.name for each in self.plan.opponents.values()],
         )
 
     def restore(self) -> None:
         """Gives the hub the best policy, and the shards the checkpoint's replay, which may take long."""
-        if (best := self.store.policy_writer.read_best()) is not None:
-            self.roles.publish_best(PublishedPolicy(self.store.metadata.best_version, best))
+        if (data := self.store.policy_writer.read_best()) is not None:
+            self.roles.publish_best(best := PublishedPolicy(self.store.metadata.best_version, data))
+            if self._championship is not None:
+                self._championship.take_best(best)
         if self.store.checkpoint is not None and not self.store.resume_point.has_old_rewards:
             self._checkpointer.restore(self.store.checkpoint)
 
@@ -130,8 +152,7 @@ class BehaviourRun:
                 self._checkpointer.hurry()
                 if self._config.evaluation.video is not None:
                     # The evaluator was told where its videos go when it started.
-                    self._evaluator.close()
-                    self._evaluations.restart()
+                    self._close_evaluator()
 
     def follow_lessons(self, lessons: Lessons) -> None:
         self.stats.follow_lessons(lessons)
@@ -158,18 +179,24 @@ class BehaviourRun:
 
     @property
     def is_evaluating(self) -> bool:
-        return self.stats.outcome() is None and self._evaluations.is_under_way
+        return self.stats.outcome() is None and (self._evaluations.is_under_way or self._plays_match)
 
     def evaluate(self) -> None:
-        if self.stats.outcome() is None:
+        """Evaluations and self-play's matches take turns in the evaluator."""
+        if self.stats.outcome() is not None:
+            return
+        if not self._plays_match:
             self._recorder.poll()
+        if self._championship is not None and not self._evaluations.is_under_way:
+            # Where policies have scores, the best should be one that has.
+            challenger = self._recorder.last_policy if self._config.is_scored else self.roles.policy
+            self._championship.poll(challenger if self._may_be_best else None)
 
     def continue_training(self) -> None:
         """Starts a checkpoint when due. A behaviour that has met a stop rule acts on, but stops learning."""
         if self.roles.learns and (outcome := self.stats.outcome()) is not None:
             log.info("%s learns no further, since %s.", self.name, outcome.reason)
-            self._evaluator.close()
-            self._evaluations.restart()
+            self._close_evaluator()
         self._pass_progress_to_roles()
         self._checkpointer.refill_in_background(self.roles.shards)
         if self._checkpointer.is_due(learner_started=self.roles.learner.state.started):
@@ -206,22 +233,26 @@ class BehaviourRun:
         self.follow_folder()
 
     def judge_last_policy(self, give_up: Callable[[], bool], *, may_solve: bool) -> None:
-        """As `EvaluationRecorder.evaluate_last_policy`."""
-        self._evaluator.gives_way = False
-        self._recorder.evaluate_last_policy(
+        """As `EvaluationRecorder.evaluate_last_policy`. In self-play, the last matches follow."""
+
+        def gives_up() -> bool:
             # Where no episode has ever ended, it is not worth waiting for one.
-            lambda: give_up() or (self._evaluator.endless and not self.stats.episodes),
-            may_solve=may_solve and self.stats.solved_at is None,
-        )
+            return give_up() or (self._evaluator.endless and not self.stats.episodes)
+
+        self._evaluator.gives_way = False
+        self._recorder.evaluate_last_policy(gives_up, may_solve=may_solve and self.stats.solved_at is None)
+        if self._championship is not None and self.roles.policy is not None and self._may_be_best:
+            age_seconds = self._shared.clock() if self._shared.clock else self.stats.seconds
+            self._championship.final(self.roles.policy, list(self._snapshots()), age_seconds, gives_up)
 
     def conclude(self, outcome: Outcome) -> Status:
         """Adds what has happened since training stopped. `outcome` is the run's."""
         self.close()
         # The cancelled checkpoint may have fetched a learner state that the last one can fall back on.
         self._keep_learner_state()
-        pool, policy, stats = self.pool, self.roles.policy, self.stats
-        if pool is not None and policy is not None and stats.counters.updates:
-            self._offer_as_best(policy, pool)
+        policy, stats = self.roles.policy, self.stats
+        if self._championship is not None and policy is not None and self._may_be_best:
+            self._championship.conclude(policy)
         if outcome.state in ("solved", "finished"):
             outcome = stats.outcome() or replace(outcome, state="solved" if stats.solved_at else "finished")
         self.status = replace(
@@ -271,12 +302,46 @@ class BehaviourRun:
         if pool.wants_snapshot(counters.transitions):
             self._snapshot_version = policy.version
             pool.add(self.writer.save_snapshot(policy), policy.data, counters.transitions)
-            if pool.is_settled:
-                self._offer_as_best(policy, pool)
 
-    def _offer_as_best(self, policy: PublishedPolicy, pool: Pool) -> None:
-        if self.stats.lessons.in_last_lessons and self.writer.add_rating(policy, pool.elo):
-            self.roles.publish_best(policy)
+    def _close_evaluator(self) -> None:
+        self._evaluator.close()
+        self._evaluations.restart()
+        if self._championship is not None:
+            self._championship.restart()
+
+    @property
+    def _plays_match(self) -> bool:
+        return self._championship is not None and self._championship.is_playing
+
+    @property
+    def _may_be_best(self) -> bool:
+        return self.stats.lessons.in_last_lessons and self.stats.counters.updates > 0
+
+    def _make_championship(self) -> Championship:
+        read, clock = self.store.policy_writer.read_kept, self._shared.clock or awake_seconds
+        settings, cpus = self._config.evaluation, self._shared.evaluation_cpus
+        return Championship(settings, self._evaluator, self._crown, read, clock, cpus)
+
+    def _snapshots(self) -> dict[int, int]:
+        """Their numbers, by their versions."""
+        kept = self.store.policy_writer.catalogue.policies
+        return {version: each.snapshot for version, each in kept.items() if each.snapshot is not None}
+
+    def _crown(self, policy: PublishedPolicy) -> PublishedPolicy:
+        """Saves and serves the winner of self-play's matches."""
+        assert self.pool is not None
+        store, snapshot = self.store, self._snapshots().get(policy.version)
+        elo = self.pool.ratings.get(snapshot or 0, self.pool.elo)
+        score = store.metadata.scores.get(policy.version)
+        with self.writer.tolerating_failure():
+            if policy.version < store.metadata.best_version:
+                # Clients take a new best policy only if its version is higher.
+                version = store.reserve_versions()[0]
+                data = policy_format.encode(replace(Policy.decode(policy.data), version=version))
+                policy = PublishedPolicy(version, data)
+            store.policy_writer.save_winner(policy.version, policy.data, elo, score)
+        self.roles.publish_best(policy)
+        return policy
 
     def _with_policies(self, status: Status) -> Status:
         return replace(

@@ -1,14 +1,17 @@
 """What follows from an evaluation: the history, the best policy, and a run that is solved."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from actors.games import WINS
+from actors.opponents import wins_metric
 from volley.coordinator.behaviour_stats import BehaviourStats
 from volley.coordinator.evaluation.schedule import Evaluation, EvaluationSchedule
 from volley.coordinator.roles.behaviour_roles import BehaviourRoles
 from volley.coordinator.run_writer import RunWriter
 from volley.store.records import EvaluationRecord, Status
+from volley.weights.ray_actor import PublishedPolicy
 from volley_core.errors import VolleyError
 
 log = logging.getLogger("volley")
@@ -24,9 +27,13 @@ class EvaluationRecorder:
         stats: BehaviourStats,
         writer: RunWriter,
         *,
-        chooses_best: bool = True,
+        in_self_play: bool = False,
+        opponents: Sequence[str] = (),
     ) -> None:
-        self._evaluations, self._chooses_best = evaluations, chooses_best
+        """`opponents` are the names of the fixed ones. In self-play, only scores against those count."""
+        self._evaluations, self._in_self_play, self._opponents = evaluations, in_self_play, opponents
+        self.last_policy: PublishedPolicy | None = None
+        """The one that was evaluated last."""
         self._roles, self._stats, self._writer = roles, stats, writer
         self._last: EvaluationRecord | None = None
 
@@ -38,7 +45,9 @@ class EvaluationRecorder:
 
     def update(self, status: Status) -> Status:
         last = self._last_in_lesson()
-        return replace(status, last_evaluation=last.mean_score if last else None)
+        keys = {name: wins_metric(name) if len(self._opponents) > 1 else WINS for name in self._opponents}
+        wins = {name: last.metrics[key] for name, key in keys.items() if last and key in last.metrics}
+        return replace(status, last_evaluation=last.mean_score if last else None, wins=wins)
 
     def poll(self) -> None:
         if self._stats.solved_at is not None:
@@ -82,7 +91,8 @@ class EvaluationRecorder:
 
     def _record(self, evaluation: Evaluation) -> None:
         self._last = record = evaluation.record
-        is_best = self._writer.add_evaluation(evaluation, may_be_best=self._chooses_best)
+        self.last_policy, counts = evaluation.policy, bool(self._opponents) or not self._in_self_play
+        is_best = self._writer.add_evaluation(evaluation, counts=counts, may_be_best=not self._in_self_play)
         self._roles.publish_catalogue(evaluation.policy)
         if is_best:
             self._roles.publish_best(evaluation.policy)

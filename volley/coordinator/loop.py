@@ -24,7 +24,7 @@ from volley.coordinator.roles.shared_roles import PollResult, SharedRoles
 from volley.coordinator.roles.supervisor import Supervisor
 from volley.coordinator.run_totals import may_end_early, run_limits, run_outcome, run_status, total
 from volley.coordinator.run_writer import RunWriter
-from volley.coordinator.self_play.matchmaker import Matchmaker, SelfPlayBehaviour
+from volley.coordinator.self_play.matchmaker import Matchmaker
 from volley.coordinator.signals import Signals
 from volley.coordinator.time_left import TimeLeft
 from volley.planning.planner import plan_late_behaviour
@@ -78,6 +78,7 @@ class Coordinator:
         self._roles = roles(plan, self._factory, self._poller, root, self._limits.max_transitions)
         self._lockstep = self._roles if isinstance(self._roles, LockstepRoles) else None
         cleanup.callback(self._roles.close)
+        self._roles.untrained |= plan.opposing
         self._behaviours: dict[str, BehaviourRun] = {}
         for each in plan.behaviours:
             self._roles.add(self._set_up(each).roles)
@@ -187,8 +188,7 @@ class Coordinator:
         return behaviour
 
     def _make_matchmaker(self, seeds: Seeds) -> Matchmaker | None:
-        behaviours = self._behaviours.values()
-        playing = [SelfPlayBehaviour(b.plan.spec.teams, b.pool, b.roles) for b in behaviours if b.pool]
+        playing = [each.contestant for each in self._behaviours.values() if each.contestant]
         if not playing:
             return None
         clock = time.monotonic if self._lockstep is None else self._lockstep.clock

@@ -48,22 +48,21 @@ class RunWriter:
         self._store.history.add_episodes(episodes)
         self._tell(lambda reporter: reporter.on_episodes(episodes, status))
 
-    def add_evaluation(self, evaluation: Evaluation, *, may_be_best: bool = True) -> bool:
-        """Returns whether its policy is the run's best, even if that could not be saved."""
+    def add_evaluation(
+        self, evaluation: Evaluation, *, counts: bool = True, may_be_best: bool = True
+    ) -> bool:
+        """Returns whether its policy is the run's best, even if that could not be saved.
+
+        Unless it `counts`, its score is not kept with the policy.
+        """
         self._store.history.add_evaluation(evaluation.record)
         self._tell(lambda reporter: reporter.on_evaluation(evaluation.record))
-        if not (may_be_best and evaluation.in_last_lessons) or evaluation.has_glitch:
+        if not (counts and evaluation.in_last_lessons) or evaluation.has_glitch:
             return False
         with self.tolerating_failure():
             self._policies.save_evaluated(evaluation.record, evaluation.policy.data)
         with self.tolerating_failure():
-            return self._policies.save_if_best(evaluation.record, evaluation.policy.data)
-        return True
-
-    def add_rating(self, policy: PublishedPolicy, elo: float) -> bool:
-        """As `add_evaluation`, for self-play."""
-        with self.tolerating_failure():
-            return self._policies.save_if_highest_rated(elo, policy.version, policy.data)
+            return may_be_best and self._policies.save_if_best(evaluation.record, evaluation.policy.data)
         return True
 
     def add_metrics(self, metrics: MetricsRecord) -> None:

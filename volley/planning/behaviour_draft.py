@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from actors.demonstrations import recorded_behaviour
+from actors.games import FixedOpponent
 from volley.config.conflicts import check_action_settings, check_memory, ignored_settings
 from volley.config.defaults import DERIVED_AGAIN, Hardware
 from volley.config.names import given_for
@@ -53,10 +54,11 @@ class BehaviourDraft:
         spec: EnvSpec,
         resumed: ReopenedRun | None,
         shared: Mapping[str, Any],
+        opponents: Mapping[str, FixedOpponent],
         *,
         alone: bool,
     ) -> None:
-        self._env, self.spec = env, spec
+        self._env, self.spec, self.opponents = env, spec, opponents
         by_user = (Given.of(resumed.overrides) if resumed else env.given).for_behaviour(spec.name)
         self._given = _with_initial_policy(by_user, spec.name, resumed, alone)
         asked = self.plan_on(Hardware()).config
@@ -73,6 +75,7 @@ class BehaviourDraft:
             "env.name": env.source.name,
             "run.init": networks.init,
             "run.demos": tuple(self.recordings),
+            "run.opponents": tuple(opponents),
             "learner.agents": networks.agents,
             "learner.encoder": _encoder(asked.learner.encoder),
         }
@@ -112,15 +115,14 @@ class BehaviourDraft:
             learning += " without the task's rewards"
         if config.self_play.enabled:
             learning += ", by self-play"
+        if self.opponents:
+            learning += f", against {' and '.join(each.name for each in self.opponents.values())}"
         return f"{describe(self.spec)}; {goal}. Learning with {learning}."
 
     def finish(self, config: Config, learner_gpus: float) -> BehaviourPlan:
         """Takes its settings on the hardware that it gets."""
         # Ray does not hide a GPU from an actor that it did not grant one.
         for_now: dict[str, Any] = {} if learner_gpus else {"learner.device": "cpu"}
-        # A policy's score against itself says nothing, so it is evaluated only to be seen.
-        if config.self_play.enabled and not (config.evaluation.watch or config.evaluation.video):
-            for_now["evaluation.episodes"] = 0
         plan = BehaviourPlan(
             config=config.with_values(for_now),
             stored_config=_to_store(config, self.spec.name),
@@ -131,6 +133,7 @@ class BehaviourDraft:
             learner_start=self._networks.start,
             recordings=self.recordings,
             demonstrations=self._demonstrations,
+            opponents=self.opponents,
         )
         if self.spec.has_cameras and not learner_gpus:
             preflight.report_pixel_rate(learner_task(plan.config, self.spec, plan.learner_start))

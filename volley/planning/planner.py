@@ -16,6 +16,7 @@ from volley.planning.behaviour_draft import BehaviourDraft, absolute, derived_va
 from volley.planning.curriculum_checks import check_curricula
 from volley.planning.environment import EnvFacts, Specs, examine_environment, probe
 from volley.planning.metric_check import check_metrics
+from volley.planning.opponents import find_opponents, only_opposing
 from volley.planning.plans import BehaviourPlan, RunPlan, draw_seed
 from volley.planning.recordings import find_recordings
 from volley.scoring import scored_metrics
@@ -55,14 +56,24 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
     env = examine_environment(request.env, overrides, lambda source: _describe(source, asked, platform))
     shared = _shared_decisions(asked, env.source)
     whole_run = env.given.with_values(shared)
+    shown = env.specs
     env, owner = _with_stored_behaviours(env, resumed)
     stores = dict(request.resumed_behaviours)
     if resumed is not None:
         env = replace(env, given=_as_first_given(env, resumed, owner))
         stores |= {} if owner is None else {owner: resumed}
     _check_named_behaviours(env, asked, resumed)
+    specs = {**shown, **env.specs}
+    opponents = find_opponents(env, specs, stores, request.overrides)
+    if opposing := frozenset(only_opposing(opponents, env, specs) - stores.keys()):
+        log.info("Only opponents play %s.", " and ".join(sorted(opposing)))
+        env = replace(env, specs={name: spec for name, spec in env.specs.items() if name not in opposing})
+        if len(env.specs) == 1 and not stores:
+            owner = env.spec.name
     drafts = [
-        BehaviourDraft(env, spec, stores.get(name), shared, alone=len(env.specs) == 1)
+        BehaviourDraft(
+            env, spec, stores.get(name), shared, opponents.get(name, {}), alone=len(env.specs) == 1
+        )
         for name, spec in env.specs.items()
     ]
     _check_recordings_are_used(recordings, drafts)
@@ -76,16 +87,15 @@ def plan_run(request: RunRequest, platform: Platform) -> RunPlan:
 
     plans = allocate(drafts, platform)
     if (own := next((plan for plan in plans if plan.spec.name == owner), None)) is not None:
-        return RunPlan(own.config, own.stored_config, own.derived, plans, owner, env)
+        return RunPlan(own.config, own.stored_config, own.derived, plans, owner, env, opposing)
     config = whole_run.resolve(Situation(hardware=Hardware(workers=plans[0].config.worker.workers)))
-    return RunPlan(
-        config, config.with_values({"run.dir": None}), derived_values(config, whole_run), plans, None, env
-    )
+    stored = config.with_values({"run.dir": None})
+    return RunPlan(config, stored, derived_values(config, whole_run), plans, None, env, opposing)
 
 
 def plan_late_behaviour(run: RunPlan, spec: EnvSpec, platform: Platform, behaviours: int) -> BehaviourPlan:
     """For one that has appeared in a live run. `behaviours` includes it."""
-    draft = BehaviourDraft(run.env, spec, None, _shared_decisions(run.config, run.source), alone=False)
+    draft = BehaviourDraft(run.env, spec, None, _shared_decisions(run.config, run.source), {}, alone=False)
     if draft.plan.config.self_play.enabled:
         log.warning(
             "%s was not there at the start, so it learns without self-play until a resume with --self-play.",
@@ -196,9 +206,10 @@ def _check_recordings_are_used(recordings: Collection[str], drafts: Sequence[Beh
 def _check_self_play(drafts: Sequence[BehaviourDraft], given: Sequence[Overrides]) -> None:
     """ML-Agents takes `self_play` for a build with one team, so its trainer file is not refused for that."""
     playing = [draft for draft in drafts if draft.plan.config.self_play.enabled]
-    for draft in playing:
-        if (agents := draft.plan.config.learner.agents) != "shared":
-            raise InputError(f"Self-play needs --agents shared, since teams change sides, and not {agents}.")
+    for draft in drafts:
+        if (agents := draft.plan.config.learner.agents) != "shared" and (draft in playing or draft.opponents):
+            asked = "Self-play" if draft in playing else "An opponent"
+            raise InputError(f"{asked} needs --agents shared, since teams change sides, and not {agents}.")
     if len({team for draft in playing for team in draft.spec.teams}) != 1:
         return
     problem = (

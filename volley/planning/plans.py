@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from actors.envs.source import EnvSource
+from actors.games import FixedOpponent
 from learner.messages import LearnerTask
 from replay_server.settings import row_bytes
 from volley.config.schema import Config
@@ -75,6 +76,8 @@ class BehaviourPlan(Plan):
     """The contents of each file of run.demos."""
     demonstrations: Transitions | None = field(default=None, compare=False, repr=False)
     """Their transitions."""
+    opponents: Mapping[str, FixedOpponent] = field(default_factory=dict, repr=False)
+    """By their names in run.opponents."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,8 @@ class RunPlan:
     """The one behaviour that the run began with, which has the run's folder itself."""
     env: EnvFacts
     """Its given settings are those for a behaviour that has yet to appear."""
+    opposing: frozenset[str] = frozenset()
+    """The behaviours that only fixed opponents play."""
 
     @property
     def source(self) -> EnvSource:

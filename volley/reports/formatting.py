@@ -103,6 +103,10 @@ def rating(elo: float | None) -> str:
     return "-" if elo is None else f"{elo:,.0f}"
 
 
+def wins(summary: Summary) -> str:
+    return ", ".join(f"{share:.0%} against {printable(name)}" for name, share in summary.wins.items())
+
+
 def closing_summary(summary: Summary, folder: Path) -> str:
     """Whether the run was solved and when, how it ended, and where its results are."""
     lines = _end_lines(summary) if summary.behaviours else _result_lines(summary)
@@ -138,6 +142,8 @@ def _result_lines(summary: Summary) -> list[str]:
         lines.append(f"Last policy, without noise: {number(summary.final_evaluation)}")
     if summary.best_evaluation not in (None, summary.final_evaluation):
         lines.append(f"Best evaluation, without noise: {number(summary.best_evaluation)}")
+    if summary.wins:
+        lines.append(f"Wins in the last evaluation: {wins(summary)}")
     if summary.random_score is not None:
         lines.append(f"Random play, in warm-up: {number(summary.random_score)}")
     if summary.elo is not None:

@@ -15,6 +15,7 @@ from volley.reports.formatting import (
     rating,
     scored_episodes,
     table,
+    wins,
 )
 from volley.store.records import Status
 
@@ -92,7 +93,7 @@ def _line(status: Status) -> str:
 def _brief(status: Status) -> str:
     """One behaviour's figures, for a display that shows several."""
     rows = _score_rows(status)
-    topics = ("mean score", "target", "evaluation", "random play", "Elo")
+    topics = ("mean score", "target", "evaluation", "wins", "random play", "Elo")
     parts = [f"{topic} {rows[topic]}" for topic in topics if rows.get(topic)]
     parts += [count(status.transitions, "transition"), count(status.updates, "update")]
     return "   ".join(parts if status.state == "running" else [*parts, status.state])
@@ -113,6 +114,7 @@ def _score_rows(status: Status) -> Rows:
     if status.last_evaluation is not None or status.best_evaluation is not None:
         best = "" if status.best_evaluation is None else f" (best {number(status.best_evaluation)})"
         rows["evaluation"] = f"{number(status.last_evaluation)} without noise{best}"
+    rows["wins"] = wins(status)
     if status.random_score is not None:
         rows["random play"] = number(status.random_score)
     if status.elo is not None:

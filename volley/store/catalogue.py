@@ -89,10 +89,10 @@ def prune_evaluated(folder: RunFolder, scores: Mapping[int, float]) -> None:
 
 def why_unscored(config: "Config") -> str:
     """Empty for a run that gives its policies scores."""
-    if config.self_play.enabled:
+    if config.self_play.enabled and not config.run.opponents:
         return (
             "In self-play a score depends on the opponent, so it says nothing of a policy's strength. "
-            "Ask for the best policy, which goes by Elo rating."
+            "Ask for the best policy, which matches have chosen, or score against an --opponent."
         )
     return "" if config.evaluation.episodes else "The run evaluates none: see evaluation.episodes."
 

@@ -46,7 +46,7 @@ class PoolProgress:
     elo: float
     rated_games: int = 0
     snapshots: tuple[tuple[int, float], ...] = ()
-    """The number and the rating of each opponent in the pool, oldest first."""
+    """The number and the rating of each snapshot, oldest first. The newest ones are the pool."""
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """Finds the policies that play in an evaluation."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from actors.bots import Bot
+from actors.opponents import Opponent
 from volley.store.behaviour_folders import behaviour_folder, behaviour_folders, whole_run
 from volley.store.inheritance import settings_of
+from volley.store.kept_opponents import load_opponent, short_names
 from volley.store.layout import RunFolder
 from volley.store.policies import load_policy
 from volley_core.errors import InputError
@@ -46,8 +48,15 @@ class EvaluationPolicies:
         }
         return cls(loaded, behaviour, own, partners)
 
-    def opponents(self, given: PolicyArgument | int) -> dict[str, Policy] | Bot:
-        """By behaviour, or a bot for all. A number, or `best`, means that snapshot of the policy's run."""
+    def run_opponents(self, names: Sequence[str]) -> dict[str, Opponent]:
+        """The fixed opponents that its run has trained against, by their short names."""
+        run = None if self.folder is None else RunFolder(self.folder)
+        return {
+            short: load_opponent(name, run) for name, short in zip(names, short_names(names), strict=True)
+        }
+
+    def opponent(self, given: PolicyArgument | int) -> Opponent:
+        """A number, or `best`, means that snapshot of the policy's run."""
         if isinstance(given, Policy):
             return {given.environment: given}
         if callable(given) or (not isinstance(given, int) and Bot.is_named_by(given)):

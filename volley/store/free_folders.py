@@ -26,6 +26,7 @@ _OWN_NAMES = {
     "snapshots": r"policy-\d+\.safetensors",
     "evaluated": r"version-\d+\.safetensors",
     "recordings": r"[0-9a-f]{16}\.(demo|arrow)",
+    "opponents": r"[0-9a-f]{16}-\d+\.safetensors",
     "checkpoints": r"\d{6,}",
     segments.FOLDER: segments.NAME,
     "logs": r"volley\.log(\.\d)?|(worker|evaluator|ray)-[\w-]+\.(log|out|err)",

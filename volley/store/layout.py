@@ -40,6 +40,7 @@ class RunFolder:
         self.snapshots = path / "snapshots"
         self.evaluated = path / "evaluated"
         self.recordings = path / "recordings"
+        self.opponents = path / "opponents"
         self.behaviours = path / "behaviours"
         self.checkpoints = path / "checkpoints"
         self.logs = path / "logs"

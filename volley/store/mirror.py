@@ -14,7 +14,7 @@ from volley_core.errors import InputError
 _FILES = ("config.yaml", "policy.safetensors", "best.safetensors", "summary.json", "progress.png")
 _HISTORY = ("episodes", "evaluations", "metrics")
 _EVALUATED = "evaluated"
-_FOLDERS = (*_HISTORY, _EVALUATED, "snapshots", "recordings")
+_FOLDERS = (*_HISTORY, _EVALUATED, "snapshots", "recordings", "opponents")
 _METADATA = "run.json"
 _OWN_NAMES = ("behaviours", "checkpoints", segments.FOLDER, *_FOLDERS, *_FILES, _METADATA)
 

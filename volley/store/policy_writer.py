@@ -88,13 +88,15 @@ class PolicyWriter:
 
     def save_if_best(self, evaluation: EvaluationRecord, policy: bytes) -> bool:
         """Keeps the policy unless an earlier one scored higher. Returns whether it was kept."""
-        return self._save_if_highest(
-            "best_evaluation", evaluation.mean_score, evaluation.policy_version, policy
-        )
+        score, highest = evaluation.mean_score, self._live.metadata.best_evaluation
+        if not math.isfinite(score) or (highest is not None and score < highest):
+            return False
+        self._save_best(evaluation.policy_version, policy, best_evaluation=score)
+        return True
 
-    def save_if_highest_rated(self, elo: float, version: int, policy: bytes) -> bool:
-        """As `save_if_best`, for self-play."""
-        return self._save_if_highest("best_elo", elo, version, policy)
+    def save_winner(self, version: int, policy: bytes, elo: float, score: float | None) -> None:
+        """Keeps the policy that self-play's matches have chosen. `score` is against the fixed opponents."""
+        self._save_best(version, policy, best_elo=elo, best_evaluation=score)
 
     def save_snapshot(self, policy: bytes) -> int:
         """Keeps a copy of the policy under the next free number, and returns that."""
@@ -105,15 +107,10 @@ class PolicyWriter:
         self._last_snapshot += 1
         return self._last_snapshot
 
-    def _save_if_highest(self, key: str, value: float, version: int, policy: bytes) -> bool:
-        """`key` is the field of the metadata that has the highest value so far."""
-        highest = getattr(self._live.metadata, key)
-        if not math.isfinite(value) or (highest is not None and value < highest):
-            return False
+    def _save_best(self, version: int, policy: bytes, **measures: float | None) -> None:
         self._forget_catalogue()
         self._live.write(self._folder.best.name, policy, durable=True)
-        self._live.record(best_version=version, **{key: value})
-        return True
+        self._live.record(best_version=version, **measures)
 
     def _forget_catalogue(self) -> None:
         self._catalogue = None

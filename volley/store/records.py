@@ -137,6 +137,8 @@ class Summary(Counts):
     """In self-play, the rating of the newest policy."""
     best_elo: float | None = None
     """That of `best.safetensors`."""
+    wins: Mapping[str, float] = field(default_factory=dict)
+    """The share of its games against each fixed opponent that the last evaluation won."""
     random_score: float | None = None
     """The mean score of the episodes that warm-up played wholly at random."""
     metrics: Mapping[str, float] = field(default_factory=dict)
@@ -197,7 +199,10 @@ class Status(Summary):
     behaviours: Mapping[str, "Status"] = field(default_factory=dict)
 
 
-_OPTIONAL_KEYS = ("curricula", "reward_changes", "elo", "best_elo", "metrics", "score_metric", "behaviours")
+_OPTIONAL_KEYS = (
+    *("curricula", "reward_changes", "elo", "best_elo", "wins"),
+    *("metrics", "score_metric", "behaviours"),
+)
 
 
 def json_values(summary: Summary, kind: type[Summary] | None = None) -> dict[str, Any]:

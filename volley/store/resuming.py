@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from actors.bots import Bot
 from actors.envs.curricula import KEY, is_curriculum
 from volley.config.overrides import Given, Overrides
 from volley.config.schema import Config
 from volley.store.checkpoints import Checkpoint, Checkpoints, PoolProgress, Progress, newest_on_line
 from volley.store.env_code import EnvCode, env_code
 from volley.store.history import stored_rows
+from volley.store.kept_opponents import full_name
 from volley.store.layout import RunFolder
 from volley.store.metadata import Attempt, RunMetadata
 from volley.store.policies import stored_policy
@@ -69,9 +71,11 @@ def _score_settings(config: Config, code: EnvCode) -> dict[str, str]:
 
 
 def _as_json(config: Config) -> dict[str, str]:
-    """A wrapper's file may move, as the environment's may."""
+    """A wrapper's or a bot's file may move, as the environment's may."""
     wrappers = [Path(name).name for name in config.env.wrappers]
-    return {"env.wrappers": json.dumps(wrappers)} | {
+    full_names = map(full_name, config.run.opponents)
+    opponents = sorted({Path(name).name if Bot.is_named_by(name) else name for name in full_names})
+    return {"env.wrappers": json.dumps(wrappers), "run.opponents": json.dumps(opponents)} | {
         f"{section}.{name}": json.dumps(value, sort_keys=True)
         for section, values in config.model_dump(mode="json", include=SCORE_SETTINGS).items()
         for name, value in values.items()

@@ -6,7 +6,8 @@ import pytest
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from tests.actors.envs.test_own_environments import play
+from actors.envs.interface import End, Launch
+from tests.actors.envs.test_own_environments import play, source_of
 from tests.environments import Pays
 from volley_core.errors import EnvError
 
@@ -83,14 +84,20 @@ def test_rewards_may_have_any_form_of_one_number(rewards):
 
 
 @pytest.mark.parametrize("flag", [lambda over: {"__all__": over}, lambda over: over])
-@pytest.mark.parametrize(("truncated", "result"), [(False, -1), (True, 0)])
-def test_one_flag_may_end_every_agent(flag, truncated, result):
+@pytest.mark.parametrize(("truncated", "kind"), [(False, End.TERMINATED), (True, End.TRUNCATED)])
+def test_one_flag_may_end_every_agent(flag, truncated, kind):
     def change(seen, rewards, *_):
         flags = flag(seen["ann"] == [3]), flag(False)
         return seen, rewards, *(flags[::-1] if truncated else flags), {}
 
-    episodes = play(lambda: Shifts(change, ann=range(9), bob=range(9)), steps=6)
-    assert [(each.returns, each.result) for each in episodes] == [((-3, -3), result)] * 2
+    def make():
+        return Shifts(change, ann=range(9), bob=range(9))
+
+    assert [each.returns for each in play(make, steps=6)] == [(-3, -3)] * 2
+    with source_of(make).open(Launch(0)) as env:
+        env.reset()
+        *_, last = (env.step(np.zeros((2, 1), np.float32)) for _ in range(3))
+    assert last.ends.kinds.tolist() == [kind] * 2
 
 
 class AlsoGymnasium(Shifts, gymnasium.Env):

@@ -96,7 +96,7 @@ def test_a_snapshot_is_played_only_for_the_behaviours_in_self_play(tmp_path):
     for name in ("Player", "Referee"):
         write_policy(folder / "behaviours" / name / "policy.safetensors", name)
     policies = EvaluationPolicies.of(folder, None, "Player")
-    assert (list(policies.opponents(1)), list(policies.partners)) == (["Player"], ["Referee"])
+    assert (list(policies.opponent(1)), list(policies.partners)) == (["Player"], ["Referee"])
 
 
 def test_a_behaviour_that_never_appears_is_not_waited_for_without_end(pair, tmp_path, monkeypatch):  # noqa: F811

@@ -164,7 +164,16 @@ def test_a_change_that_was_not_written_does_not_count(store):
 def test_the_summary_has_its_own_keys_with_the_statuss_values(store):
     store.save_summary(Status(episodes=7, state="solved", workers=3))
     summary = json.loads(store.folder.summary.read_text())
-    unused = ("curricula", "reward_changes", "elo", "best_elo", "metrics", "score_metric", "behaviours")
+    unused = (
+        "curricula",
+        "reward_changes",
+        "elo",
+        "best_elo",
+        "wins",
+        "metrics",
+        "score_metric",
+        "behaviours",
+    )
     assert list(summary) == [field.name for field in fields(Summary) if field.name not in unused]
     assert (summary["episodes"], summary["state"]) == (7, "solved")
 

@@ -105,7 +105,7 @@ def test_a_score_that_is_not_finite_neither_passes_nor_makes_the_best(run, score
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"self_play": {"enabled": True}}, "Elo"), ({"evaluation": {"episodes": 0}}, "evaluation.episodes")],
+    [({"self_play": {"enabled": True}}, "matches"), ({"evaluation": {"episodes": 0}}, "evaluation.episodes")],
 )
 def test_a_run_that_gives_no_scores_refuses_a_minimum_at_once(tmp_path, settings, message):
     with new_run(tmp_path, **settings) as run:

@@ -119,6 +119,8 @@ class EvaluationSchedule:
         """The score to confirm. Its owner sets it to None once no confirmation is wanted."""
         self._settings, self._scorer = config.evaluation, scorer_for(config.score)
         self._evaluator, self._clock, self._cpus = evaluator, clock, cpus
+        is_seen = self._settings.watch or self._settings.video is not None
+        self._is_wanted = config.is_scored or (is_seen and self._settings.episodes > 0)
         self._last_lessons = last_lessons(config.curricula)
         self._interval_seconds = self._settings.interval_seconds or math.inf
         # A policy from --init is measured at once, so that a worse one cannot become the run's best.
@@ -184,7 +186,7 @@ class EvaluationSchedule:
         self._pending = None
 
     def _begin(self, pending: _Pending) -> None:
-        if self._settings.episodes:
+        if self._is_wanted:
             episodes = max(self._settings.episodes, len(pending.scores) // 2)
             compare = pending.confirmation is None and self._new_sampling is None
             self._evaluator.evaluate(pending.policy.data, episodes, compare)
@@ -197,7 +199,11 @@ class EvaluationSchedule:
         except VolleyError as error:
             self._postpone(error)
             return None
-        if result is None or pending is None or result.version != pending.policy.version:
+        if (
+            result is None
+            or pending is None
+            or (result.version, result.rival) != (pending.policy.version, None)
+        ):
             return None
         self._pending, self._failing = None, False
         pending.cpu_seconds += result.cpu_seconds

@@ -6,6 +6,7 @@ from dataclasses import replace
 from actors.collector import CollectorTask
 from actors.envs.curricula import Lessons
 from actors.envs.interface import Launch
+from actors.games import FixedOpponent
 from actors.lockstep import LockstepEvaluatorActor
 from actors.ray_actors import EvaluatorActor, EvaluatorReport
 from learner.lockstep import LockstepLearnerActor
@@ -17,6 +18,7 @@ from replay_server.ray_actor import ShardActor, ShardReport
 from volley.coordinator.roles.encoder_locator import EncoderLocator
 from volley.coordinator.roles.env_factory import serialise
 from volley.coordinator.roles.poller import RoleHandle
+from volley.coordinator.roles.portable_bot import portable
 from volley.coordinator.roles.scaling import default_chunk_rows
 from volley.coordinator.roles.shared_factory import HubHandle, SharedRoleFactory
 from volley.coordinator.roles.supervisor import RoleState
@@ -116,6 +118,9 @@ class BehaviourRoleFactory:
             seed=self._seeds.draw("noise", index),
             random_start=random_start,
         )
+
+    def portable(self, opponent: FixedOpponent) -> FixedOpponent:
+        return portable(opponent, self._cluster)
 
     def evaluator(self, lessons: Lessons, *, low_priority: bool) -> EvaluatorHandle:
         settings, plan, cluster = self._config.evaluation, self._plan, self._cluster

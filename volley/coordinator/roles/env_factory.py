@@ -89,19 +89,21 @@ class EnvFactory:
 
 
 def serialise(source: "EnvSource") -> bytes:
+    advice = "Give a function that makes the environment itself, and does not refer to an open one."
+    return serialise_with(source, source.factory, source.name, advice)
+
+
+def serialise_with(value: object, function: object, name: str, advice: str) -> bytes:
     """A function from one of the user's own modules travels whole, because other nodes cannot import it."""
-    module = sys.modules.get(getattr(source.factory, "__module__", ""))
+    module = sys.modules.get(getattr(function, "__module__", ""))
     file = getattr(module, "__file__", None)
     own = file is not None and _is_users(Path(file))
     if own:
         ray.cloudpickle.register_pickle_by_value(module)
     try:
-        return ray.cloudpickle.dumps(source)
+        return ray.cloudpickle.dumps(value)
     except Exception as error:
-        raise InputError(
-            f"{source.name} cannot be sent to the workers: {error}. Give a function that makes the "
-            "environment itself, and does not refer to an open one."
-        ) from None
+        raise InputError(f"{name} cannot be sent to the workers: {error}. {advice}") from None
     finally:
         if own:
             ray.cloudpickle.unregister_pickle_by_value(module)

@@ -1,9 +1,11 @@
 """The coordinator's side of the evaluator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from actors.envs.curricula import Lessons
 from actors.evaluator import EvaluationRequest, EvaluationResult
+from actors.games import FixedOpponent
 from actors.scorer import Scorer
 from volley.coordinator.roles.behaviour_factory import BehaviourRoleFactory, EvaluatorHandle
 from volley.coordinator.roles.poller import Poll, Poller
@@ -35,6 +37,9 @@ class RemoteEvaluator:
         self.lessons: Lessons = {}
         """Those that the next evaluation plays in."""
         self.scorer = Scorer()
+        self.opponents: Sequence[FixedOpponent] = ()
+        self.opening_moves: int | None = None
+        """These three are as in `EvaluationRequest`."""
         self.endless = False
         """Whether an episode that it is playing seems endless."""
         self._factory, self._poller = factory, poller
@@ -48,10 +53,14 @@ class RemoteEvaluator:
 
     def evaluate(self, policy: bytes, episodes: int, compare: bool) -> None:
         """Abandons any evaluation under way."""
-        self._handle = self._handle or self._factory.evaluator(self.lessons, low_priority=self.gives_way)
-        policies = {**self._newest_policies(), self._factory.behaviour: policy}
-        self._request = EvaluationRequest(policies, episodes, self.lessons, compare, self.scorer)
-        self._handle.actor.evaluate.remote(self._request)
+        request = EvaluationRequest(
+            {}, episodes, compare=compare, scorer=self.scorer, opponents=self.opponents
+        )
+        self._send(policy, request)
+
+    def play_match(self, policy: bytes, rival: bytes, games: int) -> None:
+        """Likewise."""
+        self._send(policy, EvaluationRequest({}, games, rival=rival, opening_moves=self.opening_moves))
 
     def poll(self, awaited: bytes | None) -> EvaluationResult | None:
         """`awaited` is the policy whose result is still wanted. A replacement starts over with it.
@@ -72,7 +81,7 @@ class RemoteEvaluator:
         if handle.lost:
             self._handle = None
             if awaited is not None:
-                self.evaluate(awaited, self._request.episodes, self._request.compare)
+                self._send(awaited, self._request)
         if handle.report is None:
             return None
         handle.state.players, self.endless = handle.report.players, handle.report.endless
@@ -85,3 +94,9 @@ class RemoteEvaluator:
         if self._handle is not None:
             self._poller.stop(self._handle)
             self._handle = None
+
+    def _send(self, policy: bytes, request: EvaluationRequest) -> None:
+        self._handle = self._handle or self._factory.evaluator(self.lessons, low_priority=self.gives_way)
+        policies = {**self._newest_policies(), self._factory.behaviour: policy}
+        self._request = replace(request, policies=policies, lessons=self.lessons)
+        self._handle.actor.evaluate.remote(self._request)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from actors.envs.curricula import Lessons
-from actors.self_play import Pairing
+from actors.games import Pairing
 from actors.worker import WorkerCommand
 from volley.cluster.cluster import measure_machine
 from volley.coordinator.roles import scaling
