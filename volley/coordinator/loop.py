@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -132,7 +133,7 @@ class Coordinator:
         self._finish(outcome)
 
     def _train(self, callback: Callback | None) -> Outcome:
-        behaviours, next_report, held = self._behaviours.values(), 0.0, False
+        behaviours, next_report, to_evaluate = self._behaviours.values(), 0.0, deque[BehaviourRun]()
         while True:
             began = time.monotonic()
             for workers in self._controls.take_scalings():
@@ -144,9 +145,9 @@ class Coordinator:
                 return Outcome("stopped", "`volley stop`")
             if (polled := self._roles.poll()) is not None:
                 self._score(polled)
-            if polled is not None or held:
-                held = self._evaluate()
-            if not held:
+                to_evaluate.extend(behaviours)
+            self._evaluate(to_evaluate)
+            if not to_evaluate:
                 if (outcome := run_outcome(self._limits, [each.stats for each in behaviours])) is not None:
                     return outcome
                 for behaviour in behaviours:
@@ -159,18 +160,18 @@ class Coordinator:
                 if callback is not None and callback(status):
                     return Outcome("stopped", "the callback")
             # In lockstep, the polls themselves wait for the roles' work.
-            if held or self._lockstep is None:
+            if to_evaluate or self._lockstep is None:
                 time.sleep(max(0, began + TICK_SECONDS - time.monotonic()))
 
-    def _evaluate(self) -> bool:
-        """Returns whether training has to wait, as a repeatable run does for one evaluation after another."""
-        for behaviour in self._behaviours.values():
-            behaviour.evaluate()
-            if self._lockstep is not None:
-                self._lockstep.held = behaviour.is_evaluating
-                if behaviour.is_evaluating:
-                    return True
-        return False
+    def _evaluate(self, behaviours: deque[BehaviourRun]) -> None:
+        """Removes each that it is done with. A repeatable run waits for one's evaluation after another's."""
+        while behaviours:
+            behaviours[0].evaluate()
+            if self._lockstep is not None and behaviours[0].is_evaluating:
+                break
+            behaviours.popleft()
+        if self._lockstep is not None:
+            self._lockstep.held = bool(behaviours)
 
     def _set_up(self, plan: BehaviourPlan) -> BehaviourRun:
         store, number = self._stores.by_behaviour[plan.spec.name], len(self._behaviours)
