@@ -1,19 +1,11 @@
 """What the roles of a repeatable run share. They work in *iterations*, and count work in place of seconds."""
 
-import random
-import sys
 import threading
-from collections.abc import Callable
-from typing import TypeVar
-
-import numpy as np
 
 ITERATION_SECONDS = 0.25
 STEP_SECONDS = 1e-4
 """What an iteration and an environment's step count as, wherever a decision would go by the time."""
 WAIT_SECONDS = 0.25
-
-OpenedT = TypeVar("OpenedT")
 
 
 class Iteration:
@@ -38,18 +30,3 @@ class Iteration:
     def finish(self) -> None:
         self._begun.clear()
         self._finished.set()
-
-
-def open_seeded(open_env: Callable[[], OpenedT], seed: int) -> OpenedT:
-    """Seeds the global generators, from which many environments draw."""
-    random.seed(seed)
-    np.random.seed(seed)
-    _seed_torch(seed)
-    env = open_env()
-    _seed_torch(seed)  # The environment may have been the first to load it.
-    return env
-
-
-def _seed_torch(seed: int) -> None:
-    if (torch := sys.modules.get("torch")) is not None:
-        torch.manual_seed(seed)

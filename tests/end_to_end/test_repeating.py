@@ -1,8 +1,8 @@
 """Two real runs with run.repeatable, whose roles are held up at different moments."""
 
 import os
-import random
 import time
+from random import randint
 
 import gymnasium
 import numpy as np
@@ -25,7 +25,7 @@ class Unruly(gymnasium.Env):
         self._cost, self._mark = cost, list(set("abcdefgh")).index("a")
 
     def reset(self, *, seed=None, options=None):
-        self._left = random.randint(3, 9)
+        self._left = randint(3, 9)
         return self._observe(), {}
 
     def step(self, action):

@@ -77,7 +77,7 @@ def allocate_late(
 
 def _allocate_repeatably(drafts: Sequence[BehaviourDraft], platform: Platform) -> tuple[BehaviourPlan, ...]:
     """No default follows what is free at the moment, so there is one worker unless more were asked for."""
-    repeating.check_repeatable([draft.plan for draft in drafts])
+    repeating.check_repeatable(drafts)
     asked = drafts[0].plan.config
     workers = asked.worker.workers or 1
     log.info("%s", "\n".join(draft.introduction for draft in drafts))

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from actors.bots import Bot
 from actors.envs.interface import Environment, Launch
@@ -18,6 +18,7 @@ from volley.config.schema import Config
 from volley.planning.environment import EnvFacts, Specs, blaming_input
 from volley.store.kept_opponents import full_name, load_opponent, short_names
 from volley.store.run_store import ReopenedRun
+from volley_core.global_generators import open_seeded, restoring_generators
 
 Opponents = Mapping[str, FixedOpponent]
 """One behaviour's, by their full names."""
@@ -67,12 +68,13 @@ def only_opposing(opponents: Mapping[str, Opponents], env: EnvFacts, specs: Spec
 
 def _with_openings(found: Mapping[str, Opponents], env: EnvFacts) -> dict[str, Opponents]:
     """A Unity player takes long to start, so its games are taken to vary by themselves."""
-    with ExitStack() as stack:
+    with restoring_generators(), ExitStack() as stack:
 
         @cache
         def opened() -> Environment:
+            open_env = partial(env.source.with_scenes(1).open, Launch(seed=0))
             with blaming_input(env.source):
-                return stack.enter_context(env.source.with_scenes(1).open(Launch(seed=0)))
+                return stack.enter_context(open_seeded(open_env, seed=0))
 
         def tried(opponent: FixedOpponent, behaviour: str, config: Config) -> FixedOpponent:
             moves = config.evaluation.opening_moves

@@ -3,25 +3,28 @@
 import hashlib
 import logging
 import math
-import random
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from actors.bots import RANDOM, Bot
 from actors.controller import Controller
-from actors.envs.interface import Ends, Launch, Step
+from actors.envs.interface import Ends, Environment, Launch, Step
 from actors.envs.source import EnvSource
+from actors.games import FixedOpponent
 from actors.rollout import Rollout
-from actors.settings import ExplorationSettings
 from learner.settings import FETCH_BYTES
 from volley.config.schema import Config
+from volley.planning.behaviour_draft import BehaviourDraft
 from volley.planning.environment import blaming_input
-from volley.planning.plans import BehaviourPlan, Plan
-from volley_core.errors import InputError
-from volley_core.lockstep import open_seeded
+from volley.planning.plans import BehaviourPlan
+from volley_core.errors import InputError, VolleyError
+from volley_core.global_generators import open_seeded, restoring_generators
+from volley_core.spec import EnvSpec
 from volley_core.transitions import Transitions
 
 MEMORY_BYTES = 6 * 2**30
@@ -33,19 +36,22 @@ TRIAL_STEPS = 200
 log = logging.getLogger("volley")
 
 
-def check_repeatable(plans: Sequence[Plan]) -> None:
-    """Takes those of all behaviours."""
+def check_repeatable(drafts: Sequence[BehaviourDraft]) -> None:
+    plans = [draft.plan for draft in drafts]
     for plan in plans:
         if (obstacle := _obstacle(plan.config, plan.source)) is not None:
             raise InputError(f"run.repeatable cannot hold {obstacle}.")
     source = plans[0].source
-    if source.kind != "task" and _trial(source) != _trial(source):
+    if source.kind != "task" and not _repeats(source, {}):
         raise InputError(
             f"run.repeatable cannot hold, because {source.name} played differently twice with the same seed "
             "and actions. Let it draw only from a generator that `reset(seed=...)` seeds, such as "
             "`self.np_random`, or from the global `random` or `np.random`. A space's `sample()` needs its "
             "`seed()` first."
         )
+    for draft in drafts:
+        for opponent in draft.opponents.values():
+            _try_opponent(opponent, source)
     if plans[0].config.stop.max_seconds is not None:
         log.warning(
             "Warning: stop.max_seconds ends each run at another point, so only the episodes until then "
@@ -87,22 +93,36 @@ def _obstacle(config: Config, source: EnvSource) -> str | None:
     return None
 
 
-def _trial(source: EnvSource) -> bytes:
-    """A digest of what some random steps show. The caller's global generators are left as they were."""
-    states, digest = (random.getstate(), np.random.get_state()), hashlib.sha256()
-    try:
-        with blaming_input(source), open_seeded(partial(source.open, Launch(seed=0)), seed=0) as env:
-            rollout = Rollout(
-                env, lambda spec: Controller.of(spec, None, ExplorationSettings(longest_hold=1))
+def _try_opponent(opponent: FixedOpponent, source: EnvSource) -> None:
+    """It refuses nothing, since a bot with a seeded generator of its own repeats in each new process."""
+    bots = {name: each for name, each in opponent.players.items() if isinstance(each, Bot)}
+    # Here a bot plays all sides, which it may not be written for.
+    with suppress(VolleyError):
+        if any(not bot.is_random for bot in bots.values()) and not _repeats(source, bots):
+            log.warning(
+                "Warning: %s played differently twice, so the run repeats only if its generator has a fixed "
+                "seed. The global `random` and `np.random` are seeded for it.",
+                opponent.name,
             )
+
+
+def _repeats(source: EnvSource, bots: Mapping[str, Bot]) -> bool:
+    """Plays some steps twice. The behaviours that have no bot play at random."""
+
+    def controller_for(env: Environment, spec: EnvSpec) -> Controller:
+        return bots.get(spec.name, Bot(RANDOM)).controller(spec, env)
+
+    def digest() -> bytes:
+        seen, open_env = hashlib.sha256(), partial(source.open, Launch(seed=0))
+        with restoring_generators(), blaming_input(source), open_seeded(open_env, seed=0) as env:
+            rollout = Rollout(env, partial(controller_for, env))
             for _ in range(TRIAL_STEPS):
                 rollout.advance(rollout.choose())
                 for step in rollout.steps.values():
-                    digest.update(_bytes_of(step) + (_bytes_of(step.ends) if step.ends else b""))
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-    return digest.digest()
+                    seen.update(_bytes_of(step) + (_bytes_of(step.ends) if step.ends else b""))
+        return seen.digest()
+
+    return digest() == digest()
 
 
 def _bytes_of(part: Step | Ends) -> bytes:

@@ -5,9 +5,12 @@ import pytest
 
 from tests.environments import Pays, PlainEcho, curriculum
 from tests.games import Market
+from tests.turn_games import Nim
 from tests.volley.planning.test_plan import ECHO, GIB, KnownPlatform, plan
 from volley import record
 from volley.cluster.resources import Machine, Resources
+from volley.config.flags import user_overrides
+from volley.planning.planner import RunRequest, plan_run
 from volley_core.errors import InputError
 
 
@@ -36,6 +39,18 @@ def test_a_cluster_is_refused():
 def test_a_time_limit_is_warned_of(caplog):
     plan(Pays, repeatable=True, max_seconds=5)
     assert "stop.max_seconds ends each run at another point" in caplog.text
+
+
+@pytest.mark.parametrize(("generator", "warns"), [(random, False), (random.SystemRandom(), True)])
+def test_a_bot_that_may_not_repeat_is_warned_of(generator, warns, caplog):
+    def bot(observation, mask):
+        return 1 + generator.choice(np.flatnonzero(mask))
+
+    plan_run(
+        RunRequest(Nim, user_overrides(None, {"repeatable": True, "opponent": bot}, "the test")),
+        KnownPlatform(),
+    )
+    assert ("played differently twice" in caplog.text) == warns
 
 
 def test_no_setting_follows_the_machine():

@@ -1,11 +1,12 @@
 """Opens the environment in a worker's process. Workers import this module, so it imports little."""
 
+import io
 import site
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import ray
 
@@ -15,7 +16,7 @@ from volley.coordinator.roles.user_context import UserContext
 from volley.priority import lower_priority
 from volley_core import user_code
 from volley_core.errors import InputError
-from volley_core.lockstep import open_seeded
+from volley_core.global_generators import global_generators, open_seeded
 
 if TYPE_CHECKING:
     from actors.envs.source import EnvSource
@@ -101,12 +102,27 @@ def serialise_with(value: object, function: object, name: str, advice: str) -> b
     if own:
         ray.cloudpickle.register_pickle_by_value(module)
     try:
-        return ray.cloudpickle.dumps(value)
+        _Pickler(stream := io.BytesIO()).dump(value)
+        return stream.getvalue()
     except Exception as error:
         raise InputError(f"{name} cannot be sent to the workers: {error}. {advice}") from None
     finally:
         if own:
             ray.cloudpickle.unregister_pickle_by_value(module)
+
+
+class _Pickler(ray.cloudpickle.Pickler):
+    """After `from random import choice`, workers would otherwise get copies of this process's generator."""
+
+    def reducer_override(self, value: object) -> Any:
+        for index, generator in enumerate(global_generators()):
+            if value is generator:
+                return _global_generator, (index,)
+        return super().reducer_override(value)
+
+
+def _global_generator(index: int) -> object:
+    return global_generators()[index]
 
 
 def _is_users(file: Path) -> bool:
