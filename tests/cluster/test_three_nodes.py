@@ -42,6 +42,16 @@ ray.get(ray.remote(max_calls=1, resources={f"node:{node}": 0.01})(lambda: bundle
 print("shipped", flush=True)
 sys.stdin.read()
 """
+PLAY = """
+import sys, types, ray
+from actors.bots import Bot
+from actors.games import FixedOpponent
+from volley.coordinator.roles.portable_bot import portable
+ray.init("auto", log_to_driver=False)
+cluster = types.SimpleNamespace(embedded=False, home_node=ray.get_runtime_context().get_node_id())
+bot = portable(FixedOpponent("", {"game": Bot.of(sys.argv[1])}), cluster).players["game"]
+print(ray.get(ray.remote(resources={f"node:{sys.argv[2]}": 0.01})(lambda: bot._load()(None)).remote()))
+"""
 
 
 @dataclass
@@ -209,16 +219,12 @@ def test_an_id_of_the_script_reaches_other_nodes_and_its_traceback_comes_back(cl
     assert re.search(r'volley-environments-.*registered.py", line \d+, in step\n +raise RuntimeError', output)
 
 
-def test_a_bot_that_only_the_head_has_plays_in_a_worker(cluster):
+def test_a_bot_that_only_the_head_has_is_found_on_another_node(cluster):
     head = cluster.head
-    (head.disk / "bots").mkdir()
-    (head.disk / "bots" / "bot.py").write_text("def act(observation):\n    return 1\n")
-    shutil.copy(ENVIRONMENTS.with_name("turn_games.py"), head.disk)
-    train = (VOLLEY, "train", head.home / "turn_games.py:Nim", "--opponent", head.home / "bots/bot.py:act")
-    flags = ("--address", "auto", "--run-dir", head.home / "opposed", "--workers", 1, "--max-episodes", 5)
-    head.run(*train, *flags, "--device", "cpu", "--set", "evaluation.episodes=0", *UNHURRIED)
-    assert "wins" in api.load_run(head.disk / "opposed").summary.metrics
-    assert cluster.plain.holds("bot.py") or cluster.gpu.holds("bot.py")
+    (head.disk / "rival").mkdir()
+    (head.disk / "rival" / "rival.py").write_text("def act(observation):\n    return __file__\n")
+    output = head.run(sys.executable, "-c", PLAY, head.home / "rival/rival.py:act", cluster.plain.address)
+    assert re.search("volley-environments-.*rival.py", output)
 
 
 def test_a_build_that_only_the_head_has_reaches_workers_executable(cluster):

@@ -29,8 +29,6 @@ from volley.store.kept_opponents import keep_opponent
 from volley.store.records import Status
 from volley.store.run_store import RunStore
 from volley.weights.ray_actor import PublishedPolicy
-from volley_core.policy import policy_format
-from volley_core.policy.policy import Policy
 
 log = logging.getLogger("volley")
 
@@ -320,7 +318,7 @@ class BehaviourRun:
     def _make_championship(self) -> Championship:
         read, clock = self.store.policy_writer.read_kept, self._shared.clock or awake_seconds
         settings, cpus = self._config.evaluation, self._shared.evaluation_cpus
-        return Championship(settings, self._evaluator, self._crown, read, clock, cpus)
+        return Championship(self.name, settings, self._evaluator, self._crown, read, clock, cpus)
 
     def _snapshots(self) -> dict[int, int]:
         """Their numbers, by their versions."""
@@ -328,20 +326,10 @@ class BehaviourRun:
         return {version: each.snapshot for version, each in kept.items() if each.snapshot is not None}
 
     def _crown(self, policy: PublishedPolicy) -> PublishedPolicy:
-        """Saves and serves the winner of self-play's matches."""
         assert self.pool is not None
-        store, snapshot = self.store, self._snapshots().get(policy.version)
-        elo = self.pool.ratings.get(snapshot or 0, self.pool.elo)
-        score = store.metadata.scores.get(policy.version)
-        with self.writer.tolerating_failure():
-            if policy.version < store.metadata.best_version:
-                # Clients take a new best policy only if its version is higher.
-                version = store.reserve_versions()[0]
-                data = policy_format.encode(replace(Policy.decode(policy.data), version=version))
-                policy = PublishedPolicy(version, data)
-            store.policy_writer.save_winner(policy.version, policy.data, elo, score)
-        self.roles.publish_best(policy)
-        return policy
+        elo = self.pool.ratings.get(self._snapshots().get(policy.version, 0), self.pool.elo)
+        self.roles.publish_best(best := self.writer.add_winner(policy, elo))
+        return best
 
     def _with_policies(self, status: Status) -> Status:
         return replace(

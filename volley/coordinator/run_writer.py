@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from volley.config.schema import RunSettings
@@ -14,6 +15,8 @@ from volley.store.records import Counts, EpisodeRecord, MetricsRecord, Status
 from volley.store.run_store import RunStore
 from volley.weights.ray_actor import PublishedPolicy
 from volley_core.errors import RunError
+from volley_core.policy import policy_format
+from volley_core.policy.policy import Policy
 
 UNWRITABLE_SECONDS = 600.0
 """How long a run goes on, holding its history in memory, while its disk is full."""
@@ -64,6 +67,20 @@ class RunWriter:
         with self.tolerating_failure():
             return may_be_best and self._policies.save_if_best(evaluation.record, evaluation.policy.data)
         return True
+
+    def add_winner(self, policy: PublishedPolicy, elo: float) -> PublishedPolicy:
+        """Makes the winner of self-play's matches the best, and returns it with the version that it has then.
+
+        Clients take a new best policy only if its version is higher, so an earlier one gets a new version.
+        """
+        metadata = self._store.metadata
+        score = metadata.scores.get(policy.version)
+        with self.tolerating_failure():
+            if policy.version < metadata.best_version:
+                renewed = replace(Policy.decode(policy.data), version=self._store.reserve_versions()[0])
+                policy = PublishedPolicy(renewed.version, policy_format.encode(renewed))
+            self._policies.save_winner(policy.version, policy.data, elo, score)
+        return policy
 
     def add_metrics(self, metrics: MetricsRecord) -> None:
         self._store.history.add_metrics(metrics)

@@ -29,7 +29,7 @@ class League:
             return None if version in missing else policy(version).data
 
         self.championship = Championship(
-            EvaluationSettings(**settings), self, self.crown, read, self.clock, 2
+            "game", EvaluationSettings(**settings), self, self.crown, read, self.clock, 2
         )
 
     def crown(self, winner):

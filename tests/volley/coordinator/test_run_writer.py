@@ -1,14 +1,17 @@
 import pytest
 
+from tests.policies import constant_policy
 from tests.volley.coordinator.samples import Clock, config
 from tests.volley.store.sample_runs import episodes
 from volley.coordinator.run_writer import UNWRITABLE_SECONDS, RunWriter
 from volley.reports.reporter import Reporter
+from volley.store.policies import load_policy
 from volley.store.reader import load_run
 from volley.store.records import Counts, Status
 from volley.store.run_store import RunStore
 from volley.weights.ray_actor import PublishedPolicy
 from volley_core.errors import RunError
+from volley_core.policy import policy_format
 
 
 class HistoryReader(Reporter):
@@ -50,6 +53,16 @@ def test_snapshots_follow_episodes_seconds_and_the_solution(store):
         policy = PublishedPolicy(version, b"%d" % version)
         writer.save_snapshot_if_due(policy, Counts(count, seconds=seconds), just_solved=solved)
     assert [file.read_bytes() for file in sorted(store.folder.snapshots.iterdir())] == [b"1", b"3", b"5"]
+
+
+def test_an_earlier_policy_that_wins_gets_a_version_above_the_best_that_it_replaces(store):
+    writer, versions = RunWriter(store, [], config().run), store.reserve_versions()
+    for version, action in ((versions[9], 0.1), (versions[2], 0.5)):
+        data = policy_format.encode(constant_policy(action, version=version))
+        best = writer.add_winner(PublishedPolicy(version, data), elo=1300)
+    saved = load_policy(store.folder.path, "best")
+    assert saved.version == best.version == store.metadata.best_version > versions[-1]
+    assert saved.act([[0] * 4])[0] == pytest.approx([0.5, 0.5])
 
 
 def test_a_folder_that_stays_unwritable_ends_the_run_after_one_warning(store, caplog):

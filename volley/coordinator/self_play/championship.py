@@ -57,6 +57,7 @@ class Championship:
 
     def __init__(
         self,
+        behaviour: str,
         settings: EvaluationSettings,
         referee: Referee,
         crown: Callable[[PublishedPolicy], PublishedPolicy],
@@ -65,7 +66,7 @@ class Championship:
         cpus: float = math.inf,
     ) -> None:
         self._settings, self._referee, self._crown, self._read = settings, referee, crown, read
-        self._clock, self._cpus = clock, cpus
+        self._behaviour, self._clock, self._cpus = behaviour, clock, cpus
         self._best: PublishedPolicy | None = None
         self._is_proven = False
         self._interval_seconds = settings.interval_seconds or math.inf
@@ -104,7 +105,7 @@ class Championship:
         seconds = min(timeout_seconds, max(CHALLENGE_SECONDS, FINAL_SHARE_OF_RUN * run_seconds))
         contest = self._begin(last, sorted(snapshots, reverse=True), FINAL_GAMES, FINAL_ERRORS, seconds)
         if self.is_playing:
-            log.info("Choosing the best policy by matches.")
+            log.info("Choosing the best policy of %s by matches.", self._behaviour)
         while self.is_playing and not give_up() and self._clock() < deadline:
             self._advance(contest)
             time.sleep(POLL_SECONDS)
@@ -115,7 +116,7 @@ class Championship:
         self.restart()
         if (tournament := contest.tournament).games:
             winner = "the last one" if tournament.leader == last.version else f"version {tournament.leader}"
-            rest = "" if tournament.is_decided else " There was no time to settle every match."
+            rest = "" if tournament.is_decided else " Time was too short to settle every match."
             log.info("After %s games, the best policy is %s.%s", f"{tournament.games:,}", winner, rest)
 
     def conclude(self, last: PublishedPolicy) -> None:
