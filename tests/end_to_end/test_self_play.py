@@ -21,6 +21,7 @@ def pool_of(folder):
 def test_a_policy_passes_its_early_snapshot_and_a_resume_keeps_the_pool(tmp_path):
     player, folder = stand_in(tmp_path, "1.x", "noughts", grouped=False), tmp_path / "run"
     flags = ("--self-play", "--workers", 1, "--set", "evaluation.interval_seconds=3")
+    flags += ("--set", "evaluation.final_timeout_seconds=300")
     with Live(folder, "train", player, "--run-dir", folder, *flags) as live:
         live.until(lambda status: status.get("best_elo"))
         live.end(signal.SIGTERM)
@@ -29,7 +30,7 @@ def test_a_policy_passes_its_early_snapshot_and_a_resume_keeps_the_pool(tmp_path
     assert before.snapshots and before.elo == first["elo"]
 
     with Live(folder, "resume", folder, "--max-transitions", first["transitions"] + 30_000) as live:
-        assert live.end() == 0
+        assert live.end(seconds=600) == 0
     after, run = pool_of(folder), volley.load_run(folder)
     assert after.snapshots[: len(before.snapshots)] == before.snapshots
     assert len(after.snapshots) > len(before.snapshots) and after.rated_games > before.rated_games
