@@ -21,7 +21,7 @@ from volley.convert.importing import import_policy
 ARCHIVES, TEACHERS = OUT / "sb3-archives", OUT / "sb3-teachers"
 FIRST_STEPS, EPISODES = 20_000, 50
 MODELS = {
-    "weak-pole": ("CartPole-v1", 200_000),
+    "weak-pole": ("CartPole-v1", 150_000),
     "weak-pendulum": ("Pendulum-v1", 100_000),
     "lander": ("LunarLander-v3", 150_000),
     "continuous-lander": ("LunarLanderContinuous-v3", 120_000),
@@ -62,11 +62,11 @@ def training(names: list[str], seeds: list[int]) -> None:
             _, run = harness.train(
                 f"imported-{name}", seed, environment, *flags, cache=OUT / "imported-cache"
             )
-            scores = [_score(run)]
+            note(f"seed {seed}: {_score(run)}")
             harness.timed(
                 VOLLEY, "resume", run.path, "--max-transitions", steps, cache=OUT / "imported-cache"
             )
-            note(f"seed {seed}: {', then '.join([*scores, _score(volley.load_run(run.path))])}")
+            note(f"seed {seed}: {_score(volley.load_run(run.path))}")
 
 
 def _score(run: volley.Run) -> str:
@@ -78,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=("acting", "training"))
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=["weak-pole", "continuous-lander"])
     arguments = parser.parse_args()
     (OUT / "imported-cache").mkdir(parents=True, exist_ok=True)
     if arguments.check == "acting":

@@ -120,7 +120,7 @@ class LearnerSettings(Settings):
     """After --init or a change of rewards, the updates in which only the critic learns."""
     init_actor_lr_scale: PositiveFloat = 0.03
     """The share of actor_lr that the actor network then starts with. It keeps doubling, up to 1."""
-    teacher_updates: PositiveInt = 6000
+    teacher_updates: PositiveInt = 12_000
     """After --init with a model whose weights cannot be copied, the updates over which its pull fades. Raise
     it if scores dip below a good model's."""
     batches_per_fetch: PositiveInt = 64

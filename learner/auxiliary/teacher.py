@@ -1,6 +1,5 @@
 """Starts a run from a policy whose weights cannot be copied, by learning to act as it does."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,10 @@ from volley_core.arrays import Floats, Ints
 from volley_core.choices import choose, with_gumbel_noise
 from volley_core.policy.policy import Policy
 
-LAST_WEIGHT = 1e-3
-"""The pull's weight falls from 1 to this, by the same factor in each update."""
-CHOICE_WEIGHT = 0.05
+FADE_RATE, FADE_POWER = 9, 4
+"""The pull's weight is (1 + rate · progress) ^ -power, from 1 to 1e-4. It lingers where it is low, so the
+policy leaves a good teacher no faster than the critic learns what follows."""
+CHOICE_WEIGHT = 0.1
 """The critic's own cross-entropy is weighed by a temperature, which is as much smaller."""
 SMOOTHING = 0.05
 """The share of a branch's target that is spread over its allowed choices, so that the critic sees them."""
@@ -108,7 +108,7 @@ class Teacher(Auxiliary):
             progress = (self.updates / self._span).clamp(max=1)
             outputs = rule.actor.online(self._features(rule, part))
             loss = self._loss(rule, outputs, part, self._labels[self._batch])
-            self._step(rule.actor.adam, (progress * math.log(LAST_WEIGHT)).exp() * loss, 1 - progress)
+            self._step(rule.actor.adam, loss / (1 + FADE_RATE * progress) ** FADE_POWER, 1 - progress)
             self._batch += 1
 
     def _step(self, actor_adam: Adam, loss: Tensor, encoder_share: Tensor) -> None:
