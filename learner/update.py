@@ -62,7 +62,7 @@ class Auxiliary(nn.Module):
     """Adds to the rewards, or learns beside the actor network. Its state is checkpointed with the rule's.
 
     A CUDA graph replays it, so it must keep to its own tensors and read no value on the host. To pull on the
-    actor network, it steps that one's parameters with an optimiser of its own.
+    actor network, it steps that one's parameters itself.
     """
 
     largest_bonus = 0.0
