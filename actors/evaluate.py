@@ -65,7 +65,9 @@ def play(
         if recorder is not None and behaviour in actions:
             recorder.see_actions(before[behaviour], actions[behaviour])
             recorder.see_ends(rollout.steps[behaviour].ends, ended, finished)
-        if any(episode.order == 0 for episode in finished):
+        if camera is not None and any(episode.order == 0 for episode in finished):
+            if (frame := rollout.env.last_frame()) is not None:
+                camera(frame)
             camera = None
         remaining -= len(finished)
         yield finished

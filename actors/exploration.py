@@ -11,6 +11,8 @@ LONGEST_HOLD = 16
 WARMUP_HOLD_FACTOR = 4
 RANDOM_CHOICE_SHARE = 0.02
 """So many of the discrete choices ignore the policy, which would never try again what once went badly."""
+OVERRULING_SCALE = 1e6
+"""Beside noise of this size, logits do not count."""
 
 
 class RewardProbe:
@@ -80,8 +82,34 @@ class HeldChoiceNoise(HeldNoise):
     """
 
     def _new_values(self, rows: int, size: int) -> ArrayLike:
-        scales = np.where(self._random.random((rows, 1)) < RANDOM_CHOICE_SHARE, 1e6, 1)
+        scales = np.where(self._random.random((rows, 1)) < RANDOM_CHOICE_SHARE, OVERRULING_SCALE, 1)
         return scales * self._random.gumbel(size=(rows, size))
+
+
+class RandomOpenings:
+    """Says which agents are in the random opening of their episode.
+
+    A policy that plays only itself settles into a few lines of play. It then meets no other position, and
+    learns neither to punish a blunder nor that its own are blunders.
+    """
+
+    POLICY_TURNS = 2
+    """An opening leaves so many, going by the agent's last episode. So a short hand of cards has none, since
+    random bets would teach the others to expect them."""
+
+    def __init__(self, most: int, random: np.random.Generator) -> None:
+        self._most, self._random = most, random
+        self._turns, self._lengths = np.zeros(0, np.int64), np.zeros(0, np.int64)
+
+    def begin(self, agents: Ints) -> None:
+        if (missing := agents[-1] + 1 - len(self._turns)) > 0:
+            self._turns, self._lengths = (np.pad(a, (0, missing)) for a in (self._turns, self._lengths))
+        longest = np.clip(self._turns[agents] - self.POLICY_TURNS, 0, self._most)
+        self._turns[agents], self._lengths[agents] = 0, self._random.integers(longest + 1)
+
+    def take_turn(self, agents: Ints) -> Bools:
+        self._turns[agents] += 1
+        return self._turns[agents] <= self._lengths[agents]
 
 
 class Explorer:
@@ -101,6 +129,8 @@ class Explorer:
         self._noise = HeldNoise(action_size, 2.0, self.random)
         self._random_play = HeldNoise(action_size, 1.5, self.random)
         self._choice_noise = HeldChoiceNoise(choices, 2.0, self.random)
+        most = settings.random_opening
+        self._openings = RandomOpenings(most, self.random) if most else None
         self.explores_choices = choices > 0 and settings.noise != "off"
         self._hold_for(settings.longest_hold or 1)
         self._probe = None if settings.longest_hold else RewardProbe()
@@ -122,7 +152,10 @@ class Explorer:
 
     def choice_noise(self, agents: Ints) -> Floats:
         """To add to the logits."""
-        return self._choice_noise.draw(agents)
+        noise = self._choice_noise.draw(agents)
+        if self._openings is not None:
+            noise[self._openings.take_turn(agents)] *= OVERRULING_SCALE
+        return noise
 
     def strays(self, agents: Ints) -> Bools:
         """Which agents act at random in this step. Each draws its chance of that for a whole episode."""
@@ -149,6 +182,8 @@ class Explorer:
         self._noise.begin(agents)
         self._random_play.begin(agents)
         self._choice_noise.begin(agents)
+        if self._openings is not None:
+            self._openings.begin(agents)
         self._apply_decay()
 
     def scale_of(self, agents: slice) -> float:

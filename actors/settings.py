@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from volley_core.settings import Settings
 
@@ -32,6 +32,9 @@ class ExplorationSettings(Settings):
     """Each agent keeps a draw of noise for a random number of steps, up to this, and a random action in
     warm-up for longer. 1 gives white noise. By default it is 1 if the first rewards are dense, and otherwise
     16. Discrete choices are held only beside continuous actions."""
+    random_opening: NonNegativeInt = 0
+    """The most discrete choices that an agent makes at random as its episode begins. Each episode draws their
+    number, from 0 up to two fewer than the agent's last episode had turns."""
     scale: NonNegativeFloat = 0.3
     """The deviation, σ."""
     lowest_scale: PositiveFloat | None = 0.05

@@ -25,6 +25,7 @@ class AecReader(ResultReader):
 
     def __init__(self, possible_agents: Iterable[Any]) -> None:
         super().__init__(possible_agents, all_act=False)
+        self._has_paid = False
 
     def begin(self, env: Any, returned: Any) -> SceneResults:
         """If the deal alone finishes the first agent, nobody acts until a step has taken it away."""
@@ -33,19 +34,24 @@ class AecReader(ResultReader):
             raise InputError("An episode started with no agents. List them in `agents`.")
         observations, infos = dict[Any, Any](), dict(game.infos)
         present = self._observe_mover(game, observations, infos)
-        return SceneResults(observations, dict(game.rewards), infos, present, self._listed(game))
+        return SceneResults(observations, self._rewards(game), infos, present, self._listed(game))
 
     def step(self, env: Any, actions: Mapping[Any, Any]) -> SceneResults:
-        game, rewards = aec_within(env), {}
+        game, rewards = aec_within(env), dict[Any, Any]()
         for action in actions.values():
             game.step(action)
-            rewards = dict(self._by_agent(game.rewards, "rewards"))
+            rewards = self._rewards(game)
         terminated, truncated = self._flagged(game.terminations), self._flagged(game.truncations)
         is_over, infos = self._listed(game) <= terminated | truncated, dict(game.infos)
         finals: dict[Any, Any] = {}
         # Some games never remove an agent that has finished, so each gets only one empty step.
         while game.agents and (name := game.agent_selection) not in finals and _has_finished(game, name):
-            finals[name], _, is_terminated, _, infos[name] = game.last()
+            finals[name], reward, is_terminated, _, infos[name] = game.last()
+            if reward and not self._has_paid:
+                raise InputError(
+                    f"last() reports a reward of {reward} that was never in `rewards`. Put each move's "
+                    "rewards there, and then call self._accumulate_rewards()."
+                )
             (terminated if is_terminated else truncated).add(name)
             game.step(None)
         observations = {name: each for name, each in finals.items() if each is not None}
@@ -56,6 +62,11 @@ class AecReader(ResultReader):
                 "Begin step() by calling self._was_dead_step(action) for such an agent."
             )
         return SceneResults(observations, rewards, infos, present, listed, finished, terminated)
+
+    def _rewards(self, game: Any) -> dict[Any, Any]:
+        rewards = dict(self._by_agent(game.rewards, "rewards"))
+        self._has_paid = self._has_paid or any(map(np.any, rewards.values()))
+        return rewards
 
     def _observe_mover(self, game: Any, observations: dict[Any, Any], infos: dict[Any, Any]) -> set[Any]:
         """Adds what the selected agent sees, unless it has finished. Returns the agents that act next."""

@@ -75,6 +75,17 @@ def test_exploration_samples_the_softmax_and_now_and_then_anything():
     assert np.bincount(choices[:, 0].astype(int)) / len(agents) == pytest.approx(expected, rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("turns", "shares"), [(2, [0] * 4), (4, [2 / 3, 1 / 3, 0, 0]), (9, [0.75, 0.5, 0.25, 0])]
+)
+def test_a_random_opening_leaves_two_of_the_last_games_turns_to_the_policy(turns, shares):
+    explorer, agents = Explorer(ExplorationSettings(random_opening=3), 0, 0, choices=2), np.arange(20_000)
+    for length in (turns, 4):
+        explorer.begin(agents)
+        blunders = [choose(np.float32([50, 0]) + explorer.choice_noise(agents), (2,)) for _ in range(length)]
+    assert 2 * np.mean(blunders, (1, 2)) == pytest.approx(shares, abs=RANDOM_CHOICE_SHARE + 0.02)
+
+
 def test_only_an_unlikely_choice_counts_as_exploring():
     env = Masked([1] * 5, ActionSpec.unit(0, (2, 3)))
     logits = Layer(np.zeros((5, 1), np.float32), np.log(np.float32([8, 1, 1, 12, 6])), "linear")

@@ -31,10 +31,18 @@ _DETERMINISTIC: Values = {
 OF_ADDED_NOISE = tuple(
     f"exploration.{name}"
     for name in ExplorationSettings.model_fields
-    if name not in ("noise", "longest_hold")
+    if name not in ("noise", "longest_hold", "random_opening")
 )
 
 _DISCRETE: Values = {"learner.n_step": 4, "learner.tau": 0.2, "learner.policy_average_updates": 100}
+_SELF_PLAY_IN_TURNS: Values = {
+    "exploration.random_opening": 3,
+    "learner.target_entropy": 0.4,
+    "learner.n_step": 2,
+}
+"""Both sides must stray from their favourite lines. Short targets keep that out of the values."""
+SELF_PLAY_IN_TURNS_CAPACITY = 40_000
+"""A transition holds the opponent's reply. Old ones would go on rewarding a trap that nobody falls for."""
 _FLOOR = "replay.min_samples_per_insert"
 DISCRETE_FLOOR, CAMERA_FLOOR = 12.0, 8.0
 LOWEST_SHARE_OF_FLOOR = 1 / 4
@@ -100,6 +108,9 @@ def derive(given: Mapping[str, Any], situation: Situation) -> Values:
     derived = _for_sac(chosen) if is_sac else _for_deterministic(chosen)
     if is_sac and spec is not None:
         derived |= _for_sac_in(spec)
+    if spec is not None and spec.takes_turns and spec.actions.branches and chosen.get("self_play.enabled"):
+        capacity = max(SELF_PLAY_IN_TURNS_CAPACITY, chosen.get("replay.warmup", 0))
+        derived |= _SELF_PLAY_IN_TURNS | {"replay.capacity": capacity}
     # A run that is limited by its steps makes the most of each.
     hurries = not (chosen.get("stop.max_transitions") or chosen.get("stop.max_episodes"))
     if hardware.gpu:
@@ -116,7 +127,7 @@ def derive(given: Mapping[str, Any], situation: Situation) -> Values:
     if spec is not None and chosen.get("learner.memory"):
         derived |= _for_memory(derived, chosen, spec)
     if spec is not None:
-        derived["replay.capacity"] = _capacity(chosen, spec, hardware.memory_bytes)
+        derived["replay.capacity"] = _capacity(derived | chosen, spec, hardware.memory_bytes)
     return {name: value for name, value in derived.items() if name not in given}
 
 

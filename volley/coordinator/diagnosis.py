@@ -13,6 +13,8 @@ from volley_core.statistics import without_rounding_error
 
 UNREWARDED_TRANSITIONS = 5000
 LEAST_EPISODES = 3
+ZERO_SUM_GAMES = 100
+"""So many games with a winner show that one agent's gain is the others' loss."""
 SPAN_UPDATES = 2000
 LEAST_SAMPLED_ACTIONS = 30
 STUCK_SHARE = 0.9
@@ -66,7 +68,7 @@ class _Span:
 
 
 class Diagnosis:
-    """Warns once if every reward is zero, and once if the actions are stuck at their bounds."""
+    """Says once each if every reward is zero, if returns cancel out, or if actions are stuck at bounds."""
 
     def __init__(self, name: str, counters: Counters, config: Config) -> None:
         self._name, self._counters, self._config = name, counters, config
@@ -75,6 +77,7 @@ class Diagnosis:
         self._stuck_score: float | None = None
         """The mean score of the previous span, if the actions were stuck in it."""
         self._warned_of_rewards = self._warned_of_bounds = False
+        self._zero_sum_games, self._may_be_zero_sum = 0, config.score.metric is None
 
     def add(self, episode: Episode, score: float, random_score: float | None) -> None:
         counters = self._counters
@@ -82,6 +85,8 @@ class Diagnosis:
         counters.rewarded = counters.rewarded or any(episode.returns)
         if not (counters.rewarded or self._warned_of_rewards or self._config.imitation.enabled):
             self._check_rewards()
+        if self._may_be_zero_sum and any(episode.returns):
+            self._check_zero_sum(episode, score)
         if episode.policy_version and random_score is not None and not self._warned_of_bounds:
             self._span.scores.append(score)
             self._check_bounds(random_score)
@@ -97,6 +102,17 @@ class Diagnosis:
                 self._name,
                 count(transitions, "transition"),
                 "curiosity goes on looking for it" if self._config.curiosity.enabled else "add --curiosity",
+            )
+
+    def _check_zero_sum(self, episode: Episode, score: float) -> None:
+        self._zero_sum_games += 1
+        if episode.game or without_rounding_error(score, max(map(abs, episode.returns))):
+            self._may_be_zero_sum = False
+        elif self._zero_sum_games == ZERO_SUM_GAMES:
+            log.info(
+                "The returns of %s's agents cancel out, so its score stays 0 however well they play, and "
+                "cannot tell which policy is best. Add --self-play, or an --opponent to play against.",
+                self._name,
             )
 
     def _check_bounds(self, random_score: float) -> None:

@@ -271,6 +271,16 @@ def test_a_game_that_keeps_selecting_a_finished_agent_is_told_so():
         play(Stuck)
 
 
+def test_a_reward_that_only_last_reports_is_not_taken_for_zero():
+    class Unpaid(Nim):
+        def move(self, mover, action):
+            self._cumulative_rewards |= super().move(mover, action)
+            return {}
+
+    with pytest.raises(EnvError, match="never in `rewards`"):
+        play(Unpaid, steps=10)
+
+
 @pytest.mark.filterwarnings("ignore:The old environment creation API")
 @pytest.mark.parametrize(
     "name",

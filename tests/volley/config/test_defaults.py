@@ -4,6 +4,7 @@ import pytest
 
 from tests.plans import make_plan
 from tests.support import ROOT
+from tests.turn_games import Nim
 from volley.config.conflicts import ignored_settings
 from volley.config.defaults import Hardware, Situation, derive
 from volley.config.overrides import resolve, value_overrides
@@ -120,3 +121,12 @@ def test_with_memory_a_step_gets_as_many_updates_of_a_larger_batch():
         assert made.value(floor) == 4 * plain.value(floor)
     assert config(memory=True, max_samples_per_insert=50).replay.min_samples_per_insert == 50
     assert ignored_settings(config(sequence_length=8)) == {"learner.sequence_length": "learner.memory=false"}
+
+
+def test_only_self_play_in_turns_opens_at_random_and_forgets_old_games():
+    self_play = {"self_play.enabled": True}
+    made = [config(Nim, **self_play), config(Nim), config("CartPole-v1", **self_play)]
+    assert [each.exploration.random_opening for each in made] == [3, 0, 0]
+    assert [each.replay.capacity for each in made] == [40_000, 1_000_000, 1_000_000]
+    assert config(Nim, warmup=50_000, **self_play).replay.capacity == 50_000
+    assert config(Nim, random_opening=1).exploration.noise == "policy"

@@ -156,3 +156,11 @@ def test_the_time_left_is_given_only_where_it_can_be_told(limits, early, late):
     statuses += [Status(seconds=s, transitions=5000 + 100 * s, updates_per_second=9) for s in range(1, 11)]
     found = [time_left.add_to(status, has_other_rule=False) for status in statuses]
     assert [(each.seconds_left, each.may_end_sooner) for each in (found[1], found[-1])] == [early, late]
+
+
+@pytest.mark.parametrize(("last", "notes"), [((-1, 1), 1), ((1, 0), 0)])
+def test_a_zero_sum_game_is_pointed_to_self_play(last, notes, caplog):
+    games = [replace(played(0), returns=returns) for returns in [(1, -1), (0, 0)] * 99 + [last] * 9]
+    with caplog.at_level("INFO"):
+        report(stats_for(), *games)
+    assert caplog.text.count("Add --self-play") == notes
