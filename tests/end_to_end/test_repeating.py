@@ -19,7 +19,7 @@ class Unruly(gymnasium.Env):
     """It draws from the global generators, goes by the order of a set, and stalls by true chance."""
 
     observation_space = gymnasium.spaces.Box(-9, 9, (2,), np.float32)
-    action_space = gymnasium.spaces.Discrete(3)
+    action_space = gymnasium.spaces.Box(0, 2, (1,), np.float32)
 
     def __init__(self, cost):
         self._cost, self._mark = cost, list(set("abcdefgh")).index("a")
@@ -30,7 +30,7 @@ class Unruly(gymnasium.Env):
 
     def step(self, action):
         time.sleep(0.05 * (os.urandom(1) == b"\0"))
-        reward, self._left = -self._cost * abs(action - self._goal), self._left - 1
+        reward, self._left = -self._cost * abs(action[0] - self._goal), self._left - 1
         return self._observe(), reward, not self._left, False, {}
 
     def _observe(self):
@@ -48,7 +48,6 @@ SETTINGS = {
         "warmup": 200,
         "capacity": 2000,
         "min_samples_per_insert": 4,
-        "prioritised": True,
     },
     "learner": {
         "actor_hidden": [8],
