@@ -72,11 +72,11 @@ class MetricSearch:
         """`statistics` are the names of Unity's. `of_several` says that the run has other behaviours."""
         metric, seen = self._metric, sorted({*self._seen, *statistics})
         listed = ", ".join(map(repr, seen[:LISTED_METRICS])) + (", ..." if seen[LISTED_METRICS:] else "")
+        if_rare = f" If it is only rare, add --set env.metrics={metric}, and episodes without it score 0."
         sentences = [
             f"score.metric is {metric!r}, but {self._behaviour} has not given it in {self._episodes:,} "
             f"episode{'' if self._episodes == 1 else 's'}. It gave {listed or 'no metrics'}."
-            + suggestion(metric, seen),
-            f"If it is only rare, add --set env.metrics={metric}, and episodes without it score 0.",
+            + (suggestion(metric, seen) or if_rare),
         ]
         if of_several:
             sentences.append("If it is one behaviour's, set behaviours.NAME.score.metric instead.")

@@ -117,10 +117,7 @@ def _print_scores(result: "Evaluation", as_json: bool) -> None:
     if result.wins is not None:
         print(f"against the opponent: {result.wins} won, {result.draws} drawn, {result.losses} lost")
     if len(result.agent_scores) > 1:
-        print(
-            "return by agent:" if result.score_metric else "by agent:",
-            " ".join(f"{score:.4g}" for score in result.agent_scores),
-        )
+        print("return by agent:", *(f"{score:.4g}" for score in result.agent_scores))
     if result.metrics:
         print("metrics:", metrics(result.metrics, most=20))
 

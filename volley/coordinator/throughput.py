@@ -56,14 +56,20 @@ class ThroughputMeter:
         """`idle_cores` is as `IdleCores`, for a run whose workers are all on this machine."""
         self._floor, self._clock, self._idle_cores = min_samples_per_insert, clock, idle_cores
         self._readings: deque[_Reading] = deque()
+        self._fetches: deque[_Reading] = deque()
+        """The readings that brought new updates. A slow learner's come further apart than the span."""
 
     def measure(self, counters: Counters) -> Throughput:
         flow = counters.learner.flow if counters.learner else Flow()
         counts = counters.transitions, counters.updates, counters.waited_seconds
         new = _Reading(self._clock(), *counts, flow, self._idle_cores() if self._idle_cores else math.inf)
         self._readings.append(new)
-        while len(self._readings) > 2 and self._readings[1].at <= new.at - SPAN_SECONDS:
-            self._readings.popleft()
+        if not self._fetches or new.updates != self._fetches[-1].updates:
+            self._fetches.append(new)
+        for readings in (self._readings, self._fetches):
+            while len(readings) > 2 and readings[1].at <= new.at - SPAN_SECONDS:
+                readings.popleft()
+        first, last = self._fetches[0], self._fetches[-1]
         old = self._readings[0]
         if (seconds := new.at - old.at) <= 0:
             return Throughput()
@@ -73,7 +79,7 @@ class ThroughputMeter:
         )
         return Throughput(
             transitions_per_second=(new.transitions - old.transitions) / seconds,
-            updates_per_second=(new.updates - old.updates) / seconds,
+            updates_per_second=(last.updates - first.updates) / max(last.at - first.at, new.at - last.at),
             samples_per_insert=flow.sampled / flow.inserted if flow.inserted else None,
             bottleneck=bottleneck,
             more_workers_help=bottleneck == "workers" and has_cores,

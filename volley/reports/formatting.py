@@ -165,7 +165,11 @@ def _target_lines(summary: Summary) -> list[str]:
         targets.append(f"a mean score of {number(summary.target)} over {episodes}")
     if summary.target_evaluation is not None:
         targets.append(f"a confirmed noise-free score of {number(summary.target_evaluation)}")
-    return [f"Not solved: the target is {', or '.join(targets)}."] if targets else []
+    lines = [f"Not solved: the target is {', or '.join(targets)}."] if targets else []
+    best, target = summary.best_evaluation, summary.target_evaluation
+    if best is not None and target is not None and best >= target:
+        lines.append("An evaluation reached it, but fresh episodes have not confirmed that. Resume to go on.")
+    return lines
 
 
 def _totals(counts: Counts) -> str:

@@ -139,7 +139,7 @@ def _target(status: Status) -> str:
     )
     if (solved := status.solved_at) is None:
         targets = " or ".join(filter(None, (by_window, by_evaluation)))
-        return f"{targets}, not reached" if targets else ""
+        return f"{targets}, not {'reached' if by_window else 'confirmed'}" if targets else ""
     reached = by_window if status.solved_evaluation is None else by_evaluation
     return f"{reached}, reached after {count(solved.episodes, 'episode')} in {duration(solved.seconds)}"
 

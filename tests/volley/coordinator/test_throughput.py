@@ -54,6 +54,16 @@ def test_rates_are_those_of_the_last_few_seconds():
     assert (throughput.transitions_per_second, throughput.updates_per_second) == (10, 20)
 
 
+def test_a_slow_learners_rate_holds_between_its_fetches_and_falls_once_they_stop():
+    meter, counters, rates = ThroughputMeter(None, clock := Clock()), Counters(), []
+    for second in range(200):
+        clock.now += 1
+        counters.updates = 64 * min(second // 16, 4)
+        rates.append(meter.measure(counters).updates_per_second)
+    assert set(rates[16:80]) == {4}
+    assert rates[-1] < 0.5
+
+
 @pytest.mark.parametrize(("idle_cores", "helps"), [(None, True), (1.0, True), (0.1, False)])
 def test_more_workers_help_only_where_there_are_cores_for_them(idle_cores, helps):
     clock, counters = Clock(), Counters()

@@ -141,9 +141,11 @@ def test_a_target_for_evaluation_is_shown_and_the_last_policy_comes_before_the_b
     text = closing_summary(status, Path("mine"))
     assert text.startswith("Not solved: the target is a confirmed noise-free score of 70.00")
     assert text.index("Last policy, without noise: 61.00") < text.index("75.00")
-    assert "70.00 without noise, not reached" in format_status(status)
+    assert "have not confirmed" in text
+    assert "have not confirmed" not in closing_summary(replace(status, best_evaluation=69), Path("mine"))
+    assert "70.00 without noise, not confirmed" in format_status(status)
     LiveDisplay().on_end(status)
-    assert re.search(r"target.*70.00 without noise, not reached", capsys.readouterr().err)
+    assert re.search(r"target.*70.00 without noise, not confirmed", capsys.readouterr().err)
     solved = replace(status, target=5, solved_at=Counts(12), solved_evaluation=72)
     assert "score of 72.00; the target was 70.00" in closing_summary(solved, Path("mine"))
     assert "70.00 without noise, reached after 12 episodes" in format_status(solved)

@@ -140,7 +140,7 @@ class BehaviourRoles:
         """The learner's policies are to sample their choices, or to take the best ones."""
         self.learner_start = replace(self.learner_start, samples=samples)
         if samples:
-            self._tell_once("Sampled choices score clearly higher than the best ones, so the policy samples.")
+            self._tell_once("The policy samples its choices for as long as that beats taking the best ones.")
 
     def publish_best(self, policy: PublishedPolicy) -> None:
         self._best = policy
