@@ -103,6 +103,8 @@ def derive(given: Mapping[str, Any], situation: Situation) -> Values:
     """The values that replace the schema's defaults. None of them is for a setting that was given."""
     spec, hardware = situation.spec, situation.hardware
     preset = {} if spec is None else preset_for(spec, given.get("learner.algo"), built_in=situation.built_in)
+    if given.get("score.metric"):
+        preset.pop("stop.target", None)  # It is a return.
     chosen = preset | dict(given)
     is_sac = chosen.get("learner.algo", "sac") == "sac"
     derived = _for_sac(chosen) if is_sac else _for_deterministic(chosen)

@@ -130,3 +130,7 @@ def test_only_self_play_in_turns_opens_at_random_and_forgets_old_games():
     assert [each.replay.capacity for each in made] == [40_000, 1_000_000, 1_000_000]
     assert config(Nim, warmup=50_000, **self_play).replay.capacity == 50_000
     assert config(Nim, random_opening=1).exploration.noise == "policy"
+
+
+def test_a_presets_target_is_not_taken_for_a_metrics():
+    assert [config("tennis", **given).stop.target for given in ({}, {"score.metric": "wins"})] == [0.5, None]
