@@ -5,7 +5,7 @@ import hashlib
 import importlib.util
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -13,6 +13,8 @@ from typing import Any
 
 from actors.envs.registrations import module_of, registry
 from actors.envs.settings import EnvSettings
+from volley.store.script_parts import as_imported, used_by
+from volley.store.written_files import written_names
 
 _GAME_FILES = ("Managed/Assembly-CSharp.dll", "level*", "sharedassets*.assets")
 """Within a Unity build's data: its scripts, its scenes and its prefabs."""
@@ -31,6 +33,8 @@ class EnvCode:
     digests: list[bytes] = field(default_factory=list)
     libraries: set[str] = field(default_factory=set)
     """The top-level modules that are not the user's own."""
+    trees: list[tuple[ast.AST, tuple[Path, ...]]] = field(default_factory=list)
+    """The user's Python code, and the folders in which to look for the data files that each part names."""
 
     @property
     def checksum(self) -> str | None:
@@ -38,26 +42,32 @@ class EnvCode:
         return hashlib.sha256(b"".join(self.digests)).hexdigest() if self.digests else None
 
 
-def env_code(env: EnvSettings) -> EnvCode:
+def env_code(env: EnvSettings, named_before: str | None = None) -> EnvCode:
+    """It is read as when it was `named_before`, so that a script's class and its FILE.py:Class compare."""
     code = EnvCode()
     try:
-        for name in filter(None, (env.name, *env.wrappers)):
-            _add(code, name)
-        for value in env.kwargs.values():
-            _add_data(code, value, Path.cwd())
+        if env.name:
+            _add(code, env.name, as_script=(named_before or env.name).startswith("__main__:"))
+        for name in env.wrappers:
+            _add(code, name, as_script=name.startswith("__main__:"))
+        _add_data(code, env.kwargs)
     except (OSError, SyntaxError, ValueError):
         return EnvCode()
     return code
 
 
-def _add(code: EnvCode, name: str) -> None:
+def _add(code: EnvCode, name: str, *, as_script: bool) -> None:
     where, _, attribute = name.rpartition(":")
     if spec := _registered(name):
         where, attribute = module_of(spec), _name_of(spec.entry_point)
-    if where.endswith(".py"):
-        _add_python(code, [Path(where)], Path(where).parent)
-    elif where == "__main__":
-        _add_script(code, attribute)
+        as_script = where == "__main__"
+    if where == "__main__" or where.endswith(".py"):
+        main = getattr(sys.modules["__main__"], "__file__", "")
+        file = Path(main if where == "__main__" else where).absolute()
+        if as_script:
+            _add_script(code, file, attribute)
+        else:
+            _add_python(code, [file], file.parent)
     elif root := _folder_of(where.partition(".")[0]):
         files = _files_of(root.joinpath(*where.split(".")))
         if _holds_libraries(root):
@@ -107,61 +117,24 @@ def _add_python(code: EnvCode, files: list[Path], root: Path) -> None:
     """With what they import from the root. The standard modulefinder needs an __init__.py in packages."""
     for file in files:
         if file not in code.files:
-            _add_tree(code, ast.parse(file.read_bytes()), file, root)
+            _add_tree(code, as_imported(ast.parse(file.read_bytes())), file, root)
 
 
 def _add_tree(code: EnvCode, tree: ast.AST, file: Path, root: Path) -> None:
     code.files.append(file)
     code.digests.append(ast.unparse(tree).encode())  # That leaves out comments and layout.
     code.libraries |= {name for name in _top_level_imports(tree) if not _lies_in(root, name)}
+    code.trees.append((tree, (file.parent, root)))
     for module in _imported(tree, file, root):
         _add_python(code, _files_of(module), root)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Constant):
-            _add_data(code, node.value, file.parent, root)
 
 
-def _add_script(code: EnvCode, attribute: str) -> None:
-    """The running script also has the run's settings, so only what the environment uses counts."""
-    script = Path(getattr(sys.modules["__main__"], "__file__", "")).absolute()
-    if not script.is_file() or not attribute:
-        return
-    tree, name = ast.parse(script.read_bytes()), attribute.rpartition("<locals>.")[2].partition(".")[0]
-    used = list(_definitions(tree, name))
-    wanted = {each for part in used for each in _names_in(part)}
-    while new := [each for each in tree.body if each not in used and wanted & _defined_by(each)]:
-        used += new
-        wanted |= {each for part in new for each in _names_in(part)}
-    if used:
-        _add_tree(code, ast.Module(used, []), script, script.parent)
-
-
-def _definitions(tree: ast.AST, name: str) -> Iterator[ast.stmt]:
-    """A lambda has no name to find it by, but one that needs an argument makes no environment."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name:
-            yield node
-        elif (
-            name == "<lambda>"
-            and isinstance(node, ast.Lambda)
-            and len(node.args.args) == len(node.args.defaults)
-        ):
-            yield ast.Expr(node)
-
-
-def _names_in(tree: ast.AST) -> set[str]:
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-
-
-def _defined_by(statement: ast.stmt) -> set[str]:
-    match statement:
-        case ast.ClassDef(name=name) | ast.FunctionDef(name=name):
-            return {name}
-        case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
-            return {alias.asname or alias.name.partition(".")[0] for alias in aliases}
-        case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target):
-            return _names_in(target)
-    return set()
+def _add_script(code: EnvCode, script: Path, attribute: str) -> None:
+    """A script also has the run's settings, so only what the environment uses counts."""
+    if script.is_file() and attribute:
+        name = attribute.rpartition("<locals>.")[2].partition(".")[0]
+        if (used := used_by(name, ast.parse(script.read_bytes()))).body:
+            _add_tree(code, used, script, script.parent)
 
 
 def _add_library(code: EnvCode, files: list[Path], root: Path) -> None:
@@ -203,11 +176,22 @@ def _imported(tree: ast.AST, file: Path, root: Path) -> Iterator[Path]:
             yield root.joinpath(*entry[1].split("."))
 
 
-def _add_data(code: EnvCode, name: object, *folders: Path) -> None:
-    if isinstance(name, str) and _DATA_FILE.fullmatch(name):
-        found = next((folder / name for folder in folders if (folder / name).is_file()), None)
-        if found is not None and found not in code.files:
-            _add_file(code, found)
+def _add_data(code: EnvCode, kwargs: Mapping[str, Any]) -> None:
+    """Those that the code writes itself are left out, or each resume would find them changed."""
+    written = written_names([tree for tree, _ in code.trees])
+    named: list[tuple[object, tuple[Path, ...]]] = [
+        (node.value, folders)
+        for tree, folders in code.trees
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Constant)
+    ]
+    here = (Path.cwd(), *(file.parent for file in code.files[:1]))
+    named += [(value, here) for key, value in kwargs.items() if key not in written]
+    for name, folders in named:
+        if isinstance(name, str) and _DATA_FILE.fullmatch(name) and name not in written:
+            found = next((folder / name for folder in folders if (folder / name).is_file()), None)
+            if found is not None and found not in code.files:
+                _add_file(code, found)
 
 
 def _add_game(code: EnvCode, executable: Path) -> None:

@@ -109,7 +109,7 @@ def check_targets(earlier: Config, config: Config, given: Sequence[Overrides], m
 
 def _find_changes(metadata: RunMetadata, earlier: Config, config: Config) -> ResumePoint:
     """A point that says only what has changed."""
-    code, same_rewards = env_code(config.env), config.run.same_rewards
+    code, same_rewards = env_code(config.env, earlier.env.name), config.run.same_rewards
     before, now = _as_json(earlier) | metadata.score_settings, _score_settings(config, code)
     if same_rewards:
         now.pop(CODE, None)

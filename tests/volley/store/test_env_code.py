@@ -21,6 +21,7 @@ def code_checksum(name, **settings):
         ("game.py", "# The game.\r\nimport json,rules\r\n\r\nPRIZE=1\r\n", False),
         ("parts/costs.py", "STEP = 2", True),
         ("plot.py", "print(2)", False),
+        ("game.py", 'import json, rules\nPRIZE = 1\nif __name__ == "__main__": train(limit=2)', False),
     ],
 )
 def test_only_an_edit_of_the_code_that_runs_counts(tmp_path, file, text, counts):
@@ -87,16 +88,46 @@ def test_a_data_file_counts_if_the_code_or_an_argument_names_it(tmp_path, file, 
     assert (code_checksum(env, kwargs=kwargs) != before) == counts
 
 
+@pytest.mark.parametrize(
+    "writing",
+    [
+        "json.dump(prizes, open('out.json', 'w'))",
+        "(Path(prizes['folder']) / 'out.json').write_text(str(prizes))",
+        "OUT = os.path.join(HERE, 'out.json'); Path(OUT).open(mode='ab')",
+        "def __init__(self, out='out.json'): self.file = Path(out); numpy.save(self.file, prizes)",
+        "def __init__(self, *, log=None): self.a, self.b = log or 'out.json', prizes; open(self.a, 'a')",
+    ],
+)
+def test_a_data_file_that_the_environment_writes_does_not_count(tmp_path, writing):
+    (tmp_path / "game.py").write_text(f"prizes = json.load(open('prizes.json'))\n{writing}")
+    env, kwargs = f"{tmp_path}/game.py:Game", {"log": "given.json"} if "log" in writing else {}
+    before = code_checksum(env, kwargs=kwargs)
+    for each in ("out.json", "given.json"):
+        (tmp_path / each).write_text("1")
+    assert code_checksum(env, kwargs=kwargs) == before
+    (tmp_path / "prizes.json").write_text("1")
+    assert code_checksum(env, kwargs=kwargs) != before
+
+
+def test_the_checksum_is_the_same_from_any_folder(tmp_path, monkeypatch):
+    for each in ("game.py", "level.json"):
+        (tmp_path / each).write_text("1")
+    before = code_checksum(env := f"{tmp_path}/game.py:Game", kwargs={"level": "level.json"})
+    monkeypatch.chdir(tmp_path)
+    assert code_checksum(env, kwargs={"level": "level.json"}) == before
+
+
 SCRIPT = """
 import numpy, volley
 PRIZE, STEPS = 1, 5
 LIMIT = 1000
 def reward(): return numpy.float32(PRIZE)
 class Game:
-    def step(self): return reward()
+    def step(self, action): return reward() * action
 def main():
     def make(): return Game()
-    volley.train(lambda: Game(), max_transitions=LIMIT, callback=lambda status: status.workers==2)
+    return volley.train(lambda: Game(), max_transitions=LIMIT, callback=lambda status: status.workers==2)
+action = main().policy().act(0)
 """
 
 
@@ -108,3 +139,11 @@ def test_of_the_running_script_only_what_the_environment_uses_counts(tmp_path, m
     before = code_checksum(env)
     script.write_text(SCRIPT.replace(old, f"{old}0"))
     assert (code_checksum(env) != before) == counts
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_scripts_class_may_be_named_by_its_file_in_a_resume(tmp_path, monkeypatch, order):
+    (script := tmp_path / "train.py").write_text(SCRIPT)
+    monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(__file__=str(script)))
+    first, then = ["__main__:Game", f"{script}:Game"][::order]
+    assert env_code(EnvSettings(name=then), first).checksum == code_checksum(first)
