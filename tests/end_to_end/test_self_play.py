@@ -1,5 +1,6 @@
 """Self-play and fixed opponents through Ray."""
 
+import json
 import signal
 
 import pytest
@@ -28,6 +29,9 @@ def test_a_policy_passes_its_early_snapshot_and_a_resume_keeps_the_pool(tmp_path
         first = live.summary()
     before = pool_of(folder)
     assert before.snapshots and before.elo == first["elo"]
+    # As after a crash between saving a best policy and recording it.
+    recorded = folder / "run.json"
+    recorded.write_text(json.dumps(json.loads(recorded.read_text()) | {"best_version": 0}))
 
     with Live(folder, "resume", folder, "--max-transitions", first["transitions"] + 30_000) as live:
         assert live.end(seconds=600) == 0

@@ -26,6 +26,7 @@ from volley.planning.plans import BehaviourPlan
 from volley.reports.reporter import Reporter
 from volley.scoring import Outcome
 from volley.store.kept_opponents import keep_opponent
+from volley.store.policies import stored_policy
 from volley.store.records import Status
 from volley.store.run_store import RunStore
 from volley.weights.ray_actor import PublishedPolicy
@@ -128,9 +129,10 @@ class BehaviourRun:
     def restore(self) -> None:
         """Gives the hub the best policy, and the shards the checkpoint's replay, which may take long."""
         if (data := self.store.policy_writer.read_best()) is not None:
-            self.roles.publish_best(best := PublishedPolicy(self.store.metadata.best_version, data))
-            if self._championship is not None:
-                self._championship.take_best(best)
+            self.roles.publish_best(PublishedPolicy(self.store.metadata.best_version, data))
+            # Matches go by the version in the file. After a crash, the recorded one may be an earlier one's.
+            if self._championship is not None and (best := stored_policy(self.store.folder.best)):
+                self._championship.take_best(PublishedPolicy(best.version, data))
         if self.store.checkpoint is not None and not self.store.resume_point.has_old_rewards:
             self._checkpointer.restore(self.store.checkpoint)
 
