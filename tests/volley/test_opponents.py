@@ -264,6 +264,13 @@ def test_a_resume_and_eval_meet_the_runs_copy_of_a_policy(nim_policy, tmp_path):
     assert api.evaluate(folder, opponent=perfect, opening_moves=0).losses == 10
 
 
+def test_a_run_from_one_that_was_scored_by_wins_keeps_that_only_with_an_opponent(nim_policy, tmp_path):
+    folder = begin(NIM, tmp_path / "run", opponents="random", metric="wins", **LONG)
+    nim_policy.save(folder / "policy.safetensors")
+    assert plan(NIM, init=folder, self_play={"enabled": True}).config.score.metric is None
+    assert plan(NIM, init=folder, opponents="random").config.score.metric == "wins"
+
+
 def test_eval_takes_its_policy_as_record_does():
     found = json.loads(volley("eval", NIM, "--policy", "random", "--opponent", "random", "--json").stdout)
     assert found["wins"] + found["losses"] == 10

@@ -19,7 +19,7 @@ from volley.planning.metric_check import check_metrics
 from volley.planning.opponents import find_opponents, only_opposing
 from volley.planning.plans import BehaviourPlan, RunPlan, draw_seed
 from volley.planning.recordings import find_recordings
-from volley.scoring import scored_metrics
+from volley.scoring import scored_metrics, scores_games
 from volley.store import inheritance
 from volley.store.policies import stored_policy
 from volley.store.run_store import ReopenedRun
@@ -111,8 +111,12 @@ def _inherited_overrides(request: RunRequest) -> list[Overrides]:
     if request.resumed is not None or (init := Given.of(request.overrides).values.get("run.init")) is None:
         return []
     path = user_path(init)
-    run = inheritance.settings_of(path)
-    return [] if run is None else [inheritance.environment_overrides(run, request.env, path)]
+    if (run := inheritance.settings_of(path)) is None:
+        return []
+    if scores_games(run) and not Given.of(request.overrides).values.get("run.opponents"):
+        # Its opponents do not come along, and without any there are no wins to count.
+        run = run.with_values({"score.metric": None})
+    return [inheritance.environment_overrides(run, request.env, path)]
 
 
 def _describe(source: EnvSource, asked: Config, platform: Platform) -> Specs:
