@@ -1,4 +1,6 @@
-"""Games of turns in the commands: bots, recordings and videos."""
+"""Games of turns in the commands: bots, recordings, videos and learning."""
+
+from functools import partial
 
 from pettingzoo.classic.connect_four import connect_four
 from pettingzoo.classic.tictactoe import tictactoe
@@ -7,7 +9,9 @@ from PIL import Image
 import volley as api
 from actors.recordings.file import decode
 from benchmarks.board_games import perfect, two_ahead
+from tests.in_process import LocalRun
 from tests.turn_games import Nim
+from volley_core.policy.policy import Policy
 
 
 def leave_fours(observation, env, agent):
@@ -44,3 +48,13 @@ def test_the_benchmarks_bots_are_as_strong_as_they_claim():
     assert two_ahead(game.last()[0]) == 3
     game.step(6)
     assert two_ahead(game.last()[0]) == 3
+
+
+def test_both_sides_learn_nim_from_each_other_with_memory():
+    game = partial(Nim, sticks=6)
+    settings = {"memory": True, "sequence_length": 4, "warmup": 300, "min_samples_per_insert": 4}
+    settings |= {"actor_hidden": 32, "critic_hidden": 32, "batch_size": 32, "atoms": 16}
+    with LocalRun(game, settings | {"compile": "off", "scenes": 8}) as run:
+        policy = Policy.decode(run.train(768).hub.policy)
+    played = api.evaluate(policy, game, opponent=leave_fours, episodes=2, sample=False, opening_moves=0)
+    assert played.wins == 1
