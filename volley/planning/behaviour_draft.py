@@ -15,7 +15,7 @@ from volley.config.schema import Config
 from volley.planning import initial_policy, preflight
 from volley.planning.environment import EnvFacts, describe
 from volley.planning.plans import BehaviourPlan, LearnerStart, Plan, learner_task
-from volley.planning.recordings import find_recordings, recorded_transitions
+from volley.planning.recordings import find_recordings, recorded_anew, recorded_transitions
 from volley.reports.formatting import count
 from volley.store.behaviour_folders import behaviour_folder, behaviour_folders
 from volley.store.policies import load_policy, stored_policy
@@ -175,7 +175,10 @@ def _with_initial_policy(given: Given, name: str, resumed: ReopenedRun | None, a
 def _recordings(asked: Config, name: str, resumed: ReopenedRun | None, alone: bool) -> dict[str, bytes]:
     """Of those that were given for a whole run with several behaviours, each takes the ones made for it."""
     earlier = resumed.earlier.run.demos if resumed else ()
-    recordings = find_recordings(asked.run.demos, earlier, resumed.store.folder if resumed else None)
+    if resumed and resumed.store.resume_point.changes_rewards and not asked.imitation.enabled:
+        recordings = recorded_anew(asked.run.demos, earlier, resumed.store.folder)
+    else:
+        recordings = find_recordings(asked.run.demos, earlier, resumed.store.folder if resumed else None)
     if alone or "run.demos" in asked.behaviours.get(name, {}):
         return recordings
     return {

@@ -52,6 +52,24 @@ def find_recordings(
     return recordings
 
 
+def recorded_anew(given: Sequence[str], earlier: Sequence[str], folder: RunFolder) -> dict[str, bytes]:
+    """As `find_recordings`, for a resume with other rewards. The run's own copies hold the old ones."""
+
+    def is_old(path: Path) -> bool:
+        copy = _copy_of(str(path), folder)
+        has_changed = path.is_file() and copy.is_file() and not filecmp.cmp(path, copy, shallow=False)
+        return str(path) in earlier and not has_changed
+
+    paths = [file for each in given for file in _files(each)]
+    if old := [str(path) for path in paths if is_old(path)]:
+        log.warning(
+            "The run no longer learns from %s, whose rewards are the old ones. Record again, and give that "
+            "with --set run.demos=FILE.",
+            ", ".join(old),
+        )
+    return find_recordings([str(path) for path in paths if str(path) not in old])
+
+
 def recorded_transitions(
     recordings: Mapping[str, bytes], spec: EnvSpec, settings: LearnerSettings
 ) -> Transitions | None:

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import volley
 from tests.in_process import LocalRun
 from tests.live import ENVIRONMENTS
 from tests.plans import make_plan
@@ -14,6 +15,7 @@ from volley.config.defaults import HURRIED_GPU_BATCH_SIZE
 from volley.planning.environment import describe
 from volley.planning.planner import RunRequest, plan_run
 from volley.planning.plans import LearnerStart, learner_task
+from volley.planning.recordings import keep_recordings
 from volley.store.checkpoints import Progress
 from volley.store.run_store import RunStore
 from volley_core.errors import InputError
@@ -330,3 +332,31 @@ def test_networks_that_read_an_entity_list_flat_go_on_doing_so(stored, monkeypat
     made = [plan("tennis"), plan("tennis", init=policy), resume(stored)]
     tasks = [learner_task(each.config, each.spec, each.learner_start) for each in made]
     assert [task.has_encoders for task in tasks] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("changes", "recorded_again", "episodes"),
+    [
+        ({}, False, 2),
+        ({"env.kwargs.wall": 9}, False, 0),
+        ({"env.kwargs.wall": 9}, True, 3),
+        ({"env.kwargs.wall": 9, "run.same_rewards": True}, False, 2),
+        ({"env.kwargs.wall": 9, "imitation.enabled": True}, False, 2),
+    ],
+)
+def test_new_rewards_leave_out_the_recordings_of_the_old_ones(tmp_path, changes, recorded_again, episodes):
+    point, file = f"{ENVIRONMENTS}:Point", tmp_path / "bot.arrow"
+    volley.record(point, "random", file, episodes=2)
+    first = plan(point, run={"dir": str(tmp_path / "run"), "demos": [str(file)]})
+    with RunStore.create(first.config, "run") as store:
+        store.begin(first.stored_config)
+        keep_recordings(first.recordings, store.folder)
+        store.save_checkpoint(
+            Progress(), first.layout, LocalRun(point, {"compile": "off"}).learner.state(), ()
+        )
+    if recorded_again:
+        volley.record(point, "random", file, episodes=3, overwrite=True)
+    resumed = resume(store.folder.path, env=point, **changes)
+    rows = resumed.demonstrations
+    assert (0 if rows is None else len(set(rows["episode"]))) == episodes
+    assert resumed.stored_config.run.demos == ((str(file),) if episodes else ())
