@@ -126,6 +126,8 @@ def _role_rows(status: Status) -> Rows:
     rows = {"replay": f"{status.replay_size:,}"}
     if status.samples_per_insert is not None:
         rows["replay"] += f" ({status.samples_per_insert:.1f} samples per insert)"
+    elif status.bottleneck == "starting" and status.replay_size:
+        rows["replay"] += " (warming up)"
     if status.critic_loss is not None and not status.behaviours:
         rows["losses"] = f"critic {number(status.critic_loss)}, actor {number(status.actor_loss)}"
     wanted = f" ({status.workers_wanted} wanted)" if status.workers != status.workers_wanted else ""

@@ -42,7 +42,13 @@ def load_opponent(name: str, run: RunFolder | None = None) -> Opponent:
     if Bot.is_named_by(name):
         return Bot.of(name)
     path = user_path(name)
-    places = (run and _copies(name, run)) or list(behaviour_folders(path).values()) or [path]
+    copies = run and _copies(name, run)
+    if not (copies or path.exists()):
+        raise InputError(
+            f"The opponent {path} does not exist. Give a policy, a run folder, `random`, or a bot as "
+            "file.py:function."
+        )
+    places = copies or list(behaviour_folders(path).values()) or [path]
     return {policy.environment: policy for policy in map(load_policy, places)}
 
 

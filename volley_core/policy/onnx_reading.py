@@ -223,7 +223,7 @@ class _Reader:
         given = self._run([MEMORY_OUT], _TRIAL_ROWS)[MEMORY_OUT]
         if given.shape != (_TRIAL_ROWS, 1, size) or given.dtype != np.float32:
             raise ValueError(f"its {MEMORY_OUT} is not float32 of the shape [batch, 1, {size}]")
-        self._notes.append(f"It has a memory of {size} values, so call `step`, and not `act`.")
+        self._notes.append(f"It has a memory of {size} values.")
         return [MEMORY_OUT]
 
     def _wrap(

@@ -80,4 +80,7 @@ def _in_order(sensors: Sequence[Sensor], given: SensorValues) -> Sequence[object
         return [given]
     elif isinstance(given, list | tuple) and len(given) == len(sensors):
         return given
-    raise InputError(f"This policy takes a list or a dict of its sensors: {', '.join(names)}.")
+    raise InputError(
+        f"This policy takes a list or a dict of its sensors: {', '.join(names)}. Only a policy file that was "
+        "trained in a Python environment takes that one's own observations, and not its ONNX export."
+    )
