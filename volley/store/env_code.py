@@ -22,6 +22,11 @@ _DATA_FILE = re.compile(r"[^\0\n]{1,250}\.(json|ya?ml|toml|ini|cfg|xml|urdf|tmx|
 """Text and CSV files are left out, since environments also write their logs to those."""
 _ENTRY_POINT = re.compile(r"(\w[\w.]{,99}):\w+")
 _MOST_LIBRARY_FILES = 20
+_VOLLEYS_PACKAGES = [
+    Path(__file__).parents[2] / name
+    for name in ("volley", "volley_core", "actors", "learner", "replay_server", "protos")
+]
+"""They lie beside an environment that is kept in a clone of Volley, but are no part of it."""
 
 
 @dataclass
@@ -116,7 +121,7 @@ def _files_of(module: Path) -> list[Path]:
 def _add_python(code: EnvCode, files: list[Path], root: Path) -> None:
     """With what they import from the root. The standard modulefinder needs an __init__.py in packages."""
     for file in files:
-        if file not in code.files:
+        if file not in code.files and not any(map(file.is_relative_to, _VOLLEYS_PACKAGES)):
             _add_tree(code, as_imported(ast.parse(file.read_bytes())), file, root)
 
 

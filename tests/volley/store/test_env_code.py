@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium
@@ -147,3 +148,9 @@ def test_a_scripts_class_may_be_named_by_its_file_in_a_resume(tmp_path, monkeypa
     monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(__file__=str(script)))
     first, then = ["__main__:Game", f"{script}:Game"][::order]
     assert env_code(EnvSettings(name=then), first).checksum == code_checksum(first)
+
+
+def test_an_environment_in_a_clone_of_volley_does_not_change_with_volley():
+    files = env_code(EnvSettings(name="tests.actors.envs.test_plain_observations:Board")).files
+    root = Path(__file__).parents[3]
+    assert {file.relative_to(root).parts[0] for file in files} == {"tests"}
