@@ -28,3 +28,10 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False, private:
         if durable:
             file.flush()
             os.fsync(file.fileno())
+
+
+def keep_copy(copy: Path, data: bytes) -> None:
+    """Writes it durably, unless it has these contents already."""
+    if not copy.is_file() or copy.read_bytes() != data:
+        copy.parent.mkdir(exist_ok=True)
+        write_atomically(copy, data, durable=True)

@@ -73,14 +73,13 @@ class MetricSearch:
         metric, seen = self._metric, sorted({*self._seen, *statistics})
         listed = ", ".join(map(repr, seen[:LISTED_METRICS])) + (", ..." if seen[LISTED_METRICS:] else "")
         if_rare = f" If it is only rare, add --set env.metrics={metric}, and episodes without it score 0."
-        sentences = [
+        if_ones = " If it is one behaviour's, set behaviours.NAME.score.metric instead."
+        return (
             f"score.metric is {metric!r}, but {self._behaviour} has not given it in {self._episodes:,} "
             f"episode{'' if self._episodes == 1 else 's'}. It gave {listed or 'no metrics'}."
-            + (suggestion(metric, seen) or if_rare),
-        ]
-        if of_several:
-            sentences.append("If it is one behaviour's, set behaviours.NAME.score.metric instead.")
-        return " ".join(sentences)
+            + (suggestion(metric, seen) or if_rare)
+            + (if_ones if of_several else "")
+        )
 
 
 class ScoreWindow:

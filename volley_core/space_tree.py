@@ -64,6 +64,10 @@ class Space:
         return math.prod(self.shape)
 
     @property
+    def is_vector(self) -> bool:
+        return self.kind == "box" and len(self.shape) == 1
+
+    @property
     def is_nested(self) -> bool:
         return self.kind in ("tuple", "dict")
 

@@ -28,7 +28,7 @@ from volley_core.policy.mlp_network import Activation, Layer, MlpNetwork
 from volley_core.policy.onnx_reading import ImportedModel
 from volley_core.policy.policy import Policy
 from volley_core.policy.policy_format import MAX_BYTES
-from volley_core.spaces import Space, sensors_of
+from volley_core.spaces import sensors_of
 
 _WEIGHTS, _ATTRIBUTES = "policy.pth", "data"
 _TORCH_ACTIVATION = re.compile(r"<class 'torch\.nn\.modules\.\w+\.(\w+)'>")
@@ -116,16 +116,12 @@ def _graph_policy(file: Path, actor: Sb3Actor) -> Policy:
         (taken.low,),
         (taken.high,),
         branches=taken.branches,
-        observation_space=None if _is_vector(observed) else observed,
-        action_space=None if _is_vector(taken) else taken,
+        observation_space=None if observed.is_vector else observed,
+        action_space=None if taken.is_vector else taken,
         imported=True,
         joins_vectors=True,
     )
     return Policy.decode(policy_format.encode(policy), f"{file}, whose layers may not fit its spaces,")
-
-
-def _is_vector(space: Space) -> bool:
-    return space.kind == "box" and len(space.shape) == 1
 
 
 def _is_plain(actor: Sb3Actor) -> bool:
@@ -135,7 +131,7 @@ def _is_plain(actor: Sb3Actor) -> bool:
         and not (layers.cameras or actor.statistics)
         and actor.activation in _PLAIN_ACTIVATIONS
         and all(sensor.is_plain for sensor in sensors_of(actor.observations))
-        and _is_vector(actor.actions)
+        and actor.actions.is_vector
     )
 
 

@@ -21,7 +21,7 @@ from actors.demonstrations import (
 )
 from actors.recordings.file import MOST_BYTES, SUFFIX
 from learner.settings import LearnerSettings
-from volley.files import write_atomically
+from volley.files import keep_copy
 from volley.reports.formatting import count
 from volley.store.layout import RunFolder
 from volley.store.storage import storage_errors
@@ -104,10 +104,7 @@ def recorded_transitions(
 def keep_recordings(recordings: Mapping[str, bytes], folder: RunFolder) -> None:
     with storage_errors(folder.path):
         for name, data in recordings.items():
-            copy = _copy_of(name, folder)
-            if not copy.is_file() or copy.read_bytes() != data:
-                copy.parent.mkdir(exist_ok=True)
-                write_atomically(copy, data, durable=True)
+            keep_copy(_copy_of(name, folder), data)
 
 
 def _files(given: str) -> list[Path]:

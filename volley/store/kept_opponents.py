@@ -7,7 +7,7 @@ from pathlib import Path
 from actors.bots import Bot
 from actors.games import FixedOpponent
 from actors.opponents import Opponent
-from volley.files import write_atomically
+from volley.files import keep_copy
 from volley.store.behaviour_folders import behaviour_folders
 from volley.store.layout import RunFolder
 from volley.store.policies import load_policy
@@ -59,9 +59,7 @@ def keep_opponent(name: str, opponent: FixedOpponent, run: RunFolder) -> None:
         for stale in set(_copies(name, run)) - copies.keys():
             stale.unlink()
         for copy, policy in copies.items():
-            if not copy.is_file() or copy.read_bytes() != policy:
-                copy.parent.mkdir(exist_ok=True)
-                write_atomically(copy, policy, durable=True)
+            keep_copy(copy, policy)
 
 
 def _is_in_a_program(name: str) -> bool:

@@ -62,8 +62,8 @@ class PolicyContents:
             branches=actions.branches,
             agent_branches=actions.agent_branches,
             sensor_names=() if named == [s.name for s in vector_sensors(spec.shapes)] else tuple(named),
-            observation_space=None if seen and seen.kind == "box" and len(seen.shape) == 1 else seen,
-            action_space=None if taken and taken.kind == "box" and len(taken.shape) == 1 else taken,
+            observation_space=None if seen and seen.is_vector else seen,
+            action_space=None if taken and taken.is_vector else taken,
         )
 
     @property
