@@ -9,7 +9,6 @@ from functools import partial
 
 import torch
 
-from learner.auxiliary.cloning import CLONING_UPDATES
 from learner.backends.device import prepare_device
 from learner.backends.updater import Updater
 from learner.demonstrations import DemonstrationMixer
@@ -162,9 +161,7 @@ class Learner:
                 self._schedule = self._schedule.after(self._rule.hyper.batches)
                 if critic_only and self._held_networks:
                     hold_networks(self._rule, self._held_networks)
-                if "imitation" in self._rule.auxiliaries and self._updates >= CLONING_UPDATES:
-                    del self._rule.auxiliaries["imitation"]
-                    self._updater.rebuild()
+                self._drop_finished_auxiliaries()
             if outcome is not None:
                 if not math.isfinite(outcome.critic_loss):
                     raise self._divergence()
@@ -172,13 +169,16 @@ class Learner:
                 self._reprioritise(outcome, replay)
 
     def _learn_fetch(self, train_actor: bool) -> None:
-        auxiliaries = self._rule.auxiliaries
-        if "teacher" in auxiliaries and auxiliaries["teacher"].is_done:
-            del auxiliaries["teacher"]
-            self._updater.rebuild()
-        if "teacher" in auxiliaries and train_actor:
-            auxiliaries["teacher"].prepare(self._rule)
+        if train_actor:
+            for auxiliary in self._rule.auxiliaries.values():
+                auxiliary.prepare(self._rule)
         self._updater.learn(train_actor)
+
+    def _drop_finished_auxiliaries(self) -> None:
+        for name, auxiliary in list(self._rule.auxiliaries.items()):
+            if auxiliary.is_done(self._updates):
+                del self._rule.auxiliaries[name]
+                self._updater.rebuild()
 
     def _reprioritise(self, outcome: Outcome, replay: BatchSource) -> None:
         if self.replay_copy is not None:

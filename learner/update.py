@@ -68,6 +68,13 @@ class Auxiliary(nn.Module):
     largest_bonus = 0.0
     """The critic makes room for returns that are higher or lower by so much."""
 
+    def is_done(self, updates: int) -> bool:
+        """Whether the learner, which has made so many updates, should drop it."""
+        return False
+
+    def prepare(self, rule: "UpdateRule") -> None:
+        """Precedes each fetch in which the actor network learns. It alone may read values on the host."""
+
     def bonus(self, rule: "UpdateRule", fetch: Batch) -> Tensor | float:
         """What each row would add to a return if it repeated for ever, in the critic's units.
 
@@ -116,8 +123,8 @@ class UpdateRule(nn.Module):
         self.auxiliaries: Any = nn.ModuleDict()
         self._shares_encoder = hyper.memory or (bool(critic.encoder.agents) and not actor.encoder.agents)
         self.policy = PolicyModule(normaliser, frozen_copy(actor), policy_head, choice_head)
-        self.policy.actor.encoder = frozen_copy(self._policy_encoders()[0])
-        self._policy_average = RunningAverage(self.policy.actor, self._policy_encoders()[0], actor.trunk)
+        self.policy.actor.encoder = frozen_copy(self.policy_encoders()[0])
+        self._policy_average = RunningAverage(self.policy.actor, self.policy_encoders()[0], actor.trunk)
 
         shape = (hyper.batches, hyper.batch_size)
         self.rows = torch.zeros(shape[0] * shape[1], layout.row_bytes, dtype=torch.uint8, device=self.device)
@@ -212,18 +219,23 @@ class UpdateRule(nn.Module):
         drawn = torch.randint(len(rows), (self.hyper.batch_size,), device=self.device)
         columns = column_views(rows[drawn], self.layout)
         with torch.set_grad_enabled(not self._shares_encoder):
-            return columns, self._policy_encoders()[0](*self._sensors_in(columns))
+            return columns, self.policy_encoders()[0](*self._sensors_in(columns))
 
     def tensors(self) -> list[Tensor]:
         """All that a round reads or changes, apart from its batch."""
         named = (*self.named_parameters(), *self.named_buffers())
         return [tensor for name, tensor in named if not name.startswith("auxiliaries.")]
 
+    def policy_encoders(self) -> tuple[StackedEncoder, StackedEncoder]:
+        """The one whose features the actor network reads, and its target."""
+        owner = self.critic if self._shares_encoder else self.actor
+        return owner.online.encoder, owner.target.encoder
+
     def restart_actor_from_policy(self) -> None:
         """Gives the actor network and its target the published policy's weights."""
         for network in (self.actor.online, self.actor.target):
             network.trunk.load_state_dict(self.policy.actor.trunk.state_dict())
-        for encoder in self._policy_encoders():
+        for encoder in self.policy_encoders():
             encoder.load_state_dict(self.policy.actor.encoder.state_dict())
 
     def _with_bonuses(self, fetch: Batch) -> Batch:
@@ -249,11 +261,6 @@ class UpdateRule(nn.Module):
             losses.append(self._update_actor(batch, features))
             self.actor.target_average.update(self.hyper.tau)
         return torch.stack(losses)
-
-    def _policy_encoders(self) -> tuple[StackedEncoder, StackedEncoder]:
-        """The one whose features the actor network reads, and its target."""
-        owner = self.critic if self._shares_encoder else self.actor
-        return owner.online.encoder, owner.target.encoder
 
     def _averaged_updates(self) -> Tensor:
         """Until there have been enough updates, the average is over those, and not over the random start."""

@@ -27,6 +27,9 @@ class Cloning(Auxiliary):
         self.register_buffer("_rows", torch.tensor(as_bytes(rows), device=rule.device), persistent=False)
         self.register_buffer("_updates", torch.tensor(float(updates), device=rule.device))
 
+    def is_done(self, updates: int) -> bool:
+        return updates >= CLONING_UPDATES
+
     def learn(self, rule: UpdateRule, batch: Batch) -> None:
         """One step on a batch of recorded transitions."""
         loss = self._loss(rule, *rule.draw_recorded(self._rows))

@@ -22,5 +22,5 @@ def auxiliaries(task: LearnerTask, rule: UpdateRule) -> dict[str, Auxiliary]:
         chosen["discriminator"] = Discriminator(rule, task.demonstrations, task.imitation.strength)
     # A policy that was given to start from may be better than the demonstrator.
     if not task.fine_tune and task.updates < CLONING_UPDATES:
-        chosen["imitation"] = Cloning(rule, task.demonstrations, task.updates)
+        chosen["cloning"] = Cloning(rule, task.demonstrations, task.updates)
     return chosen

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from learner.choice_head import FORBIDDEN
-from learner.networks.encoders import StackedEncoder
 from learner.networks.memory import RecurrentEncoder
 from learner.trainable import Adam, RunningAverage, trained_parameters
 from learner.update import Auxiliary, Batch, UpdateRule
@@ -63,12 +62,12 @@ class Teacher(Auxiliary):
         state = torch.zeros(layout.agents, windows, hyper.memory_size, device=device)
         self.register_buffer("_state", state, persistent=False)
 
-    @property
-    def is_done(self) -> bool:
+    def is_done(self, updates: int) -> bool:
+        """It goes by its own count, which leaves out the updates of the critic alone."""
         return float(self.updates) >= self._span
 
     def prepare(self, rule: UpdateRule) -> None:
-        """Labels the fetch in the rule's rows. It runs on the host, so call it before the rule's `learn`."""
+        """Labels the fetch in the rule's rows."""
         hyper, columns = rule.hyper, {name: each.cpu().numpy() for name, each in rule.columns.items()}
         actions = torch.from_numpy(self._actions(columns, np.random.default_rng(int(self.updates))))
         if hyper.memory:
@@ -96,7 +95,7 @@ class Teacher(Auxiliary):
             self._rewind()
             for batch in rounds:
                 self._pull(rule, batch)
-        RunningAverage(rule.policy.actor, _encoder(rule), rule.actor.online.trunk).update(1.0)
+        RunningAverage(rule.policy.actor, rule.policy_encoders()[0], rule.actor.online.trunk).update(1.0)
 
     def _rewind(self) -> None:
         self._batch = 0
@@ -123,7 +122,7 @@ class Teacher(Auxiliary):
             self.adam.step(gradients[len(self._own) :])
 
     def _features(self, rule: UpdateRule, batch: Batch) -> Tensor:
-        encoder, sensors = _encoder(rule), (batch.observation, batch.frame)
+        encoder, sensors = rule.policy_encoders()[0], (batch.observation, batch.frame)
         if not isinstance(encoder, RecurrentEncoder):
             return encoder(*sensors)
         features = encoder.unroll(sensors, batch.change, batch.follows, self._state.clone())
@@ -161,11 +160,6 @@ class Teacher(Auxiliary):
             return values
         scores = with_gumbel_noise(logits, random) if policy.samples else logits
         return np.concatenate([values, choose(scores, policy.branches, columns["mask"])], -1)
-
-
-def _encoder(rule: UpdateRule) -> StackedEncoder:
-    """The one whose features the actor network reads."""
-    return (rule.critic if rule.hyper.shares_encoder else rule.actor).online.encoder
 
 
 def _passes(columns: dict[str, NDArray[Any]], has_memory: bool) -> list[tuple[Ints, bool]]:

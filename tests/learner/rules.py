@@ -81,7 +81,7 @@ RULES = {
     "maddpg": (replace(BASE, agents="maddpg"), 3),
     "branches": (replace(BASE, branches=(3, 2), categorical=True, normalise_rewards=True), 1),
     "hybrid-maddpg": (replace(BASE, branches=(3,), algo="sac", agents="maddpg"), 2),
-    "imitation": (replace(BASE, branches=(3,), algo="sac"), 1),
+    "cloning": (replace(BASE, branches=(3,), algo="sac"), 1),
     "memory": (
         replace(
             BASE,
@@ -108,7 +108,7 @@ def make(name, device="cpu", **changes):
     hyper, agents = RULES[name]
     encoder = batch_norm_encoder if name == "encoders" else None
     rule = rule_for(replace(hyper, **changes), agents, torch.device(device), encoder)
-    if name == "imitation":
+    if name == "cloning":
         rule.auxiliaries[name] = Cloning(rule, random_rows(rule)[:1], updates=0)
     return rule
 

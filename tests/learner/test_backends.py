@@ -152,9 +152,9 @@ def gpu(monkeypatch):
 )
 def test_a_gpu_takes_the_fastest_back_end_that_is_right(gpu, caplog, rounds, seconds, used, refused):
     gpu.rounds, gpu.seconds = rounds, seconds
-    updater = updater_for(rule := make("imitation"), "auto")
+    updater = updater_for(rule := make("cloning"), "auto")
     learn_through(updater, rule)
-    del rule.auxiliaries["imitation"]
+    del rule.auxiliaries["cloning"]
     updater.rebuild()
     captures = gpu.captures
     learn_through(updater, rule)
@@ -166,8 +166,8 @@ def test_a_gpu_takes_the_fastest_back_end_that_is_right(gpu, caplog, rounds, sec
 
 def test_trying_back_ends_does_not_change_what_is_learnt(gpu):
     gpu.seconds = [3, 2, 2]
-    expected, _ = learn_directly(make("imitation"))
-    updater = updater_for(rule := make("imitation"), "auto")
+    expected, _ = learn_directly(make("cloning"))
+    updater = updater_for(rule := make("cloning"), "auto")
     learn_through(updater, rule)
     assert (updater.compiled, gpu.captures) == (True, 3)
     torch.testing.assert_close(rule.state_dict(), expected.state_dict(), atol=0, rtol=0)
@@ -253,7 +253,7 @@ def test_learning_goes_on_after_cuda_itself_refuses_the_capture(monkeypatch, cap
 @pytest.mark.long
 def test_a_real_gpu_passes_the_checks_of_all_its_back_ends(compiler, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("learner.backends.updater.LEAST_GAIN", 0)
-    rule = with_rows("imitation", "cuda", critic_blocks=1, categorical=True)
+    rule = with_rows("cloning", "cuda", critic_blocks=1, categorical=True)
     best = "a compiled update in bfloat16" if torch.cuda.is_bf16_supported(False) else "a compiled update"
 
     def has_settled():

@@ -81,6 +81,6 @@ def test_its_optimiser_is_checkpointed_until_it_ends():
         return {name: each.tolist() for name, each in tensors.items() if name.startswith("auxiliaries.")}
 
     learner = trained(VECTOR, fetches=2)
-    assert stored(learner)["auxiliaries.imitation.adam.steps"] == 32
+    assert stored(learner)["auxiliaries.cloning.adam.steps"] == 32
     assert stored(trained(VECTOR, fetches=0, state=learner.state(), updates=64)) == stored(learner)
     assert stored(trained(VECTOR, fetches=2, updates=CLONING_UPDATES - 1)) == {}

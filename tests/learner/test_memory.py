@@ -160,7 +160,7 @@ def test_a_fetch_is_whole_windows_of_episodes_from_each_shard_or_the_recordings(
     assert (np.diff(steps) == 1)[steps[:, 1:] > 0].all() and (np.diff(steps) % 6 == 1).mean() > 0.99
     sources = np.where(windows["policy_version"] == 1 << 30, 2, episodes % 2)
     assert (sources == sources[:, :1]).all() and set(sources[:, 0]) == {0, 1, 2}
-    assert rule.auxiliaries["imitation"].adam.steps == 8
+    assert rule.auxiliaries["cloning"].adam.steps == 8
 
 
 def test_the_shards_sample_where_the_device_has_room_for_only_a_cache(monkeypatch, caplog):
