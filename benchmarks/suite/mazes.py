@@ -19,10 +19,6 @@ def large_door_key() -> gymnasium.Env:
     return ImgObsWrapper(gymnasium.make("MiniGrid-DoorKey-8x8-v0"))
 
 
-def four_rooms_in_a_row() -> gymnasium.Env:
-    return ImgObsWrapper(gymnasium.make("MiniGrid-MultiRoom-N4-S5-v1"))
-
-
 def six_rooms_in_a_row() -> gymnasium.Env:
     """Despite its name, this first version has six rooms."""
     return ImgObsWrapper(gymnasium.make("MiniGrid-MultiRoom-N4-S5-v0"))
