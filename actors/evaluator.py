@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -27,6 +28,8 @@ ERRORS_TO_BEGIN, ERRORS_TO_GO_ON = 3.0, 1.0
 """The standard errors by which sampling must lead. It needs fewer to go on, or chance would end it."""
 COMPARING_EPISODES, COMPARING_SECONDS = 2000, 1.0
 """While sampling may lead, both ways play on for so long, since it may have missed a rare disaster."""
+THOROUGH_EPISODES = 150
+"""With time to spare, each way plays so many. Ten often miss that one episode in eight gets stuck."""
 
 Recorder = Callable[[int], AbstractContextManager[Camera]]
 
@@ -41,8 +44,10 @@ class EvaluationRequest:
     lessons: Lessons = field(default_factory=dict)
     compare: bool = False
     """Whether to try both ways of taking discrete choices."""
+    spare_seconds: float = 0.0
+    """For so long the comparison plays on, even if its first episodes seem to settle it."""
     scorer: Scorer = field(default_factory=Scorer)
-    """By which those are compared."""
+    """By which the two ways are compared."""
     opponents: Sequence[FixedOpponent] = ()
     """Each side plays each of them equally often, for which `episodes` is rounded up."""
     rival: bytes | None = None
@@ -76,8 +81,8 @@ class Evaluator:
         seed: int = 0,
         cpu_seconds: Callable[[], float] | None = None,
     ) -> None:
-        """`cpu_seconds` measures what the episodes cost, in place of the processor time."""
-        self._cpu_seconds = cpu_seconds or _cpu_seconds
+        """`cpu_seconds` measures what the episodes cost, in place of the processor time and the clock."""
+        self._cpu_seconds, self._clock = cpu_seconds or _cpu_seconds, cpu_seconds or time.monotonic
         self._behaviour, self._recorder, self._seeds = behaviour, recorder, np.random.default_rng(seed)
         self.rollout: Rollout | None = None
         """The one under way, or the last."""
@@ -115,6 +120,7 @@ class Evaluator:
     ) -> Generator[None, None, tuple[bool, tuple[Episode, ...]]]:
         """Returns whether sampling is clearly better, and a greedy policy's last episodes."""
         policy, deadline = policies[self._behaviour], self._cpu_seconds() + COMPARING_SECONDS
+        spare_until = self._clock() + request.spare_seconds
         sampling, greedy = ({**policies, self._behaviour: policy.sampling(way)} for way in (True, False))
         episodes, scorer, opponents = max(2, request.episodes), request.scorer, request.opponents
         sampled: list[float] = []
@@ -133,7 +139,11 @@ class Evaluator:
             error = math.sqrt((statistics.variance(sampled) + statistics.variance(best)) / len(best))
             is_better = lead > error * (ERRORS_TO_GO_ON if policy.samples else ERRORS_TO_BEGIN)
             is_behind = lead <= (-error if policy.samples else 0)
-            if is_behind or len(best) >= COMPARING_EPISODES or self._cpu_seconds() > deadline:
+            if self._clock() < spare_until:
+                is_over = is_behind and len(best) >= THOROUGH_EPISODES
+            else:
+                is_over = is_behind or self._cpu_seconds() > deadline
+            if is_over or len(best) >= COMPARING_EPISODES:
                 return is_better, () if policy.samples else played
             episodes = len(best)
 

@@ -29,12 +29,14 @@ def undecided():
     return policy_of(LocalRun(DOORS, SMALL))
 
 
-def compared(policy, env, metric=None, **kwargs):
+def compared(policy, env, metric=None, spare_seconds=0.0, cpu_seconds=None, **kwargs):
     plan = make_plan(env, [value_overrides({"env.kwargs": kwargs}, "the test")])
     policies = {plan.spec.name: policy_format.encode(policy)}
-    request = EvaluationRequest(policies, 10, compare=True, scorer=Scorer(metric))
+    request = EvaluationRequest(
+        policies, 10, compare=True, scorer=Scorer(metric), spare_seconds=spare_seconds
+    )
     with plan.source.open(Launch(0)) as opened:
-        *_, result = Evaluator(plan.spec.name).steps(opened, request)
+        *_, result = Evaluator(plan.spec.name, cpu_seconds=cpu_seconds).steps(opened, request)
     return result
 
 
@@ -43,6 +45,34 @@ def test_sampling_is_chosen_where_the_best_choices_get_stuck(undecided, limit):
     assert compared(undecided, DOORS, limit=limit).should_sample is True
     scored = compared(undecided.sampling(True), DOORS, limit=limit)
     assert (scored.should_sample, [each.returns for each in scored.episodes]) == (None, [(1,)] * 10)
+
+
+class SeldomShut(Doors):
+    """Both doors open, except in 6 late episodes of every 40. Each step takes a notional second."""
+
+    episodes = seconds = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes += 1
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        SeldomShut.seconds += 1
+        if self.episodes % 40 not in (25, 28, 31, 34, 37, 39):
+            self._open = action
+        return super().step(action)
+
+
+@pytest.mark.parametrize(("samples", "verdict"), [(False, True), (True, None)])
+def test_spare_time_finds_best_choices_that_seldom_get_stuck(undecided, samples, verdict):
+    policy, clock = undecided.sampling(samples), lambda: SeldomShut.seconds
+    assert compared(policy, SeldomShut, None, 10_000, clock).should_sample is verdict
+
+
+def test_a_comparison_keeps_to_about_its_spare_time(undecided):
+    before = SeldomShut.seconds
+    compared(undecided, SeldomShut, None, 100, lambda: SeldomShut.seconds)
+    assert 100 < SeldomShut.seconds - before < 400
 
 
 class UnpaidDoors(Doors):

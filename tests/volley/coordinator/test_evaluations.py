@@ -23,9 +23,9 @@ class ScriptedEvaluator:
         self.clock, self.asked, self.results, self.poll_seconds = Clock(), [], [], 0
         self.starting_seconds = 0
 
-    def evaluate(self, policy, episodes, compare):
+    def evaluate(self, policy, episodes, compare, spare_seconds):
         self.asked.append(policy)
-        self.compares = compare
+        self.compares, self.spare_seconds = compare, spare_seconds
 
     def poll(self, awaited):
         self.clock.now += self.poll_seconds
@@ -62,6 +62,17 @@ def dear(policy, *scores):
 
 def final(evaluations, policy, counts, give_up=lambda: False, republish=None):
     return evaluations.final(policy, counts, give_up, republish)
+
+
+@pytest.mark.parametrize(("age_seconds", "spare_seconds"), [(100, 3), (10_000, 10)])
+def test_only_the_last_comparison_gets_spare_time(evaluator, age_seconds, spare_seconds):
+    evaluations, counts = evaluations_for(evaluator), Counts(transitions=1, seconds=age_seconds)
+    evaluator.clock.now += 15
+    evaluations.poll(FIRST, counts)
+    assert evaluator.spare_seconds == 0
+    evaluator.results.append(result(SECOND))
+    final(evaluations, SECOND, counts)
+    assert evaluator.spare_seconds == pytest.approx(spare_seconds)
 
 
 def test_one_runs_at_a_time_with_a_pause_after_it(evaluator):

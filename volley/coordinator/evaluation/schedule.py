@@ -24,6 +24,8 @@ MACHINE_SHARE, MACHINE_SHARE_WITH_TARGET = 0.05, 0.15
 """The most that periodic evaluations take of the machine's processor time."""
 SHORTEST_PAUSE_SECONDS, PAUSE_SHARE_OF_RUN = 0.5, 0.05
 """With a target, the pause grows with the run's age, so that a short run is not kept waiting."""
+COMPARING_SHARE_OF_RUN, COMPARING_SHARE_OF_TIMEOUT = 0.03, 1 / 6
+"""The last comparison decides how the delivered policy chooses, so it has the lesser of these to spare."""
 
 log = logging.getLogger("volley")
 
@@ -34,7 +36,7 @@ class Evaluator(Protocol):
     @property
     def starting_seconds(self) -> float: ...
 
-    def evaluate(self, policy: bytes, episodes: int, compare: bool) -> None: ...
+    def evaluate(self, policy: bytes, episodes: int, compare: bool, spare_seconds: float) -> None: ...
 
     def poll(self, awaited: bytes | None) -> EvaluationResult | None: ...
 
@@ -151,12 +153,14 @@ class EvaluationSchedule:
 
         `republish` makes that policy sample its choices, or take the best ones.
         """
-        if policy is None or self._failing or not self._settings.final_timeout_seconds:
+        timeout_seconds = self._settings.final_timeout_seconds
+        if policy is None or self._failing or not timeout_seconds:
             return []
         # An evaluator that has been stuck in its start for long is not waited for all over again.
-        deadline = self._clock() + self._settings.final_timeout_seconds - self._evaluator.starting_seconds
+        deadline = self._clock() + timeout_seconds - self._evaluator.starting_seconds
+        spare = min(COMPARING_SHARE_OF_RUN * self._age(counts), COMPARING_SHARE_OF_TIMEOUT * timeout_seconds)
         self._new_sampling = None
-        self._begin(_Pending(policy, counts))
+        self._begin(_Pending(policy, counts), spare)
         finished: list[Evaluation] = []
         while self._pending is not None and not give_up():
             if (evaluation := self._collect()) is not None:
@@ -185,11 +189,11 @@ class EvaluationSchedule:
         """Forgets any evaluation under way, because the evaluator has been closed."""
         self._pending = None
 
-    def _begin(self, pending: _Pending) -> None:
+    def _begin(self, pending: _Pending, spare_seconds: float = 0.0) -> None:
         if self._is_wanted:
             episodes = max(self._settings.episodes, len(pending.scores) // 2)
             compare = pending.confirmation is None and self._new_sampling is None
-            self._evaluator.evaluate(pending.policy.data, episodes, compare)
+            self._evaluator.evaluate(pending.policy.data, episodes, compare, spare_seconds)
             self._pending, self._new_sampling = pending, None
 
     def _collect(self) -> Evaluation | None:
@@ -207,8 +211,7 @@ class EvaluationSchedule:
             return None
         self._pending, self._failing = None, False
         pending.cpu_seconds += result.cpu_seconds
-        age_seconds = self._age_seconds() if self._age_seconds else pending.counts.seconds
-        self._due_at = self._clock() + self._pause_seconds(age_seconds, pending.cpu_seconds)
+        self._due_at = self._clock() + self._pause_seconds(self._age(pending.counts), pending.cpu_seconds)
         if result.should_sample is not None:
             self._on_sampling(result.should_sample)
             self._new_sampling, self._due_at = result.should_sample, self._clock() + SHORTEST_PAUSE_SECONDS
@@ -240,6 +243,9 @@ class EvaluationSchedule:
             return None
         self._failed_scores = pending.scores
         return replace(evaluation, confirmed=verdict == "passed")
+
+    def _age(self, counts: Counts) -> float:
+        return self._age_seconds() if self._age_seconds else counts.seconds
 
     def _next_attempt(self, target: float) -> Confirmation:
         self._attempts += 1

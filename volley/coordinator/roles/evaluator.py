@@ -51,12 +51,10 @@ class RemoteEvaluator:
         handle = self._handle
         return handle.state.stalled_seconds if handle and handle.state.is_starting else 0.0
 
-    def evaluate(self, policy: bytes, episodes: int, compare: bool) -> None:
+    def evaluate(self, policy: bytes, episodes: int, compare: bool, spare_seconds: float) -> None:
         """Abandons any evaluation under way."""
-        request = EvaluationRequest(
-            {}, episodes, compare=compare, scorer=self.scorer, opponents=self.opponents
-        )
-        self._send(policy, request)
+        request = EvaluationRequest({}, episodes, compare=compare, spare_seconds=spare_seconds)
+        self._send(policy, replace(request, scorer=self.scorer, opponents=self.opponents))
 
     def play_match(self, policy: bytes, rival: bytes, games: int) -> None:
         """Likewise."""

@@ -183,7 +183,7 @@ def test_the_evaluator_gives_way_to_a_worker_that_cannot_start_beside_it(supervi
     poller = SimpleNamespace(supervisor=supervisor, poll=lambda polls: None, stop=stopped.append)
     factory = SimpleNamespace(behaviour="Maze", evaluator=lambda lessons, low_priority: handle)
     evaluator = RemoteEvaluator(factory, poller, dict)
-    evaluator.evaluate(b"policy", 1, False)
+    evaluator.evaluate(b"policy", 1, False, 0.0)
     for _ in range(2):
         assert evaluator.poll(b"policy") is None
         supervisor.count_loss(worker(started=False), "in use")
