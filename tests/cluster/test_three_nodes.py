@@ -202,7 +202,8 @@ def test_a_sweep_spreads_its_trials_and_keeps_their_folders_on_the_head(cluster)
         for trial in trials:
             head.run(VOLLEY, "stop", trial.path)
         assert run.process.wait(120) == 1
-    assert [api.load_run(trial.folder).state for trial in trials] == ["stopped", "stopped"]
+    runs = [api.load_run(trial.folder) for trial in trials]
+    assert [(run.state, run.config.run.seed) for run in runs] == [("stopped", 0), ("stopped", 1)]
     assert not [file for host in (head, cluster.plain, cluster.gpu) for file in host.holds("ray_results")]
 
 

@@ -16,6 +16,8 @@ pytestmark = pytest.mark.long
 
 ENV = f"{ROOT}/tests/two_behaviours.py:DriverAndPicker"
 FLAGS = (*SMALL, "--workers", 1, "--set", "evaluation.interval_seconds=0.5", "--set", "evaluation.episodes=2")
+# Two learners at full speed would hold up every process that the test starts.
+FLAGS += ("--set", "replay.max_samples_per_insert=16")
 
 
 def check_the_example_follows(environment, endpoint, behaviour):

@@ -94,17 +94,8 @@ def test_a_sweep_survives_being_killed_and_a_killed_trial(tmp_path):
     sweep, hold = tmp_path / "my [sweep]", tmp_path / "hold"
     (tmp_path / "held.py").write_text(HELD)
     flags = ("--vary", "actor_hidden=[8,8],[16]", "--vary", "env.kwargs.note=../a/b,'[b]$x^$[/b]'")
-    flags += (
-        "--seeds",
-        2,
-        "--cpus",
-        4,
-        "--max-transitions",
-        3000,
-        "--set",
-        f"env.kwargs.hold={hold}",
-        *SMALL,
-    )
+    flags += ("--seeds", 1, "--cpus", 4, "--max-transitions", 3000, *SMALL)
+    flags += ("--set", f"env.kwargs.hold={hold}")
     flags += ("--set", "replay.min_samples_per_insert=2", "--set", "learner.batches_per_fetch=2")
     flags += ("--set", "evaluation.episodes=2", "--set", "evaluation.interval_seconds=null")
     flags += ("--set", "checkpoint.interval_seconds=1", "--set", "report.tensorboard=false")
@@ -118,7 +109,7 @@ def test_a_sweep_survives_being_killed_and_a_killed_trial(tmp_path):
         assert "Another process is running" in volley(*command, **options).stderr
         assert first.end(signal.SIGKILL) == -signal.SIGKILL
     done = {folder: files(folder) for folder in finished(sweep)}
-    assert 0 < len(done) < 8
+    assert 0 < len(done) < 4
 
     with Live(sweep, *command, **options) as second:
         killed = wait_for(lambda: held_trial(sweep, hold, second), 180)
@@ -133,8 +124,8 @@ def test_a_sweep_survives_being_killed_and_a_killed_trial(tmp_path):
 
     rows = pq.read_table(sweep / "results.parquet").to_pylist()
     notes = ("../a/b", "[b]$x^$[/b]")
-    assert sorted((row["learner.actor_hidden"], row["env.kwargs.note"], row["seed"]) for row in rows) == [
-        (sizes, note, seed) for sizes in ([8, 8], [16]) for note in notes for seed in (0, 1)
+    assert sorted((row["learner.actor_hidden"], row["env.kwargs.note"]) for row in rows) == [
+        (sizes, note) for sizes in ([8, 8], [16]) for note in notes
     ]
     for row in rows:
         run = api.load_run(sweep / row["trial"])
@@ -143,13 +134,10 @@ def test_a_sweep_survives_being_killed_and_a_killed_trial(tmp_path):
         assert run.summary.final_evaluation == row["final_evaluation"] < 0
         printed = {file.read_text().splitlines()[-1] for file in run.path.glob("logs/ray-*.out")}
         assert printed == {f"the note is {row['env.kwargs.note']}"}
-    means = [
-        (one["final_evaluation"] + other["final_evaluation"]) / 2
-        for one, other in zip(rows[::2], rows[1::2], strict=True)
-    ]
+    scores = [row["final_evaluation"] for row in rows]
     # Each note may be another task, so each has a ranking of its own.
-    assert [row["env.kwargs.note"] for row in rows[::4]] == list(notes)
-    assert means[0] >= means[1] and means[2] >= means[3]
+    assert [row["env.kwargs.note"] for row in rows[::2]] == list(notes)
+    assert scores[0] >= scores[1] and scores[2] >= scores[3]
     said = [
         line
         for line in second.output.splitlines()

@@ -59,7 +59,8 @@ def test_a_learner_takes_every_tensor_and_goes_on_with_todays_objective(name):
 def test_they_resume_with_their_replay_and_history(run, limit, tmp_path):
     shutil.copytree(FIXTURES / run, tmp_path / run)
     shutil.copy(TOYS, tmp_path)
-    done = support.volley("resume", run, "--max-transitions", limit, cwd=tmp_path)
+    limits = ("--max-transitions", limit, "--set", "evaluation.final_timeout_seconds=10")
+    done = support.volley("resume", run, *limits, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     for name in (name for name in EXPECTED if name.startswith(run)):
         before, after = (volley.load_run(root / name) for root in (FIXTURES, tmp_path))
