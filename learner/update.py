@@ -73,7 +73,7 @@ class Auxiliary(nn.Module):
         return False
 
     def prepare(self, rule: "UpdateRule") -> None:
-        """Precedes each fetch in which the actor network learns. It alone may read values on the host."""
+        """Precedes each fetch in which the actor network learns. No CUDA graph replays this or `is_done`."""
 
     def bonus(self, rule: "UpdateRule", fetch: Batch) -> Tensor | float:
         """What each row would add to a return if it repeated for ever, in the critic's units.
