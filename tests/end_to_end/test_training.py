@@ -106,7 +106,7 @@ def test_tennis_through_a_current_player_takes_its_preset_and_maddpg(tmp_path):
     [newest] = map(api.load_policy, on.path.glob("policy-version-*"))
     assert reached["policy_version"] <= newest.version < on.policy().version == confirmation["policy_version"]
     # The first evaluation's policy is kept as the best, unless its confirmation scored as much.
-    assert on.policy().updates == on.policy("best").updates == on.policy(1).updates <= newest.updates
+    assert on.policy().updates == on.policy("best").updates == on.policy(1).updates == reached["updates"]
     assert "has already ended" in volley("resume", on.path).stderr
 
 

@@ -5,14 +5,22 @@ from unittest.mock import Mock
 import pytest
 
 from actors.evaluator import EvaluationResult
+from tests.policies import constant_policy
 from tests.volley.coordinator.samples import Clock, config, played
 from volley.coordinator.evaluation.schedule import RETRY_SECONDS, EvaluationSchedule
 from volley.coordinator.evaluation_recorder import EvaluationRecorder
 from volley.store.records import Counts
 from volley.weights.ray_actor import PublishedPolicy
 from volley_core.errors import EnvError
+from volley_core.policy import policy_format
 
-FIRST, SECOND = PublishedPolicy(1, b"first"), PublishedPolicy(2, b"second")
+
+def published(version, updates):
+    policy = replace(constant_policy(0.5), version=version, updates=updates)
+    return PublishedPolicy(version, policy_format.encode(policy))
+
+
+FIRST, SECOND = published(1, updates=64), published(2, updates=128)
 COLLECTING = Counts(transitions=1)
 
 
@@ -91,13 +99,13 @@ def test_one_runs_at_a_time_with_a_pause_after_it(evaluator):
     assert (done.policy, done.record.episodes, done.record.scores) == (FIRST, 7, (1, 3))
     assert (done.record.mean_score, done.record.std_score) == (2, 1)
     after(14, SECOND)
-    assert evaluator.asked == [b"first"]
+    assert evaluator.asked == [FIRST.data]
     after(1, SECOND)
-    assert evaluator.asked == [b"first", b"second"]
+    assert evaluator.asked == [FIRST.data, SECOND.data]
 
 
 @pytest.mark.parametrize(
-    ("settings", "asked"), [({}, [b"first"]), ({"interval_seconds": None}, []), ({"episodes": 0}, [])]
+    ("settings", "asked"), [({}, [FIRST.data]), ({"interval_seconds": None}, []), ({"episodes": 0}, [])]
 )
 def test_an_initial_policy_is_measured_at_once_unless_periodic_evaluation_is_off(evaluator, settings, asked):
     evaluations = evaluations_for(evaluator, init="policy", **settings)
@@ -162,7 +170,7 @@ def test_the_policy_that_reaches_the_target_confirms_it_although_the_learner_mov
     done = evaluations.poll(SECOND, Counts(9, transitions=1))
     assert (done.confirmed, done.policy, done.counts.episodes) == (True, FIRST, 7)
     assert done.scores == (20, 21, 22, 23), "the episodes that drew attention to it do not count"
-    assert evaluator.asked == [b"first"] * 3
+    assert evaluator.asked == [FIRST.data] * 3
 
 
 def test_an_overrated_episode_confirms_nothing(evaluator):
@@ -181,7 +189,7 @@ def test_a_lucky_policy_is_given_up_early_and_the_newest_is_tried_next(evaluator
     assert (failed.scores, failed.confirmed) == ((1, 2), False)
     evaluator.clock.now += 1
     assert evaluations.poll(SECOND, COLLECTING).policy == SECOND
-    assert evaluator.asked == [b"first", b"first", b"second"]
+    assert evaluator.asked == [FIRST.data, FIRST.data, SECOND.data]
 
 
 def test_the_last_evaluation_is_confirmed_too(evaluator):
@@ -231,7 +239,7 @@ def test_a_limit_does_not_drop_the_confirmation_of_the_last_policy(evaluator):
         Mock(policy=FIRST, version=FIRST.version, lessons={}),
         Mock(solved_at=None, rules=config().stop),
     )
-    stats.counts.return_value = counts = Counts(transitions=1, updates=1)
+    stats.counts.return_value = counts = Counts(transitions=1, updates=64)
     recorder = EvaluationRecorder(evaluations, roles, stats, Mock())
     evaluator.results = [dear(FIRST, 20, 20)] * 3
     recorder.poll()
@@ -245,6 +253,35 @@ def test_a_last_policy_that_should_sample_is_published_again_and_scored_so(evalu
     [done] = final(evaluations, FIRST, COLLECTING, republish=republish)
     republish.assert_called_once_with(FIRST, True)
     assert (done.policy, done.scores, evaluator.compares) == (SECOND, (5,), False)
+
+
+def test_a_policy_is_confirmed_only_once_its_own_way_of_choosing_has_been_compared(evaluator):
+    """It was an earlier policy that did better by sampling. This one may have outgrown that."""
+    evaluations = evaluations_for(evaluator, init="policy", target=10)
+    evaluator.results = [EvaluationResult(FIRST.version, (), should_sample=True), scored(SECOND, 20, 20)]
+    assert evaluations.poll(FIRST, COLLECTING) is None
+    evaluator.clock.now += 1
+    assert evaluations.poll(SECOND, COLLECTING).scores == (20, 20)
+    assert (evaluator.asked[-1], evaluator.compares, evaluations.is_confirming) == (SECOND.data, True, False)
+
+    evaluator.results = [scored(SECOND, 20, 20)]
+    evaluations.poll(SECOND, COLLECTING)
+    assert (evaluator.compares, evaluations.is_confirming) == (False, True)
+
+
+def test_a_last_policy_that_was_published_again_goes_straight_to_its_confirmation(evaluator):
+    evaluations = evaluations_for(evaluator, target=10, confirmation_episodes=2)
+    evaluator.results = [EvaluationResult(FIRST.version, (), should_sample=True), *[dear(SECOND, 20, 20)] * 2]
+    done = final(evaluations, FIRST, COLLECTING, republish=Mock(return_value=SECOND))
+    assert [each.confirmed for each in done] == [False, True]
+
+
+@pytest.mark.parametrize("reported", [0, 256])
+def test_an_evaluation_has_its_policys_updates_whatever_the_learner_last_reported(evaluator, reported):
+    evaluations, policy = evaluations_for(evaluator, init="policy"), SECOND
+    evaluator.results, counts = [result(policy)] * 2, Counts(transitions=1, updates=reported)
+    done = [evaluations.poll(policy, counts), *final(evaluations, policy, counts)]
+    assert [each.record.updates for each in done] == [128, 128]
 
 
 def test_a_glitch_is_not_worth_confirming(evaluator):

@@ -16,6 +16,7 @@ from volley.scoring import scorer_for, trusted_mean
 from volley.store.records import Counts, EvaluationRecord
 from volley.weights.ray_actor import PublishedPolicy
 from volley_core.errors import VolleyError
+from volley_core.policy.policy import Policy
 from volley_core.statistics import Statistic, deviation_of_scores, mean_of_scores, merge_statistics, values_of
 
 RETRY_SECONDS = 600.0
@@ -83,6 +84,8 @@ class _Pending:
 
     policy: PublishedPolicy
     counts: Counts
+    is_compared: bool = False
+    """Both ways of taking its discrete choices have been tried, or are being."""
     confirmation: Confirmation | None = None
     scores: tuple[float, ...] = ()
     metrics: dict[str, Statistic] = field(default_factory=dict)
@@ -90,6 +93,10 @@ class _Pending:
     cpu_seconds: float = 0.0
     """What this policy has cost so far, from its evaluation on."""
     confirming_seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        # The learner is polled apart from the hub, so its last report may be older or newer than the policy.
+        self.counts = replace(self.counts, updates=Policy.decode(self.policy.data, check=False).updates)
 
 
 class EvaluationSchedule:
@@ -166,7 +173,7 @@ class EvaluationSchedule:
             if (evaluation := self._collect()) is not None:
                 finished.append(evaluation)
             elif self._new_sampling is not None:
-                self._begin(_Pending(republish(policy, self._new_sampling), counts))
+                self._begin(_Pending(republish(policy, self._new_sampling), counts, is_compared=True))
             elif self._clock() > deadline:
                 log.warning(
                     "The last %s was left out: it needs over evaluation.final_timeout_seconds.",
@@ -192,7 +199,9 @@ class EvaluationSchedule:
     def _begin(self, pending: _Pending, spare_seconds: float = 0.0) -> None:
         if self._is_wanted:
             episodes = max(self._settings.episodes, len(pending.scores) // 2)
-            compare = pending.confirmation is None and self._new_sampling is None
+            # Just after a change of way comes a score, or a close call could go to and fro without one.
+            compare = not pending.is_compared and self._new_sampling is None
+            pending.is_compared |= compare
             self._evaluator.evaluate(pending.policy.data, episodes, compare, spare_seconds)
             self._pending, self._new_sampling = pending, None
 
@@ -232,9 +241,8 @@ class EvaluationSchedule:
             return evaluation
         if pending.confirmation is None:
             if trusted_mean(pending.scores) >= self.target:
-                self._begin(
-                    replace(pending, confirmation=self._next_attempt(self.target), scores=(), metrics={})
-                )
+                attempt = self._next_attempt(self.target) if pending.is_compared else None
+                self._begin(replace(pending, confirmation=attempt, scores=(), metrics={}))
             return evaluation
         pending.confirming_seconds += result.cpu_seconds
         verdict = pending.confirmation.judge(pending.scores, pending.confirming_seconds)
