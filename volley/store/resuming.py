@@ -9,6 +9,7 @@ from typing import Any
 
 from actors.bots import Bot
 from actors.envs.curricula import KEY, is_curriculum
+from actors.envs.settings import EnvSettings
 from volley.config.overrides import Given, Overrides
 from volley.config.schema import Config
 from volley.store.checkpoints import Checkpoint, Checkpoints, PoolProgress, Progress, newest_on_line
@@ -66,8 +67,11 @@ class ResumePoint:
         )
 
 
-def _score_settings(config: Config, code: EnvCode) -> dict[str, str]:
-    return ({CODE: code.checksum} if code.checksum else {}) | _as_json(config)
+def _checksums(config: Config, code: EnvCode) -> dict[str, str]:
+    """Of the environment, and of each bot that it is played against."""
+    bots = filter(Bot.is_named_by, map(full_name, config.run.opponents))
+    of_bots = {f"The code of {Path(name).name}": env_code(EnvSettings(name=name)) for name in bots}
+    return {name: each.checksum for name, each in ({CODE: code} | of_bots).items() if each.checksum}
 
 
 def _as_json(config: Config) -> dict[str, str]:
@@ -110,9 +114,8 @@ def check_targets(earlier: Config, config: Config, given: Sequence[Overrides], m
 def _find_changes(metadata: RunMetadata, earlier: Config, config: Config) -> ResumePoint:
     """A point that says only what has changed."""
     code, same_rewards = env_code(config.env, earlier.env.name), config.run.same_rewards
-    before, now = _as_json(earlier) | metadata.score_settings, _score_settings(config, code)
-    if same_rewards:
-        now.pop(CODE, None)
+    before = _as_json(earlier) | metadata.score_settings
+    now = ({} if same_rewards else _checksums(config, code)) | _as_json(config)
     rescored_by = tuple(name for name in now if before.get(name, now[name]) != now[name])
     before, now = _without_criteria(before), _without_criteria(now)
     changes_rewards = not same_rewards and any(
@@ -185,7 +188,7 @@ def new_attempt(
         "attempts": attempts,
         "last_checkpoint": number,
         "downloaded": False,
-        "score_settings": _score_settings(config, code),
+        "score_settings": _checksums(config, code) | _as_json(config),
         "packages": installed_packages() | provenance.packages,
         "scores": earlier.known_scores,
     }

@@ -108,6 +108,21 @@ def test_another_version_of_a_package_changes_the_scores_but_keeps_replay(projec
     assert load_run(project / "run").packages["toy_engine"] == "2.0"
 
 
+@pytest.mark.parametrize(
+    ("edited", "same_rewards", "keeps_scores"),
+    [("DEPTH = 2", False, False), ("DEPTH = 2", True, True), ("DEPTH = 1  # Enough.", False, True)],
+)
+def test_an_edited_bot_changes_the_scores_against_it(project, caplog, edited, same_rewards, keeps_scores):
+    (project / "bots.py").write_text("import search")
+    (project / "search.py").write_text("DEPTH = 1")
+    with started(project / "games", opponents=["random", f"{project}/bots.py:act"]) as store:
+        learn(store, b"state")
+    (project / "search.py").write_text(edited)
+    with resumed(project / "games", same_rewards=same_rewards) as store:
+        assert (store.metadata.has_best, store.resume_point.has_old_rewards) == (keeps_scores, False)
+    assert ("The code of bots.py:act changed" not in caplog.text) == keeps_scores
+
+
 def test_where_the_game_cannot_be_seen_any_commit_changes_the_scores(project, monkeypatch):
     monkeypatch.chdir(project)
     with started(project / "editor", env={"name": "editor"}) as store:
