@@ -35,13 +35,9 @@ OF_ADDED_NOISE = tuple(
 )
 
 _DISCRETE: Values = {"learner.n_step": 4, "learner.tau": 0.2, "learner.policy_average_updates": 100}
-_SELF_PLAY_IN_TURNS: Values = {
-    "exploration.random_opening": 3,
-    "learner.target_entropy": 0.4,
-    "learner.n_step": 2,
-}
-"""Both sides must stray from their favourite lines. Short targets keep that out of the values."""
-SELF_PLAY_IN_TURNS_CAPACITY = 40_000
+_SELF_PLAY_IN_TURNS: Values = {"exploration.random_opening": 3, "learner.n_step": 1}
+"""Both sides must stray from their favourite lines. One-step targets keep that out of the values."""
+SELF_PLAY_IN_TURNS_CAPACITY = 100_000
 """A transition holds the opponent's reply. Old ones would go on rewarding a trap that nobody falls for."""
 _FLOOR = "replay.min_samples_per_insert"
 DISCRETE_FLOOR, CAMERA_FLOOR = 12.0, 8.0

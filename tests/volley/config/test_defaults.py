@@ -127,8 +127,9 @@ def test_only_self_play_in_turns_opens_at_random_and_forgets_old_games():
     self_play = {"self_play.enabled": True}
     made = [config(Nim, **self_play), config(Nim), config("CartPole-v1", **self_play)]
     assert [each.exploration.random_opening for each in made] == [3, 0, 0]
-    assert [each.replay.capacity for each in made] == [40_000, 1_000_000, 1_000_000]
-    assert config(Nim, warmup=50_000, **self_play).replay.capacity == 50_000
+    assert [each.replay.capacity for each in made] == [100_000, 1_000_000, 1_000_000]
+    assert [each.learner.n_step for each in made] == [1, 4, 4]
+    assert config(Nim, warmup=150_000, **self_play).replay.capacity == 150_000
     assert config(Nim, random_opening=1).exploration.noise == "policy"
 
 
