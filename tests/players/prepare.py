@@ -33,7 +33,7 @@ ACTION_SPACE_OFFSET = 24708
 """The byte of 3DBall's scene file that holds the brain's action space: 0 for discrete, 1 for continuous."""
 
 # The clients pin packages that no longer install, and these are the newest that they work with.
-LIBRARIES = ["protobuf==3.20.3", "grpcio==1.86.1", "numpy==1.23.5", "pillow"]
+LIBRARIES = ["protobuf==3.20.3", "grpcio==1.86.1", "numpy==1.23.5", "pillow==13.0.0"]
 CLIENTS = ["unityagents==0.4.0", "mlagents-envs==1.1.0"]
 API2_CLIENT = "unityagents==0.2.0"
 
