@@ -23,8 +23,9 @@ from volley_core.tensors import Tensors
 _OF_REWARDS = (
     *("critic.online.trunk.", "critic.target.trunk.", "critic.adam.", "value_head."),
     *("policy.head.", "policy.choice_head.", "auxiliaries.curiosity.rewarded_updates"),
+    *("auxiliaries.curiosity.return_size.", "auxiliaries.discriminator.return_size."),
 )
-"""The state that depends on the rewards: the critics, the temperatures, and how far curiosity has faded."""
+"""The state that depends on the rewards: the critics, the temperatures, and the bonuses' sizes."""
 _ASSUMED_UPDATES = 50_000
 """What a policy's statistics rest on, if it does not say."""
 

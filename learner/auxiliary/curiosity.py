@@ -7,6 +7,7 @@ units, and leave out noise, which cannot be foreseen and says nothing of what fo
 import torch
 from torch import Tensor
 
+from learner.auxiliary.return_size import ReturnSize
 from learner.auxiliary.small_networks import Optimiser, draws, network
 from learner.auxiliary.summary import ClippingNormaliser, summarise, summarise_actions
 from learner.auxiliary.trails import Trails
@@ -35,7 +36,7 @@ class Curiosity(Auxiliary):
 
     def __init__(self, rule: UpdateRule, strength: float, replay_rows: int) -> None:
         super().__init__()
-        self._worth = WORTH * strength
+        self._worth, self.return_size = WORTH * strength, ReturnSize()
         self.largest_bonus = self._worth * MOST_DEVIATIONS
         seen, actions = _summaries(rule)[0].shape[1], summarise_actions(rule, rule.columns["action"]).shape[1]
         self.normaliser = ClippingNormaliser(seen)
@@ -58,7 +59,7 @@ class Curiosity(Auxiliary):
             self._learn_to_match(starts[drawn], actions[drawn], ends[drawn])
         self.rewarded_updates += rule.hyper.batches * _guidance(rule, fetch)
         fade = 1 / (1 + (self.rewarded_updates / HALVING_UPDATES).square())
-        return (fade * self._worth * _standardised(novelty, goes_on)).unsqueeze(1)
+        return (fade * self._worth * self.return_size(fetch) * _standardised(novelty, goes_on)).unsqueeze(1)
 
     @torch.no_grad()
     def _novelty(self, rule: UpdateRule, starts: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:

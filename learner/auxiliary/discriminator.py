@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from learner.auxiliary.return_size import ReturnSize
 from learner.auxiliary.small_networks import STEP_ROWS, Optimiser, draws, network
 from learner.auxiliary.summary import ClippingNormaliser, summarise, summarise_actions
 from learner.update import Auxiliary, Batch, UpdateRule, column_views
@@ -26,7 +27,7 @@ class Discriminator(Auxiliary):
 
     def __init__(self, rule: UpdateRule, rows: Transitions, strength: float) -> None:
         super().__init__()
-        self._worth = WORTH * strength
+        self._worth, self.return_size = WORTH * strength, ReturnSize()
         self.largest_bonus = self._worth * LARGEST_LOGIT
         parts = (torch.tensor(as_bytes(rows[at : at + STEP_ROWS])) for at in range(0, len(rows), STEP_ROWS))
         recorded = torch.cat([_inputs(rule, column_views(part, rule.layout)) for part in parts])
@@ -42,7 +43,8 @@ class Discriminator(Auxiliary):
         for theirs, ours in zip(draws(rule, len(self._recorded)), draws(rule, len(sampled)), strict=True):
             self._learn_to_tell(self.normaliser(self._recorded[theirs]), sampled[ours])
         with torch.no_grad():
-            return self.largest_bonus * (self.logit(sampled) / LARGEST_LOGIT).tanh().unsqueeze(1)
+            likeness = (self.logit(sampled) / LARGEST_LOGIT).tanh().unsqueeze(1)
+        return self.largest_bonus * self.return_size(fetch) * likeness
 
     def _learn_to_tell(self, recorded: Tensor, sampled: Tensor) -> None:
         of_recorded, of_sampled = self.logit(torch.cat([recorded, sampled])).chunk(2)

@@ -99,6 +99,42 @@ def test_each_row_gets_a_bonus_within_the_critics_room_and_no_value_is_read_on_t
     assert rule.value_head.support[[0, -1]].tolist() == pytest.approx([-room, room], rel=1e-4)
 
 
+@pytest.mark.parametrize("module", BOTH)
+@pytest.mark.parametrize(
+    ("usual", "prize", "discount", "size"),
+    [
+        (0, 0.1, 0.98, (0.1 + 5 / 64) / 5),
+        (0, 5, 0, 1),
+        (0, -0.1, 0.98, 1),
+        (0.1, 0.1, 0.98, 1),
+        (-0.1, 1, 0.98, 1),
+    ],
+    ids=["a coin", "a prize at the end", "a bump", "a reward in each step", "a coin among costs"],
+)
+def test_a_bonus_is_as_large_as_the_returns(module, usual, prize, discount, size):
+    """In each case the unit expects returns of 5, but one coin in 64 steps earns far less."""
+
+    def bonuses(usual, prize):
+        rule = trained(reward=0.0, **{module: BOTH[module]})._rule
+        rule.columns["reward"].fill_(usual)[0] = prize
+        rule.columns["discount"].fill_(0.98)[0] = discount
+        rule.set_discount_power(1)
+        rule.prepare()
+        rule.columns["reward"].zero_()  # The size outlasts a fetch that has no reward.
+        return torch.cat([batch.reward for batch in rule.prepare()], 1).numpy()
+
+    np.testing.assert_allclose(bonuses(usual, prize), size * bonuses(0, 0), rtol=0.01, atol=1e-7)
+
+
+def test_new_rewards_size_them_anew():
+    def sizes(learner):
+        return [value for name, value in stored(learner, "auxiliaries.").items() if "return_size" in name]
+
+    learner = trained(**BOTH)
+    assert min(sizes(learner)) > 0
+    assert sizes(trained(fetches=0, state=learner.state(), new_rewards=True, **BOTH)) == [0, 0]
+
+
 def test_they_are_checkpointed_and_may_come_and_go():
     learner = trained(**BOTH)
     kept = stored(learner, "auxiliaries.")
