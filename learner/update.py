@@ -242,7 +242,7 @@ class UpdateRule(nn.Module):
         if not self.auxiliaries:
             return fetch
         bonus = sum(auxiliary.bonus(self, fetch) for auxiliary in self.auxiliaries.values())
-        return fetch._replace(reward=(fetch.reward + (1 - fetch.discount).clamp(min=1e-3) * bonus).detach())
+        return fetch._replace(reward=(fetch.reward + share_of_return(fetch.discount) * bonus).detach())
 
     def _rounds(self, by_row: Batch, observe: bool) -> list[Batch]:
         rounds = self.hyper.batches // self.hyper.policy_delay
@@ -329,6 +329,11 @@ class UpdateRule(nn.Module):
         """Only a critic that sees the whole scene reads choices."""
         choices = self.policy.choice_head
         return choices.one_hot(choice) if choices is not None and self.hyper.agents == "maddpg" else None
+
+
+def share_of_return(discount: Tensor) -> Tensor:
+    """1 - d, kept above 0: a row's share of what it would earn if it repeated for ever."""
+    return (1 - discount).clamp(min=1e-3)
 
 
 def column_views(rows: Tensor, layout: TransitionLayout) -> dict[str, Tensor]:

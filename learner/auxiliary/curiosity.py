@@ -11,7 +11,7 @@ from learner.auxiliary.return_size import ReturnSize
 from learner.auxiliary.small_networks import Optimiser, draws, network
 from learner.auxiliary.summary import ClippingNormaliser, summarise, summarise_actions
 from learner.auxiliary.trails import Trails
-from learner.update import Auxiliary, Batch, UpdateRule
+from learner.update import Auxiliary, Batch, UpdateRule, share_of_return
 
 EMBEDDING_SIZE = 16
 WEIGHT_DECAY = 1e-4
@@ -127,7 +127,7 @@ def _guidance(rule: UpdateRule, fetch: Batch) -> Tensor:
     shows no way to a prize.
     """
     # With the workers' own discounts, a constant reward gives the same return in rows of any length.
-    returns = fetch.reward / (1 - rule.columns["discount"]).clamp(min=1e-3)
+    returns = fetch.reward / share_of_return(rule.columns["discount"])
     usual = returns.flatten().sort().values[returns.numel() // 2].clamp(max=0)
     gains, losses = (returns > 0.99 * usual).float().mean(), (returns < 1.01 * usual).float().mean()
     return ((gains + losses / 100) / ENOUGH_GAINS).clamp(max=1)

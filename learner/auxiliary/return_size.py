@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from learner.reward_scale import TYPICAL_UNITS
-from learner.update import Batch
+from learner.update import Batch, share_of_return
 
 
 class ReturnSize(nn.Module):
@@ -20,6 +20,6 @@ class ReturnSize(nn.Module):
     def forward(self, fetch: Batch) -> Tensor:
         """That return's share of the one that the unit expects. It is 1 until a reward has been positive."""
         prize = fetch.reward.max()
-        mean_return = fetch.reward.sum() / (1 - fetch.discount).clamp(min=1e-3).sum()
+        mean_return = fetch.reward.sum() / share_of_return(fetch.discount).sum()
         self.largest.clamp_(min=(prize + mean_return.abs()) * (prize > 0))
         return (self.largest / TYPICAL_UNITS).clamp(max=1).where(self.largest > 0, 1)
