@@ -4,9 +4,9 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from signal import SIGKILL
+from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import psutil
 
@@ -106,6 +106,14 @@ class Live:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(signal)
         self.process.send_signal(signal)
+
+    @contextmanager
+    def paused(self):
+        """As a laptop's sleep does. The command itself wakes first, to find its roles silent."""
+        self.signal_every_process(SIGSTOP)
+        yield
+        self.process.send_signal(SIGCONT)
+        self.signal_every_process(SIGCONT)
 
     def _note_descendants(self):
         if self.process.poll() is None:

@@ -54,8 +54,9 @@ def test_old_replay_gives_way_to_the_learners_state(folder):
     with Live(folder, "train", *wide, "--run-dir", folder, *UNHURRIED, *OFTEN) as run:
         run.until(lambda status: status["replay_size"] > 6000)
         wait_for(lambda: "short of disk space" in run.output)
-        # Something else takes the rest.
-        fill(folder.resolve().with_name("ballast"))
+        # Something else takes the rest. A live run would keep freeing room for it, until no replay is left.
+        with run.paused():
+            fill(folder.resolve().with_name("ballast"))
         before = committed(folder)[-1]
         wait_for(lambda: max(committed(folder), default=0) > before + 2)
         assert run.end(signal.SIGTERM) == 143

@@ -2,10 +2,8 @@
 
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
 import volley as api
@@ -17,18 +15,6 @@ pytestmark = pytest.mark.long
 
 AWKWARD = Path(__file__).with_name("awkward.py")
 HANG_SECONDS = 6
-
-
-def pause(pid, seconds):
-    """Freezes a process and all that it started, as a laptop's sleep does."""
-    processes = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.suspend()
-    time.sleep(seconds)
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.resume()
 
 
 def test_nothing_is_replaced_for_being_slow_or_paused_and_no_evaluator_is_needed(tmp_path):
@@ -47,7 +33,8 @@ def test_nothing_is_replaced_for_being_slow_or_paused_and_no_evaluator_is_needed
     with Live(folder, *train, env=os.environ | {"PYTHONPATH": str(ROOT)}) as run:
         before = run.until(lambda status: status["updates"] and "The evaluator failed" in run.output)
         assert committed(folder)
-        pause(run.process.pid, HANG_SECONDS + 2)
+        with run.paused():
+            time.sleep(HANG_SECONDS + 2)
         woken = run.status()
         run.until(lambda status: status["updates"] > woken["updates"] + 500)
         assert volley("stop", folder).returncode == 0
