@@ -89,7 +89,7 @@ def read_demonstration(
             row = slice(index, index + 1)
             adder.note(step, actions[row], version=0, explored=strays[row])
         transitions = adder.assemble()
-        transitions = transitions[~_outside_branches(transitions["action"][:, 0], behaviour)]
+        transitions = transitions.compress(~_outside_branches(transitions["action"][:, 0], behaviour))
         return Demonstration(_finite(name, transitions), _returns(rows))
 
 
@@ -193,7 +193,8 @@ def _end_kind(rows: AgentRows, index: int, has_final_observations: bool) -> End:
 
 
 def _finite(name: str, rows: Transitions) -> Transitions:
-    kept = rows[np.isfinite(float_columns(rows)).all(axis=1)] if len(rows) else rows
+    # Unlike indexing, this copies the padding between the columns, and does not leave it uninitialised.
+    kept = rows.compress(np.isfinite(float_columns(rows)).all(axis=1)) if len(rows) else rows
     if not len(kept):
         cause = "NaN or infinity in every step" if len(rows) else "no step that leads to another"
         raise InputError(f"{name} cannot be learnt from: it has {cause}. Record again.")

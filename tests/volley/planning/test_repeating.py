@@ -82,7 +82,10 @@ def test_the_global_generators_may_be_used_and_are_left_as_they_were():
 
 def test_demonstrations_are_the_same_rows_each_time(tmp_path):
     record(Market, policy="random", episodes=5, output=tmp_path / "play.arrow")
-    first, second = (
-        plan(Market, repeatable=True, demos=[tmp_path / "play.arrow"]).demonstrations for _ in range(2)
-    )
-    assert first.tobytes() == second.tobytes() and len(set(first["episode"])) == 5
+    seen = set()
+    for leftover in range(20):
+        rows = plan(Market, repeatable=True, demos=[tmp_path / "play.arrow"]).demonstrations
+        seen.add(rows.tobytes())
+        # What is freed here would show in any byte of the next rows that is not initialised.
+        np.full(rows.nbytes, leftover, np.uint8)
+    assert len(seen) == 1 and len(set(rows["episode"])) == 5
