@@ -7,7 +7,7 @@ import numpy as np
 
 from volley_core.arrays import Floats, Ints
 from volley_core.roles import Sample
-from volley_core.transitions import Transitions, as_bytes
+from volley_core.transitions import Transitions, as_bytes, from_bytes
 
 LARGEST_SHARE = 0.5
 RECORDED_WEIGHT = 20
@@ -41,7 +41,7 @@ class DemonstrationMixer:
         if (weights := sample.weights) is not None:
             weights = weights.copy()
             weights[places] = 1
-        return replace(sample, rows=rows.view(sample.rows.dtype)[:, 0], weights=weights)
+        return replace(sample, rows=from_bytes(rows, sample.rows.dtype), weights=weights)
 
     def own_errors(self, errors: Floats) -> Floats:
         """The TD errors with NaN for the rows of replay that were replaced, and so not learnt from."""

@@ -11,7 +11,7 @@ from replay_server.settings import ReplaySettings
 from replay_server.shard import Reply, Request
 from volley_core.arrays import Floats, Ints
 from volley_core.roles import Sample
-from volley_core.transitions import as_bytes
+from volley_core.transitions import as_bytes, from_bytes
 
 
 class FetchPlanner:
@@ -59,7 +59,7 @@ class FetchPlanner:
         shuffles = len(parts) > 1 and self._window == 1
         order = self._random.permutation(self._fetch_rows) if shuffles else slice(None)
         dtype = next(iter(parts.values())).rows.dtype
-        rows = _joined([as_bytes(reply.rows) for reply in parts.values()])[order].view(dtype)[:, 0]
+        rows = from_bytes(_joined([as_bytes(reply.rows) for reply in parts.values()])[order], dtype)
         if not self._settings.prioritised:
             return Sample(rows)
         shards = np.repeat(list(parts), [len(reply.rows) for reply in parts.values()])[order]

@@ -104,5 +104,13 @@ def float_columns(rows: Transitions) -> NDArray[np.float32]:
 
 
 def as_bytes(rows: Transitions) -> NDArray[np.uint8]:
-    """A view of [rows, row_bytes]. NumPy copies this several times faster than it copies column by column."""
+    """A view of [rows, row_bytes], for copying.
+
+    NumPy copies rows column by column, which is several times slower and loses the padding between columns.
+    """
     return rows[:, None].view(np.uint8)
+
+
+def from_bytes(data: NDArray[np.uint8], dtype: np.dtype[np.void]) -> Transitions:
+    """The inverse of `as_bytes`, and a view too."""
+    return data.view(dtype)[:, 0]

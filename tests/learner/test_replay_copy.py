@@ -31,7 +31,7 @@ from tests.replay_server.test_glitches import COLUMNS, usual_rows
 from tests.replay_server.test_glitches import LAYOUT as GLITCH_LAYOUT
 from tests.support import wait_for
 from volley.cluster.embedded import embedded_ray
-from volley_core.transitions import TransitionLayout, as_bytes, float_columns
+from volley_core.transitions import TransitionLayout, as_bytes, float_columns, from_bytes
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 
@@ -52,7 +52,7 @@ class Copied(LocalReplay):
         self.copy = DeviceReplay(replace(task, demonstrations=recorded), room, torch.device(device))
 
     def as_rows(self, tensor):
-        return tensor.cpu().numpy().view(self.layout.dtype)[:, 0]
+        return from_bytes(tensor.cpu().numpy(), self.layout.dtype)
 
     def held(self, shard=0):
         copy = self.copy.shards[shard]

@@ -28,7 +28,7 @@ from volley.store.storage import storage_errors
 from volley_core.errors import InputError
 from volley_core.files import user_path
 from volley_core.spec import EnvSpec
-from volley_core.transitions import TransitionLayout, Transitions, as_bytes
+from volley_core.transitions import TransitionLayout, Transitions, as_bytes, from_bytes
 
 ADVICE = "Give --demos an .arrow file from `volley record`, a .demo file from Unity, or a folder of them."
 
@@ -91,8 +91,7 @@ def recorded_transitions(
                 f"{name} needs --agents shared: a .demo file holds one agent, but with --agents "
                 f"{settings.agents} a transition holds all {spec.scene_size} of a scene."
             )
-    # Joined as bytes, because NumPy would drop the padding that aligns the columns.
-    rows = np.concatenate([as_bytes(part.rows) for part in parts]).view(parts[0].rows.dtype)[:, 0]
+    rows = from_bytes(np.concatenate([as_bytes(part.rows) for part in parts]), parts[0].rows.dtype)
     returns = [each for part in parts for each in part.returns]
     found = count(len(rows), "transition")
     if returns:

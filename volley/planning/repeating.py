@@ -25,7 +25,7 @@ from volley.planning.plans import BehaviourPlan
 from volley_core.errors import InputError, VolleyError
 from volley_core.global_generators import open_seeded, restoring_generators
 from volley_core.spec import EnvSpec
-from volley_core.transitions import Transitions, as_bytes
+from volley_core.transitions import Transitions, as_bytes, from_bytes
 
 MEMORY_BYTES = 6 * 2**30
 """Each behaviour's defaults go by this, since the memory that is free changes from run to run."""
@@ -133,6 +133,6 @@ def _bytes_of(part: Step | Ends) -> bytes:
 def _renumbered(rows: Transitions) -> Transitions:
     """The episodes' ids, which began at a random number, count from 1."""
     _, firsts, episodes = np.unique(rows["episode"], return_index=True, return_inverse=True)
-    rows = as_bytes(rows).copy().view(rows.dtype)[:, 0]  # `rows.copy()` leaves the padding uninitialised.
+    rows = from_bytes(as_bytes(rows).copy(), rows.dtype)
     rows["episode"] = 1 + firsts.argsort().argsort()[episodes]
     return rows
