@@ -4,9 +4,7 @@ import os
 import re
 import secrets
 import shutil
-import signal
 import site
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,6 +15,7 @@ import psutil
 import ray
 
 from volley.cluster import ray_compat
+from volley.cluster.spawning import shielded_from
 from volley_core.janitor import Janitor
 from volley_core.logs import cap_files, keep_capped
 
@@ -56,7 +55,8 @@ def embedded_ray(processes: int, **options: object) -> Iterator[Path]:
     """Starts Ray with that many processes ready for roles. Yields the folder of its logs."""
     with ExitStack() as stack:
         scratch, folders = stack.enter_context(_scratch_folder())
-        with _shielding_new_processes():
+        # A closing terminal, systemd and Slurm signal every process, and the last checkpoint needs Ray alive.
+        with shielded_from("SIGHUP", "SIGTERM"):
             janitor = Janitor(folders)
             stack.callback(janitor.dismiss)
             stack.callback(ray.shutdown)
@@ -118,20 +118,6 @@ def _scratch_folder() -> Iterator[tuple[Path, list[Path]]]:
     finally:
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def _shielding_new_processes() -> Iterator[None]:
-    """Processes that start inside this block, and theirs, never get SIGHUP or SIGTERM.
-
-    A closing terminal, systemd and Slurm signal every process, and the last checkpoint needs Ray alive. This
-    process still gets the signal, at the latest afterwards.
-    """
-    with ExitStack() as stack:
-        if sys.platform != "win32":
-            earlier = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGHUP, signal.SIGTERM))
-            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, earlier)
-        yield
 
 
 def _reserve_object_store(pids: Iterable[int]) -> None:

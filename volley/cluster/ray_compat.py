@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -19,6 +19,7 @@ from ray._common.usage.usage_constants import KUBERAY_ENV
 from ray._common.utils import get_system_memory
 from ray._private import accelerators, node, ray_constants, services, state, utils, worker
 
+from volley.cluster.spawning import spawn_without_fork
 from volley_core.errors import RunError
 
 ResultT = TypeVar("ResultT")
@@ -62,6 +63,7 @@ def minimal_local_instance() -> Iterator[None]:
         # read, and which cost seconds at the start and a twentieth of a core afterwards.
         _patch(utils, "get_dashboard_dependency_error", ImportError),
         _patch(services, "start_ray_process", partial(_start_process, services.start_ray_process)),
+        _patch(services, "ConsolePopen", spawn_without_fork) if sys.platform == "linux" else nullcontext(),
     ):
         yield
 
@@ -203,9 +205,10 @@ def _start_raylet(start: Callable[..., Any], command: list[str], *arguments: Any
     gcs = _raylet.GcsClient(address=flags["--gcs-address"], cluster_id=flags["--cluster-id"])
     deadline = time.monotonic() + REGISTER_SECONDS
     while time.monotonic() < deadline and not gcs.get_all_node_info():
-        if raylet.process.poll() is not None:
-            output = Path(flags["--stderr_filepath"]).read_text(errors="replace")
-            raise RunError(f"Ray could not start. Its raylet said: {output.strip()[:2000]}")
+        if (status := raylet.process.poll()) is not None:
+            log = Path(flags["--stderr_filepath"])
+            said = log.read_text(errors="replace")[:2000] if log.exists() else ""
+            raise RunError(f"Ray could not start. Its raylet ended with status {status}. {said}".strip())
         time.sleep(0.01)
     return raylet
 
