@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -51,7 +51,10 @@ _RAYLET_VARIABLES = {
 @contextmanager
 def minimal_local_instance() -> Iterator[None]:
     """Inside this block, `ray.init` listens on loopback only, and starts no process that a run never uses."""
+    on_failure = ExitStack()
+    start = partial(_start_undoably, on_failure, services.start_ray_process)
     with (
+        on_failure,
         # Ray read the environment variable of the same meaning when it was imported.
         _patch(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # The dashboard's head, the autoscaler's monitor and the relay of workers' output are Python processes
@@ -62,10 +65,11 @@ def minimal_local_instance() -> Iterator[None]:
         # Told that its extras are missing, Ray starts its agent without metrics, which nothing here would
         # read, and which cost seconds at the start and a twentieth of a core afterwards.
         _patch(utils, "get_dashboard_dependency_error", ImportError),
-        _patch(services, "start_ray_process", partial(_start_process, services.start_ray_process)),
+        _patch(services, "start_ray_process", partial(_start_process, start)),
         _patch(services, "ConsolePopen", spawn_without_fork) if sys.platform == "linux" else nullcontext(),
     ):
         yield
+        on_failure.pop_all()
 
 
 @contextmanager
@@ -161,6 +165,14 @@ def cpu_count() -> int:
 def memory_limit_bytes() -> int:
     """This machine's memory, or its container's limit."""
     return get_system_memory()
+
+
+def _start_undoably(undo: ExitStack, start: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """A `ray.init` that fails forgets the processes that it has started, so `ray.shutdown` leaves them."""
+    started = start(*arguments, **options)
+    undo.callback(started.process.wait)
+    undo.callback(started.process.kill)
+    return started
 
 
 def _start_process(start: Callable[..., Any], command: list[str], *arguments: Any, **options: Any) -> Any:
